@@ -4,6 +4,10 @@
 
 pub mod cli;
 
+pub mod mcp;
+
+pub mod project;
+
 pub mod report;
 
 pub mod plan;
@@ -11,6 +15,8 @@ pub mod plan;
 pub mod run;
 
 pub mod evolve;
+
+pub mod library;
 
 pub mod audit;
 

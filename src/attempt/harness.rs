@@ -33,7 +33,8 @@ pub struct Harness {
     /// The rules that hold in every workspace.
     pub(super) policy: Policy,
     scratch: tempfile::TempDir,
-    stop: OnceLock<Stop>,
+    /// Whoever sets it ends every attempt.
+    pub stop: Arc<OnceLock<Stop>>,
     said: Mutex<HashSet<String>>,
 }
 
@@ -66,7 +67,7 @@ impl Harness {
             supervisor: Supervisor::new(backend, Secrets::known_in(&repo.root)?),
             outages: Outages::default(),
             policy,
-            stop: OnceLock::new(),
+            stop: Arc::default(),
             said: Mutex::default(),
             settings,
             repo,

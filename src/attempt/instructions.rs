@@ -1,13 +1,13 @@
-//! The `iterate` skill at work: its text, its other files, and what its `scripts/context` says about a story.
+//! Skills in an attempt: `iterate` with what its `scripts/context` says about a story, and one that is being edited.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Attempt, Workspace};
+use super::{Attempt, Call, Workspace};
 use crate::backlog::Story;
-use crate::model::{files, text};
+use crate::model::{Role, files, text};
 use crate::process::sandbox::Access;
 use crate::process::{Child, Ending, Log, Observer, Stream};
 use crate::skill::{self, Skill};
@@ -37,6 +37,24 @@ impl Attempt<'_> {
         let script = dir.as_ref().map(|dir| dir.join(skill::CONTEXT_SCRIPT)).filter(|script| script.exists());
         let context = script.map(|script| self.run_context(workspace, &script, story)).transpose()?.unwrap_or_default();
         Ok(Instructions { dir, context, ..Instructions::of(skill) })
+    }
+
+    /// Has an agent edit a copy of `skill` in `folder`. Returns what it left, without links, if that can be read.
+    pub fn edit_skill(
+        &self,
+        workspace: &mut Workspace,
+        role: Role,
+        prompt: &str,
+        skill: &Skill,
+        folder: &Path,
+    ) -> Result<Option<Skill>> {
+        skill.write(folder)?;
+        let mut call = Call::new(role, prompt);
+        call.skill_dir = Some(folder);
+        self.call(workspace, &call)?;
+        Ok((files::is_really_at(folder) && !folder.is_symlink())
+            .then(|| Skill::load(folder, &skill.name).ok())
+            .flatten())
     }
 
     /// An agent may have written the script, so it can only read. One that fails adds nothing.

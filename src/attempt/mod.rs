@@ -37,6 +37,7 @@ pub use hooks::Hooks;
 pub use instructions::Instructions;
 pub use keeper::Keeper;
 pub use provision::SetupFailed;
+pub use review::Showing;
 pub use workspace::Workspace;
 
 /// The names of the files in an attempt's folder.

@@ -1,6 +1,6 @@
 //! The worker's prompt. Its size does not grow with the backlog or the log, and what rarely changes comes first.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -12,12 +12,15 @@ use crate::agent::Reply;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::memory::{patterns, progress};
 use crate::model::{Verdict, template, text};
+use crate::skill::Skill;
 
 /// However long a user's own prompt is, memory gets this much.
 const LEAST_MEMORY: usize = 1500;
 
 pub struct Prompt<'a> {
     pub instructions: &'a Instructions,
+    /// From the library: the best match, then the others.
+    pub advice: &'a [Advice],
     pub story: &'a Story,
     pub backlog: &'a Backlog,
     pub progress: &'a [u8],
@@ -29,6 +32,31 @@ pub struct Prompt<'a> {
     pub hints: Vec<String>,
     pub earlier: Option<Earlier>,
     pub limit: usize,
+}
+
+/// A library skill.
+#[derive(Clone, Serialize)]
+pub struct Advice {
+    pub name: String,
+    pub description: String,
+    pub body: String,
+    pub dir: PathBuf,
+    pub has_files: bool,
+}
+
+impl Advice {
+    /// With `dir` as the place of its files.
+    pub fn of(skill: &Skill, description: &str, dir: PathBuf) -> Self {
+        let (name, description) = (skill.name.clone(), text::one_line(description, 300));
+        Self { name, description, body: skill.body(), dir, has_files: skill.files.len() > 1 }
+    }
+
+    /// With a copy made under `scratch`, which a worker can read wherever it works.
+    pub fn handed_out(skill: &Skill, scratch: &Path) -> Result<Self> {
+        let dir = scratch.join("skills").join(&skill.name);
+        skill.write(&dir)?;
+        Ok(Self::of(skill, &skill.validate()?.description, dir))
+    }
 }
 
 /// What became of the attempt before.
@@ -58,9 +86,12 @@ impl Prompt<'_> {
             "project": text::one_line(self.backlog.project(), 100), "description": text::one_line(self.backlog.description(), 500),
             "checks": list(self.checks), "protected": list(&self.protected), "red": red.collect::<Vec<_>>(),
             "backlog": self.backlog_view(), "hints": text::tail(&self.hints.join("\n"), 1200),
-            "patterns": ".", "progress": ".", "story": "", "earlier": null,
+            "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null,
         });
-        let room = self.limit.saturating_sub(template::render("prompts/work.md", &values)?.len()).max(LEAST_MEMORY);
+        let free = self.limit.saturating_sub(template::render("prompts/work.md", &values)?.len());
+        let advice = self.advice_in(free.saturating_sub(LEAST_MEMORY).min(free * 2 / 3))?;
+        let room = free.saturating_sub(advice.len()).max(LEAST_MEMORY);
+        values["advice"] = advice.into();
         let (brief, patterns) = (self.story.brief(), Reply::defused(&patterns::for_prompt(self.progress, room / 2)));
         let entries = Reply::defused(&progress::excerpt(self.progress, &brief, room.saturating_sub(patterns.len())));
         values["progress"] = text::head(entries.trim_end(), room.saturating_sub(patterns.len())).into();
@@ -68,6 +99,18 @@ impl Prompt<'_> {
         values["story"] = brief.trim_end().into();
         values["earlier"] = json!(self.earlier);
         Ok(Reply::defused(&template::render("prompts/work.md", &values)?))
+    }
+
+    /// The best match gets at least its name and its path, however little room there is.
+    fn advice_in(&self, room: usize) -> Result<String> {
+        let [best, others @ ..] = self.advice else { return Ok(String::new()) };
+        let render = |body: &str, others: &[Advice]| {
+            let values = json!({"best": best, "body": body, "is_cut": body.len() < best.body.len(), "others": others});
+            template::render("prompts/advice.md", values).map(|text| Reply::defused(text.trim_end()))
+        };
+        let others = if render("", others)?.len() <= room / 2 { others } else { &[] };
+        let left = room.saturating_sub(render("", others)?.len());
+        render(&text::head(Reply::defused(&best.body).trim_end(), left), others)
     }
 
     /// The count, and the neighbours on either side.

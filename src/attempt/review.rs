@@ -3,13 +3,43 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Attempt, Call, Workspace, file};
+use super::checks::Baseline;
+use super::{Attempt, Call, Evidence, Workspace, file};
 use crate::agent::Reply;
 use crate::backlog::Story;
+use crate::config::Review;
+use crate::git::Repo;
 use crate::model::{Cause, Role, Verdict, Work, template, text};
 
 /// A longer diff is cut in the prompt, which then says where the whole one is.
 const INLINE_DIFF: usize = 48 << 10;
+
+/// What work that has passed the checks has to show for itself.
+pub struct Showing<'a> {
+    pub claimed: bool,
+    pub verify_was_red: bool,
+    /// The project's checks.
+    pub before: &'a Baseline,
+    pub after: &'a Baseline,
+}
+
+impl Showing<'_> {
+    /// The reasons to call a reviewer.
+    pub fn doubts(&self, review: Review, repo: &Repo, work: Work) -> Result<Vec<String>> {
+        let (before, after) = (self.before.passes().unwrap_or(0), self.after.passes());
+        let Evidence { adds_tests, doubts } = Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
+        // Where the checks count their tests, a new one that they never ran shows nothing.
+        let has_new_tests = adds_tests && !self.after.0.is_empty() && after.is_none_or(|after| after > before);
+        let general = [
+            (review == Review::Always, "every story is reviewed in this run"),
+            (!self.claimed, "the agent did not say that the story was done"),
+            (!self.verify_was_red && !has_new_tests, "no new test or `verify` command shows that the story works"),
+            (after.is_some_and(|after| after < before), "fewer tests pass than before"),
+        ];
+        let general = general.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
+        Ok(general.chain(doubts.into_iter().take(20)).collect())
+    }
+}
 
 impl Attempt<'_> {
     /// Returns the rejection, if it is one, and the criteria that the reviewer could not try.

@@ -2,11 +2,14 @@
 //!
 //! A rejection is shown to later proposers, so it never quotes what it found.
 
+pub mod weakness;
+
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::Path;
 
 use crate::attempt::evidence::only_in;
+use crate::model::text;
 use crate::skill::{self, Skill};
 
 const MOST_CHANGED_LINES: usize = 60;
@@ -49,12 +52,14 @@ impl fmt::Display for Rejection {
                 "over a limit: {MOST_CHANGED_LINES} lines and {MOST_CHANGED_BYTES} bytes changed, or {LONGEST_BODY} bytes of instructions"
             ),
             Self::Collapsed => write!(f, "more than half of the skill was deleted"),
-            Self::NamesStory => write!(f, "it names a story of the bench"),
+            Self::NamesStory => write!(f, "it names a story"),
             Self::QuotesSolution => write!(f, "it holds a line of a solution or a hidden test"),
             Self::Duplicate(id) => write!(f, "nearly the same as {id}"),
         }
     }
 }
+
+impl std::error::Error for Rejection {}
 
 /// `text` with its white space evened out.
 pub fn squeezed(text: &str) -> String {
@@ -68,6 +73,7 @@ pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(
         path == Path::new(skill::MAIN_FILE)
             || path.starts_with("references")
             || path == Path::new(skill::CONTEXT_SCRIPT) && skill.name == "iterate"
+            || (path.starts_with("scripts") || path.starts_with("assets")) && !skill::is_built_in(&skill.name)
     };
     let mut changed =
         skill.files.keys().chain(parent.files.keys()).filter(|path| skill.files.get(*path) != parent.files.get(*path));
@@ -79,23 +85,25 @@ pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(
     if new.len() > LARGEST_SKILL.max(old.len()) {
         return Err(Rejection::TooLarge);
     }
-    let names = |text: &str, id: &str| {
-        let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|c| !c.is_alphanumeric());
-        text.match_indices(id)
-            .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + id.len()..].chars().next()))
-    };
-    // An id that is a plain word or a small number would turn up by chance.
-    let is_telling = |id: &&String| {
-        id.contains(|c: char| c.is_ascii_digit()) && (id.len() > 4 || id.contains(char::is_alphabetic))
-            || id.len() > 8 && id.contains(['-', '_'])
-    };
-    if giveaways.story_ids.iter().filter(is_telling).any(|id| names(&new, id) && !names(&old, id)) {
-        return Err(Rejection::NamesStory);
-    }
-    if giveaways.lines.iter().any(|line| new.contains(line) && !old.contains(line)) {
-        Err(Rejection::QuotesSolution)
-    } else {
-        Ok(())
+    giveaways.find_in(&new, &old)
+}
+
+impl Giveaways {
+    /// Rejects what is in `new` and was not in `old`.
+    pub fn find_in(&self, new: &str, old: &str) -> Result<(), Rejection> {
+        let (new, old) = (squeezed(new), squeezed(old));
+        // An id that is a plain word or a small number would turn up by chance.
+        let is_telling = |id: &&String| {
+            id.contains(|c: char| c.is_ascii_digit()) && (id.len() > 4 || id.contains(char::is_alphabetic))
+                || id.len() > 8 && id.contains(['-', '_'])
+        };
+        if self.story_ids.iter().filter(is_telling).any(|id| text::mentions(&new, id) && !text::mentions(&old, id)) {
+            Err(Rejection::NamesStory)
+        } else if self.lines.iter().any(|line| new.contains(line) && !old.contains(line)) {
+            Err(Rejection::QuotesSolution)
+        } else {
+            Ok(())
+        }
     }
 }
 

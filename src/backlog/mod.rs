@@ -1,7 +1,7 @@
 //! `prd.json` as people write it: read generously, and changed by as few bytes as possible.
 
 mod edit;
-mod fields;
+pub mod fields;
 mod graph;
 mod parse;
 pub mod schema;
@@ -74,6 +74,10 @@ impl Backlog {
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
         let file = parse::document(bytes)?;
         Ok(Self { marked: vec![false; file.stories.len()], file: Arc::new(file) })
+    }
+
+    pub fn of_one(story: schema::UserStory) -> Result<Self> {
+        Self::parse(serde_json::to_vec_pretty(&schema::Prd { user_stories: vec![story], ..schema::Prd::default() })?)
     }
 
     pub fn project(&self) -> &str {

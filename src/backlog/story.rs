@@ -64,6 +64,15 @@ impl Story {
         AgentChoice { agent: self.agent, model: self.model.clone(), ..AgentChoice::default() }
     }
 
+    /// What kind of story the PRD says that it is.
+    pub fn label(&self) -> Option<String> {
+        let field =
+            |name| self.extras.iter().find(|(written, _)| super::fields::is(written, name)).map(|(_, value)| value);
+        ["category", "area", "labels", "tags", "type"]
+            .into_iter()
+            .find_map(|name| super::fields::list(field(name)).into_iter().next())
+    }
+
     /// An `agent` that names no adapter. Some PRDs use the field for a job title.
     pub fn unknown_agent(&self) -> Option<&str> {
         self.extras.get("agent")?.as_str().filter(|name| !name.is_empty())

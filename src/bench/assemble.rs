@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{self, Stage};
 use super::{Bench, MANIFEST, Skipped, Task, VERSION};
+use super::{Stage, lab};
 use crate::attempt::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::attempt::{Attempt, Harness, SetupFailed, Workspace};
 use crate::backlog;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::experiment::Experiment;
-use super::{Lab, Order, Task};
+use super::{Lab, Order};
 use crate::config::AgentChoice;
 use crate::gate::interval::{self, Interval};
 use crate::gate::{Count, Trial};
@@ -47,12 +47,7 @@ pub fn run(
     splits: &[Split],
     repeats: usize,
 ) -> Result<Comparison> {
-    let tasks: Vec<&Task> = lab.bench.tasks.iter().filter(|task| splits.contains(&task.split)).collect();
-    anyhow::ensure!(
-        !tasks.is_empty(),
-        "the bench has no such stories: it has {}\nhint: choose another `--split`",
-        lab.bench.sizes()
-    );
+    let tasks = lab.bench.tasks_in(splits)?;
     let agents = contestants
         .iter()
         .map(|it| lab.harness.agent_over(Role::Work, it.worker.clone()))
@@ -73,7 +68,7 @@ pub fn run(
             .join("traces")
             .join(arm)
             .join(format!("{task}-{}.{repeat}", text::slug(&tasks[task].story.id)));
-        Order { arm, skill, worker: worker.clone(), task: tasks[task], dir }
+        Order { arm, skill, advice: None, worker: worker.clone(), task: tasks[task], dir }
     };
     lab.harness.reporter.emit(Event::Phase {
         text: format!("{} on {}", text::count(turns.len(), "rollout"), text::count(tasks.len(), "story")),

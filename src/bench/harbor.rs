@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::assemble::{Assembly, Offer, skip};
-use super::lab::{self, Stage};
 use super::{Bench, Task};
+use super::{Stage, lab};
 use crate::attempt::Attempt;
 use crate::backlog::schema::UserStory;
 use crate::git::Entry;

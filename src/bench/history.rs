@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::Stage;
 use super::assemble::{Assembly, Offer, skip};
-use super::lab::Stage;
 use super::{Bench, Task};
 use crate::attempt::evidence::{inline_tests, is_test_file, only_in, redefines_checks};
 use crate::attempt::{Attempt, Call};

@@ -25,9 +25,10 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
     let start =
         assembly.draft.edit(repo.tree_of(repo.resolve("HEAD"))?, inside.into_iter().map(|path| (path, None)))?;
     let (mut stories, mut shared, owners) = (backlog.stories().iter(), None, owners_of_words(&backlog));
+    let mut namesakes = HashMap::<_, usize>::new();
+    backlog.stories().iter().for_each(|story| *namesakes.entry(text::slug(&story.id)).or_default() += 1);
     let mut offer = |assembly: &Assembly, story: &Story| -> Result<Offer> {
-        let is_twin =
-            backlog.stories().iter().filter(|other| text::slug(&other.id) == text::slug(&story.id)).count() > 1;
+        let is_twin = namesakes[&text::slug(&story.id)] > 1;
         let id = if is_twin { format!("{}-{}", story.id, story.index + 1) } else { story.id.clone() };
         if story.verify.is_empty() {
             return Ok(skip(&id, "it has no `verify` command"));
@@ -99,6 +100,9 @@ fn without_others(
         !users.is_empty() && !users.contains(&&story.index)
     };
     let (foreign, kept): (Vec<_>, Vec<_>) = repo.files_in(hidden)?.into_iter().partition(is_foreign);
+    if foreign.is_empty() {
+        return Ok(hidden);
+    }
     let source = kept.iter().map(|file| repo.text(file.new)).collect::<Result<String>>()?;
     let is_used = |file: &Change| {
         let stem = regex::escape(&file.path.file_stem().unwrap_or_default().to_string_lossy());

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Task};
-use crate::attempt::{Attempt, Harness, Workspace};
+use super::{Bench, Stage, Task};
+use crate::attempt::{Attempt, Harness};
 use crate::config::{AgentChoice, Executor};
 use crate::git::{Ignored, Repo, Worktree};
 use crate::journal::{self, RunLock};
@@ -22,7 +22,7 @@ pub struct Lab {
     pub harness: Harness,
     pub bench: Bench,
     pub store: Arc<Repo>,
-    pub(super) ignored: BTreeSet<PathBuf>,
+    pub ignored: BTreeSet<PathBuf>,
     attempts: AtomicU64,
     _in_use: RunLock,
 }
@@ -32,6 +32,8 @@ pub struct Order<'a> {
     /// Names the skill and the worker together.
     pub arm: &'a str,
     pub skill: &'a Skill,
+    /// A library skill. Only a rollout on this machine can have one.
+    pub advice: Option<&'a Skill>,
     pub worker: AgentChoice,
     pub task: &'a Task,
     pub dir: PathBuf,
@@ -111,7 +113,7 @@ impl Lab {
 }
 
 /// With a set-up command, nothing of the checkout's is used: it could hold later code.
-pub(super) fn ignored_to_copy(harness: &Harness) -> Result<BTreeSet<PathBuf>> {
+pub fn ignored_to_copy(harness: &Harness) -> Result<BTreeSet<PathBuf>> {
     if harness.settings.setup.is_some() {
         return Ok(BTreeSet::new());
     }
@@ -124,49 +126,4 @@ pub(super) fn ignored_to_copy(harness: &Harness) -> Result<BTreeSet<PathBuf>> {
 /// `tree` with the files of `hidden` on top.
 pub(super) fn overlay(repo: &Repo, tree: ObjectId, hidden: ObjectId) -> Result<ObjectId> {
     repo.edit(tree, repo.files_in(hidden)?.into_iter().map(|file| (file.path, file.new)))
-}
-
-/// A workspace in a new repository of one commit, which is deleted with it.
-/// A worktree or a clone would still hold the solution.
-pub struct Stage {
-    pub workspace: Workspace,
-}
-
-impl Stage {
-    pub fn new(attempt: &Attempt, name: &str, source: &Repo, tree: ObjectId) -> Result<Self> {
-        let (name, repo) = Self::repository(attempt, name, source, None)?;
-        repo.import(source, &[tree], &[])?;
-        Ok(Self { workspace: Workspace::new(attempt.harness, Worktree::of_fresh(&repo, tree)?, &name, None, &[])? })
-    }
-
-    /// An empty workspace that can check out any tree of `lender`.
-    pub(super) fn borrowing(attempt: &Attempt, lender: &Repo, ignored: &BTreeSet<PathBuf>) -> Result<Workspace> {
-        let (name, repo) = Self::repository(attempt, "validate", lender, Some(lender))?;
-        let mut workspace =
-            Workspace::new(attempt.harness, Worktree::of_fresh(&repo, repo.tree_of(None)?)?, &name, None, &[])?;
-        workspace.files.ignore(ignored);
-        attempt.copy_ignored(&workspace, ignored)?;
-        Ok(workspace)
-    }
-
-    /// Git's directory lies beside the files, where every sandbox can keep it read-only.
-    fn repository(attempt: &Attempt, name: &str, like: &Repo, lender: Option<&Repo>) -> Result<(String, Arc<Repo>)> {
-        let name = format!("{}-{name}", attempt.id);
-        let scratch = attempt.harness.scratch().join(&name);
-        Ok((name, Repo::create(&scratch.join("project"), &scratch.join("project.git"), Some(like), lender)?))
-    }
-
-    /// Gives it the dependencies that its checks need.
-    pub(super) fn provision(&mut self, attempt: &Attempt, ignored: &BTreeSet<PathBuf>) -> Result<()> {
-        self.workspace.files.ignore(ignored);
-        attempt.copy_ignored(&self.workspace, ignored)?;
-        attempt.set_up(&mut self.workspace)
-    }
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        // Whatever is left goes with the run's scratch folder.
-        let _ = files::remove(&self.workspace.scratch);
-    }
 }

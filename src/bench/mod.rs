@@ -9,6 +9,7 @@ pub mod import;
 mod lab;
 mod rollout;
 pub mod slurm;
+mod stage;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -20,13 +21,17 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::checks::Baseline;
 use crate::attempt::evidence::only_in;
 use crate::backlog::Backlog;
-use crate::backlog::schema::{Prd, UserStory};
+use crate::backlog::schema::UserStory;
 use crate::git::Repo;
 use crate::model::{ObjectId, Split, files, fingerprint, text};
-pub use lab::{Lab, Order, result_in};
+pub use lab::{Lab, Order, ignored_to_copy, result_in};
+pub use stage::{Assignment, Stage};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "bench.json";
+
+/// A shorter line of a solution gives nothing away.
+pub const TELLING: usize = 20;
 
 /// The fewest stories in each split that can tell anything.
 const LEAST: [(Split, usize); 3] = [(Split::Train, 5), (Split::Validation, 10), (Split::Sealed, 10)];
@@ -96,7 +101,7 @@ impl Task {
 
     /// A PRD that holds this story alone.
     pub fn backlog(&self) -> Result<Backlog> {
-        Backlog::parse(serde_json::to_vec_pretty(&Prd { user_stories: vec![self.story.clone()], ..Prd::default() })?)
+        Backlog::of_one(self.story.clone())
     }
 
     /// The same in every bench that is made from the same source.
@@ -145,6 +150,17 @@ impl Bench {
         self.tasks.iter().filter(|task| task.split == split).collect()
     }
 
+    /// An error if there are none.
+    pub fn tasks_in(&self, splits: &[Split]) -> Result<Vec<&Task>> {
+        let tasks: Vec<_> = self.tasks.iter().filter(|task| splits.contains(&task.split)).collect();
+        ensure!(
+            !tasks.is_empty(),
+            "the bench has no such stories: it has {}\nhint: choose another `--split`",
+            self.sizes()
+        );
+        Ok(tasks)
+    }
+
     /// Changes whenever a rollout on it could.
     pub fn fingerprint(&self) -> String {
         fingerprint([serde_json::to_vec(&(&self.tasks, &self.setup)).unwrap_or_default()])
@@ -163,7 +179,6 @@ impl Bench {
 
     /// The lines that belong to one story's solution, or to one hidden file. A line that many share is a convention, and fair to learn.
     pub fn telling_lines(&self, store: &Repo) -> Result<Vec<String>> {
-        const SHORTEST: usize = 20;
         let (mut owners, mut read): (HashMap<String, BTreeSet<usize>>, std::collections::HashSet<_>) =
             Default::default();
         for (index, task) in self.tasks.iter().enumerate() {
@@ -180,7 +195,7 @@ impl Bench {
                 let lines = only_in(&new, &old)
                     .into_iter()
                     .map(|line| text::one_line(line, 1000))
-                    .filter(|line| line.len() >= SHORTEST);
+                    .filter(|line| line.len() >= TELLING);
                 lines.for_each(|line| owners.entry(line).or_default().extend([index]));
             }
         }

@@ -4,16 +4,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::Task;
 use super::assemble::names;
-use super::lab::{self, Lab, Order, Stage};
+use super::lab::{self, Lab, Order};
+use super::{Assignment, Stage, Task};
 use crate::attempt::checks::{Baseline, Known, Suite};
 use crate::attempt::evidence::{is_test_file, redefines_checks};
-use crate::attempt::prompt::Prompt;
-use crate::attempt::{Attempt, Guard, SetupFailed, file};
+use crate::attempt::{Attempt, SetupFailed, file};
 use crate::backlog::Backlog;
 use crate::git::Change;
-use crate::memory;
 use crate::model::{Cause, ObjectId, Rollout, Verdict, files, text};
 use crate::process::Ending;
 
@@ -37,27 +35,11 @@ impl Lab {
         let (task, story, store) = (order.task, &backlog.stories()[0], &self.store);
         let mut stage = Stage::new(attempt, "work", store, task.start)?;
         stage.provision(attempt, &self.ignored)?;
-        let (guard, log) = (
-            Guard::new(&self.harness, store, task.start, &task.checks, story)?,
-            task.prd.with_file_name(memory::PROGRESS_FILE),
-        );
-        let prompt = Prompt {
-            instructions: &attempt.instructions(&stage.workspace, order.skill, story)?,
-            progress: store.text(store.entry(task.start, &log))?.as_bytes(),
-            paths: [&task.prd, &log].map(|path| path.display().to_string()),
-            checks: &task.checks,
-            baseline: &Baseline::default(),
-            protected: guard.names(store, task.start),
-            hints: Vec::new(),
-            earlier: None,
-            limit: self.harness.settings.prompt_bytes,
-            story,
-            backlog,
-        }
-        .render()?;
-        let answer = attempt.work(&mut stage.workspace, &prompt)?;
+        let (Order { skill, advice, .. }, baseline) = (order, &Baseline::default());
+        let assignment =
+            Assignment { backlog, story, prd: &task.prd, checks: &task.checks, baseline, skill, advice: *advice };
+        let (answer, guard) = stage.work(attempt, &assignment)?;
         let (repo, tree) = (&stage.workspace.files.repo, stage.workspace.files.tree);
-        files::write(&attempt.dir.join(file::DIFF), repo.patch(task.start, tree, 4 << 20)?)?;
         let has_seen =
             |name: &&str| files::read_text(&attempt.dir.join(name)).is_ok_and(|seen| seen.contains(&self.bench.marker));
         // The solution may have had to change a script that the checks run.

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Bench, Lab, Order};
@@ -54,6 +54,7 @@ pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
         lab.roll(&Order {
             arm: &job.arm,
             skill: &Skill::load(&dir.join("iterate"), "iterate")?,
+            advice: None,
             worker: job.worker,
             task,
             dir: dir.join("trace"),
@@ -76,12 +77,8 @@ struct Submission<'a> {
 }
 
 fn slurm(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = duct::cmd(program, arguments).stdin_null().stdout_capture().stderr_capture().unchecked().run();
-    let output = output.with_context(|| {
-        format!("cannot run `{program}`\nhint: `--executor slurm` needs Slurm's commands on the PATH")
-    })?;
-    ensure!(output.status.success(), "`{program}` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    let advice = "`--executor slurm` needs Slurm's commands on the PATH, and a cluster that takes jobs";
+    crate::process::output_of(program, &duct::cmd(program, arguments).stdin_null(), advice)
 }
 
 impl Lab {

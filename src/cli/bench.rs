@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{AttemptFlags, RolloutFlags};
-use super::project::Project;
 use crate::attempt::Harness;
 use crate::bench::assemble::Assembly;
 use crate::bench::compare::{self, Contestant};
@@ -16,6 +15,7 @@ use crate::config::AgentChoice;
 use crate::journal::{Journal, Reporter};
 use crate::model::{AgentKind, Split, files, fingerprint, text};
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::{experiment, print, print_json, table};
 
 #[derive(clap::Args)]
@@ -244,7 +244,12 @@ fn score(args: &Run) -> Result<()> {
         &bench,
         json!({"arms": arms, "splits": args.split, "repeats": args.repeats}),
     )?;
-    let lab = experiment.begin(repo, project.settings.clone(), bench, experiment::display(flags.json))?;
+    let lab = experiment.begin(
+        repo,
+        project.settings.clone(),
+        bench,
+        project.with_hooks(experiment::display(flags.json))?,
+    )?;
     let outcome = compare::run(&lab, &mut experiment, &contestants, &args.split, args.repeats.into());
     experiment.end(&lab, outcome.as_ref().ok(), &flags.export)?;
     drop(lab);

@@ -2,13 +2,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
-use super::project::Project;
 use crate::attempt::{Harness, checks};
 use crate::backlog::Standing;
 use crate::config::{Sandbox, Settings};
 use crate::model::{Role, text};
 use crate::process::sandbox::{Backend, places};
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::print;
 use crate::{git, run};
 

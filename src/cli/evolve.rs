@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::flags::RolloutFlags;
-use super::project::Project;
 use crate::bench::Bench;
 use crate::bench::experiment::Experiment;
 use crate::evolve::adoption::Adoptions;
@@ -11,6 +10,7 @@ use crate::evolve::{self, Parent, Plan, archive};
 use crate::gate::{Objective, Rule, Syllabus};
 use crate::model::{Event, Finding, Stop, Usage, text};
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::{experiment, print, print_error};
 
 #[derive(clap::Args)]

@@ -4,16 +4,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::config::{Executor, Layer, Review, Sandbox, Span};
+use crate::config::{Executor, Review, Sandbox, Span};
 use crate::model::AgentKind;
-
-/// The flags that were given, as settings.
-pub fn layer(flags: &impl Serialize) -> Layer {
-    let Ok(serde_json::Value::Object(mut layer)) = serde_json::to_value(flags) else { return Layer::new() };
-    layer
-        .retain(|_, value| !value.is_null() && *value != false && value.as_array().is_none_or(|list| !list.is_empty()));
-    layer
-}
 
 #[derive(clap::Args, Serialize)]
 pub struct PrdFlag {

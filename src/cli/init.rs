@@ -1,11 +1,11 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::project::Project;
 use crate::attempt::checks;
 use crate::backlog::schema::{Prd, UserStory};
 use crate::config::{self, Settings};
 use crate::model::{files, text};
+use crate::project::Project;
 use crate::report::print;
 use crate::skill::{self, Skill};
 

@@ -1,9 +1,9 @@
 use anyhow::{Context, Result};
 
-use super::project::Project;
 use crate::attempt::file;
 use crate::journal::{AttemptRecord, Journal};
 use crate::model::{clock, files, text};
+use crate::project::Project;
 use crate::report::{print, print_json, table};
 
 const LONGEST_DIFF: u64 = 16 << 20;
@@ -114,6 +114,10 @@ fn show(project: &Project, journal: &Journal, attempt: &AttemptRecord, parts: &P
             attempt.usage,
             dir.display()
         ));
+        attempt
+            .skills
+            .iter()
+            .for_each(|it| print(format!("Skill: {} v{}, {}", it.skill.name, it.skill.version, it.arm)));
         end.iter().for_each(|end| print(format!("Verdict: {}\n{}", end.verdict, end.verdict.detail)));
         end.and_then(|end| end.saved.as_ref()).iter().for_each(|saved| print(format!("Saved on: {saved}")));
     }

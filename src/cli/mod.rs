@@ -7,11 +7,13 @@ mod doctor;
 mod evolve;
 mod flags;
 mod init;
+mod library;
 mod log;
 mod manual;
+mod mcp;
 mod plan;
-mod project;
 mod prune;
+mod repair;
 mod report;
 mod run_loop;
 mod skill;
@@ -77,8 +79,13 @@ enum Command {
     Bench(bench::Args),
     /// Search for a better `iterate` skill on a bench
     Evolve(evolve::Args),
-    /// List, show, adopt or revert skills
+    /// Learn skills from the parked stories' failures, and rerun those stories
+    #[command(after_help = EXIT_STATUS)]
+    Repair(repair::Args),
+    /// Look after the skill library, and adopt or revert an evolved skill
     Skill(skill::Args),
+    /// Serve the skill library and the backlog to an MCP client, on stdio
+    Mcp(mcp::Args),
     /// Write a starting prd.json and ralph.toml
     Init(init::Args),
     /// Check the agent, git, the sandbox, the checks and the PRD
@@ -116,6 +123,8 @@ fn run(command: Command) -> Result<u8> {
     let done = match command {
         Command::Loop(args) => return run_loop::run(&args),
         Command::Evolve(args) => return evolve::run(&args),
+        Command::Repair(args) => return repair::run(&args),
+        Command::Mcp(args) => mcp::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Skill(args) => skill::run(&args),
         Command::Doctor(args) => return doctor::run(&args),

@@ -5,7 +5,6 @@ use serde::Serialize;
 
 use super::ask;
 use super::flags::{AgentFlags, BudgetFlags, PrdFlag, SandboxFlags};
-use super::project::Project;
 use crate::attempt::Harness;
 use crate::backlog::{Backlog, EXAMPLE, Standing};
 use crate::git::patch_between;
@@ -13,6 +12,7 @@ use crate::journal::{Journal, Reporter};
 use crate::model::{Stop, files, text};
 use crate::plan::{Planner, source};
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::{live, print};
 use crate::run;
 

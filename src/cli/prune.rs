@@ -1,10 +1,10 @@
 use anyhow::Result;
 
-use super::project::Project;
 use crate::attempt::Harness;
 use crate::config::Span;
 use crate::model::clock::Time;
 use crate::model::{files, text};
+use crate::project::Project;
 use crate::report::print;
 use crate::run;
 
@@ -28,8 +28,9 @@ pub fn run(args: &Args) -> Result<()> {
     let lock = run::lock_checkout(&repo)?;
     run::recover(&repo, &reporter, &lock)?;
     let is_old = |time: Time| args.all || Time::now().since(time) > args.older_than.0;
-    let folders =
-        ["attempts", "recovered"].into_iter().flat_map(|kind| files::children(&reporter.journal.dir.join(kind)));
+    let folders = ["attempts", "recovered", "lessons", "learning/lessons"]
+        .into_iter()
+        .flat_map(|kind| files::children(&reporter.journal.dir.join(kind)));
     let old: Vec<_> = folders.filter(|folder| files::changed_at(folder).is_some_and(is_old)).collect();
     old.iter().try_for_each(|folder| files::remove(folder))?;
     let refs: Vec<_> =

@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::flags::PrdFlag;
-use super::project::Project;
 use crate::bench::experiment::Experiment;
 use crate::model::files;
+use crate::project::Project;
 use crate::report::evidence::Evidence;
 use crate::report::morning::Morning;
 use crate::report::{evolution, print};

@@ -4,15 +4,15 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
-use super::project::Project;
 use crate::backlog::Backlog;
 use crate::journal::{Display, Reporter};
 use crate::model::Stop;
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::board::Board;
 use crate::report::morning::{self, Morning};
 use crate::report::{live, print, print_error, summary};
-use crate::run::{self, remote::Remote};
+use crate::run::{self, Scope, remote::Remote};
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
@@ -41,6 +41,9 @@ pub struct Args {
     /// As --push, and open or update a pull request
     #[arg(long)]
     pr: bool,
+    /// When a story is parked, write a skill from its failure and try it again
+    #[arg(long)]
+    learn: bool,
     /// Print the next prompt, and change nothing
     #[arg(long)]
     #[serde(skip)]
@@ -61,19 +64,23 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut flags = super::flags::layer(args);
+    let mut flags = crate::config::layer(args);
     flags.extend(args.iterations.map(|cap| ("max_iterations".to_owned(), cap.into())));
     let project = Project::open(&flags)?;
-    let (repo, settings) = (project.repo()?, project.settings.clone());
     if args.dry_run {
-        match run::preview(settings, repo, project.reporter()?, &project.prd()?)? {
+        match run::preview(project.settings.clone(), project.repo()?, project.reporter()?, &project.prd()?)? {
             Some(prompt) => print(prompt),
             None => print_error("No story is ready to start; `ralph status` says why."),
         }
         return Ok(0);
     }
+    work(&project, Scope::Open, args.json)
+}
+
+pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {
+    let (repo, settings) = (project.repo()?, project.settings.clone());
     let display: Box<dyn Display> = match Board::on_terminal() {
-        _ if args.json => Box::new(live::Json),
+        _ if json => Box::new(live::Json),
         Some(board) => Box::new(board),
         None => Box::new(live::Lines::default()),
     };
@@ -83,10 +90,10 @@ pub fn run(args: &Args) -> Result<u8> {
     run::recover(&repo, &reporter, &lock)?;
     let pull = || Remote::pull(&repo, run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?, &reporter.journal);
     let remote = (settings.push || settings.pr).then(pull).transpose()?;
-    let stop = run::work(settings, repo.clone(), reporter, &project.prd()?, &lock)?;
+    let stop = run::work(settings, repo.clone(), reporter, &project.prd()?, scope, &lock)?;
     drop(lock);
-    present(&project, &stop, args.json);
-    remote.iter().try_for_each(|remote| publish(&project, remote, args.json))?;
+    present(project, &stop, json);
+    remote.iter().try_for_each(|remote| publish(project, remote, json))?;
     Ok(stop.exit_code())
 }
 

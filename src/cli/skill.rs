@@ -2,11 +2,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::project::Project;
+use super::library;
 use crate::bench::experiment::Experiment;
 use crate::evolve::adoption::{self, Adoptions};
 use crate::evolve::archive;
-use crate::model::Finding;
+use crate::model::{Finding, regex};
+use crate::project::Project;
 use crate::report::{print, table};
 use crate::skill::{self, Skill};
 
@@ -18,14 +19,23 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the installed skills, and the candidates of every evolution
-    List,
-    /// Print an installed skill, or a candidate's scores and diff
+    /// List the installed skills, every evolution's candidates, and the library with its evidence
+    List {
+        /// Print the library, one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a skill and its evidence, or a candidate's scores and diff
     Show {
-        /// `iterate`, `learn`, or a candidate's id
+        /// `iterate`, `learn`, a library skill, or a candidate's id
         #[arg(default_value = "iterate")]
         name: String,
+        /// Print a library skill as one JSON object
+        #[arg(long)]
+        json: bool,
     },
+    #[command(flatten)]
+    Library(Box<library::Action>),
     /// Install a candidate as this project's `iterate` skill
     Adopt {
         /// A candidate's id, such as e1-3
@@ -54,13 +64,14 @@ pub fn run(args: &Args) -> Result<()> {
     let is_change = matches!(args.action, Action::Adopt { .. } | Action::Revert);
     ensure!(!is_change || !project.is_live(), "a run is using the skill\nhint: wait for it, or run `ralph stop`");
     match &args.action {
-        Action::List => list(&project)?,
-        Action::Show { name }
-            if root.join(skill::FOLDER).join(name).is_dir() || !Skill::built_in(name).files.is_empty() =>
-        {
-            print(Skill::installed(root, name)?.text())
+        Action::Library(action) => library::run(action)?,
+        Action::List { json: true } => library::list(&project, true)?,
+        Action::List { .. } => list(&project).and_then(|()| library::list(&project, false))?,
+        Action::Show { name, json: false } if skill::is_built_in(name) => print(Skill::installed(root, name)?.text()),
+        Action::Show { name, json } if *json || project.library().has(name) || !regex!("^e[0-9]+-").is_match(name) => {
+            library::show(&project, name, *json)?
         }
-        Action::Show { name } => {
+        Action::Show { name, .. } => {
             let diff = archive::load(&state_dir, name, "iterate")?.diff_from(&named(&project, None)?)?;
             let outcome = candidates(&state_dir)?.into_iter().find(|row| row[0] == *name).map(|row| row[2].clone());
             print(format!(

@@ -1,9 +1,8 @@
 use anyhow::Result;
-use serde_json::json;
 
 use super::flags::PrdFlag;
-use super::project::Project;
 use crate::backlog::Standing;
+use crate::project::Project;
 use crate::report::summary::{self, Row};
 use crate::report::{print, print_json};
 use crate::run::status;
@@ -22,16 +21,11 @@ pub fn run(args: &Args) -> Result<()> {
     let (backlog, is_live) = (project.backlog()?, project.is_live());
     let (total, passed) = (backlog.stories().len(), backlog.count(Standing::Done));
     project.journal()?.history(|history| {
+        if args.json {
+            return print_json(&summary::status(&backlog, history, is_live));
+        }
         let (rows, next) =
             (Row::all(&backlog, history, is_live, 0), status::next(&backlog, history).map(|story| &story.id));
-        if args.json {
-            let stories = rows.iter().map(
-                |Row { status, .. }| json!({"id": status.story.id, "title": status.story.title, "state": status.state}),
-            );
-            return print_json(
-                &json!({"total": total, "passed": passed, "next": next, "stories": stories.collect::<Vec<_>>()}),
-            );
-        }
         let outlook = match next {
             _ if is_live && history.paused => "; the run is paused".to_owned(),
             _ if is_live => "; a run is going on".to_owned(),

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::project::Project;
 use crate::model::Event;
+use crate::project::Project;
 use crate::report::print;
 
 #[derive(clap::Args)]

@@ -1,11 +1,11 @@
 use anyhow::{Result, ensure};
 
 use super::flags::PrdFlag;
-use super::project::Project;
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
 use crate::journal::RunLock;
 use crate::model::{Event, StoryRef, files, text};
+use crate::project::Project;
 use crate::report::print;
 use crate::run;
 

@@ -3,8 +3,8 @@ use std::io::IsTerminal;
 use anyhow::{Result, ensure};
 
 use super::flags::PrdFlag;
-use super::project::Project;
 use crate::process::signals;
+use crate::project::Project;
 use crate::report::watch;
 
 pub fn run(prd: &PrdFlag) -> Result<()> {

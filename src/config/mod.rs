@@ -15,6 +15,14 @@ pub const FILE: &str = "ralph.toml";
 /// Settings by name, as one source gives them.
 pub type Layer = Map<String, Value>;
 
+/// The flags that were given, as settings.
+pub fn layer(flags: &impl serde::Serialize) -> Layer {
+    let Ok(Value::Object(mut layer)) = serde_json::to_value(flags) else { return Layer::new() };
+    layer
+        .retain(|_, value| !value.is_null() && *value != false && value.as_array().is_none_or(|list| !list.is_empty()));
+    layer
+}
+
 impl Settings {
     /// Reads the settings of the project at `root`. Paths in the result are absolute.
     pub fn load(root: &Path, flags: Layer) -> Result<Self> {
@@ -35,6 +43,11 @@ impl Settings {
             ensure!(amount > 0, "{name} is 0, so nothing could run\nhint: give 1 or more, or leave it out");
         }
         ensure!(self.jobs <= 256, "jobs is {}\nhint: give at most 256", self.jobs);
+        ensure!(
+            (0.0..=0.5).contains(&self.skill_control),
+            "skill_control is {}\nhint: give a share from 0 to 0.5",
+            self.skill_control
+        );
         let mut money = self.prices.iter().flat_map(|it| [it.input, it.output, it.per_call]).chain(self.max_cost);
         ensure!(
             money.all(|dollars| dollars.is_finite() && dollars >= 0.0),

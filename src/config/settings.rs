@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{AgentKind, Role, Usage, display_as_serialized};
 use crate::process::sandbox::Backend;
 
+pub const DEFAULT_EMBEDDING_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -66,6 +68,12 @@ pub struct Settings {
     pub idle_timeout: Span,
     /// Time for one check, hook or set-up command.
     pub check_timeout: Span,
+    /// When a story is parked, write a library skill from its failure and try it again.
+    pub learn: bool,
+    /// The least share of attempts that go without their library skill, to measure it. With 0, none does.
+    pub skill_control: f64,
+    /// With the `embeddings` feature: a BERT model on Hugging Face or in a folder, or `none`.
+    pub embedding_model: String,
     /// Stories to work on at once.
     pub jobs: usize,
     /// Where rollouts run: local or slurm.
@@ -129,6 +137,9 @@ impl Default for Settings {
             timeout: minutes(30),
             idle_timeout: minutes(15),
             check_timeout: minutes(20),
+            learn: false,
+            skill_control: 0.1,
+            embedding_model: DEFAULT_EMBEDDING_MODEL.to_owned(),
             jobs: 1,
             executor: Executor::Local,
             worktree: false,

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::{Conclusion, archive};
 use crate::bench::experiment::Experiment;
 use crate::bench::{Bench, read_versioned};
-use crate::model::clock::Time;
 use crate::model::{Split, files};
 use crate::skill::{self, Skill};
 
@@ -66,11 +65,7 @@ pub fn conclusion_behind(state_dir: &Path, candidate: &str) -> Result<Option<Con
 
 /// Copies the project's skill of this name to the records, and returns the copy's name there.
 fn shelve(root: &Path, state_dir: &Path, name: &str) -> Result<Option<String>> {
-    let (folder, copy) =
-        (root.join(skill::FOLDER).join(name), format!("{}-{name}", Time::now().local("%Y%m%d-%H%M%S%.3f")));
-    files::is_present(&folder)
-        .then(|| files::copy_all(&folder, &manifest(state_dir).with_file_name(&copy)).map(|()| copy))
-        .transpose()
+    skill::shelve(&root.join(skill::FOLDER).join(name), &manifest(state_dir).with_file_name(""))
 }
 
 pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> Result<()> {

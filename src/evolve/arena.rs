@@ -83,6 +83,7 @@ impl<'a> Field<'a> {
         let order = |&(index, story, nth): &(usize, usize, usize)| {
             let candidate = &self.archive.candidates[index];
             Order {
+                advice: None,
                 arm: &candidate.id,
                 skill: &candidate.iterate,
                 worker: AgentChoice::default(),

@@ -5,7 +5,6 @@ pub mod adoption;
 pub mod archive;
 mod arena;
 mod propose;
-mod weakness;
 
 use std::path::PathBuf;
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::archive::{self, Archive};
-use super::weakness;
 use crate::agent::Reply;
-use crate::attempt::Call;
+use crate::attempt::file;
+use crate::audit::weakness;
 use crate::bench::Lab;
 use crate::gate::Objective;
 use crate::model::{Role, Rollout, Split, files, template, text};
@@ -56,7 +56,9 @@ impl Proposers<'_> {
             let named = || names.iter().zip(training).map(|(name, (dir, rollout))| (name.as_str(), dir.as_path(), rollout));
             named().try_for_each(|(name, dir, _)| files::copy_all(dir, &desk.join(name)))?;
             let passes: Vec<_> = named().filter(|(.., rollout)| rollout.passed()).map(|(name, _, it)| format!("{name} ({} tokens)", it.usage.show_tokens())).collect();
-            let values = json!({"learn": learn.body(), "objective": self.objective, "weaknesses": weakness::mine(named())?, "passes": passes, "edits": self.earlier_edits()?});
+            let judged = named().map(|(name, dir, rollout)| Ok((name, &rollout.verdict, files::read_text(&dir.join(file::DIFF))?)));
+            let weaknesses = weakness::mine(judged.collect::<Result<Vec<_>>>()?);
+            let values = json!({"learn": learn.body(), "objective": self.objective, "weaknesses": weaknesses, "passes": passes, "edits": self.earlier_edits()?});
             template::render("prompts/learn.md", values)
         })
     }
@@ -83,19 +85,11 @@ impl Proposers<'_> {
             let mut stage = self.lab.empty_stage(&attempt)?;
             let desk = stage.workspace.files.dir.clone();
             let (prompt, folder) = (Reply::defused(&furnish(&desk)?), desk.join("skill").join(&skill.name));
-            skill.write(&folder)?;
-
-            let mut call = Call::new(role, &prompt);
-            call.skill_dir = Some(&folder);
-            attempt.call(&mut stage.workspace, &call)?;
-            // In two steps, so that a crash leaves the edit whole or absent. Links are left behind.
+            let edited = attempt.edit_skill(&mut stage.workspace, role, &prompt, skill, &folder)?;
+            // In two steps, so that a crash leaves the edit whole or absent.
             let partial = self.dir.join("partial");
             files::make_private(&partial)?;
-            (files::is_really_at(&folder) && !folder.is_symlink())
-                .then(|| Skill::load(&folder, &skill.name).ok())
-                .flatten()
-                .iter()
-                .try_for_each(|edited| edited.write(&partial))?;
+            edited.iter().try_for_each(|edited| edited.write(&partial))?;
             files::relocate(&partial, &kept)?;
         }
         Ok(Skill::load(&kept, &skill.name)

@@ -14,6 +14,8 @@ use cost::Thrift;
 use published::{OnePass, TwoSplit};
 use sequential::Sequential;
 
+pub use sequential::score;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arm {
     Champion,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::Repo;
 use super::command::Git;
@@ -12,19 +12,23 @@ pub const REMOTE: &str = "origin";
 
 pub fn gh(dir: &Path, arguments: &[&str], input: &str) -> Result<String> {
     let command = duct::cmd("gh", arguments).dir(dir).env("GH_PROMPT_DISABLED", "1").stdin_bytes(input);
-    let output = command
-        .stdout_capture()
-        .stderr_capture()
-        .unchecked()
-        .run()
-        .context("cannot run `gh`\nhint: install GitHub's CLI")?;
-    ensure!(
-        output.status.success(),
-        "`gh {}` failed: {}\nhint: `gh auth status` shows whether it is logged in",
-        arguments[..2].join(" "),
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    let advice = "it needs GitHub's CLI, and `gh auth status` shows whether that is logged in";
+    crate::process::output_of(&format!("gh {}", arguments[..2].join(" ")), &command, advice)
+}
+
+/// What `git ls-remote` said.
+pub struct Listing(String);
+
+impl Listing {
+    /// The remote's default branch, and its tip.
+    pub fn trunk(&self) -> Result<Option<(String, ObjectId)>> {
+        let found = regex!(r"ref: refs/heads/(.+)\tHEAD\n([0-9a-f]+)\t").captures(&self.0);
+        found.map(|found| Ok((found[1].to_owned(), found[2].to_owned().try_into()?))).transpose()
+    }
+
+    fn has(&self, reference: &str) -> bool {
+        self.0.lines().any(|line| line.split('\t').nth(1) == Some(reference))
+    }
 }
 
 impl Repo {
@@ -34,11 +38,8 @@ impl Repo {
         if has_token { self.git().setting("credential.helper=!gh auth git-credential") } else { self.git() }
     }
 
-    /// The remote's default branch, and its tip.
-    pub fn trunk(&self) -> Result<Option<(String, ObjectId)>> {
-        let listed = self.online().args(["ls-remote", "--symref", REMOTE, "HEAD"]).text()?;
-        let found = regex!(r"ref: refs/heads/(.+)\tHEAD\n([0-9a-f]+)\t").captures(&listed);
-        found.map(|found| Ok((found[1].to_owned(), found[2].to_owned().try_into()?))).transpose()
+    pub fn list_remote(&self, references: &[&str]) -> Result<Listing> {
+        self.online().args(["ls-remote", "--symref", REMOTE, "HEAD"]).args(references).text().map(Listing)
     }
 
     /// A shallow clone cannot tell whether a branch was merged, or what the PRD said where it forked.
@@ -52,9 +53,8 @@ impl Repo {
     }
 
     /// Fetches the remote's `reference` to `copy`, and returns it. If it is not there, neither is the copy.
-    pub fn fetch(&self, reference: &str, copy: &str) -> Result<Option<ObjectId>> {
-        let listed = self.online().args(["ls-remote", REMOTE, reference]).text()?;
-        if !listed.lines().any(|line| line.split('\t').nth(1) == Some(reference)) {
+    pub fn fetch(&self, listing: &Listing, reference: &str, copy: &str) -> Result<Option<ObjectId>> {
+        if !listing.has(reference) {
             return self.resolve(copy).map_or(Ok(()), |_| self.forget(&[copy.to_owned()])).map(|()| None);
         }
         self.online().words("fetch --quiet --no-tags").args([REMOTE, &format!("+{reference}:{copy}")]).run()?;

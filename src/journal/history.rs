@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Record;
 use crate::model::clock::Time;
-use crate::model::{AttemptFinished, AttemptId, AttemptStarted, Cause, Event, ObjectId, RunStarted, Stop, Usage};
+use crate::model::{
+    AttemptFinished, AttemptId, AttemptStarted, Cause, Event, ObjectId, Repair, RunStarted, SkillOffer, Stop, Usage,
+};
 
 #[derive(Default)]
 pub struct History {
@@ -14,6 +16,9 @@ pub struct History {
     pub stories: HashMap<String, StoryRecord>,
     /// Of every agent in the journal.
     pub usage: Usage,
+    pub agent_calls: usize,
+    /// By the key of a skill's version: the attempts that it was chosen for.
+    pub skills: HashMap<String, Vec<AttemptId>>,
     /// The end of the latest wait for an agent.
     pub waiting: Option<Time>,
     pub paused: bool,
@@ -40,6 +45,7 @@ pub struct RunRecord {
     pub usage: Usage,
     pub attempts: Vec<AttemptId>,
     pub notices: Vec<String>,
+    pub repair: Option<Repair>,
 }
 
 pub struct AttemptRecord {
@@ -47,6 +53,7 @@ pub struct AttemptRecord {
     pub started: Time,
     pub agent: String,
     pub usage: Usage,
+    pub skills: Option<SkillOffer>,
     pub end: Option<AttemptFinished>,
 }
 
@@ -58,6 +65,8 @@ pub struct StoryRecord {
     /// How many of those count against `--max-attempts`.
     pub spent: u32,
     pub hold: Option<Hold>,
+    /// The skill that was written for it.
+    pub remedy: Option<String>,
     pub hints: Vec<String>,
 }
 
@@ -83,6 +92,7 @@ impl History {
                     usage,
                     attempts,
                     notices,
+                    repair: None,
                 });
             }
             Event::RunFinished { stop, .. } => {
@@ -104,10 +114,12 @@ impl History {
                 }
                 self.story_mut(&start.story.key).attempts.push(start.attempt);
                 let (agent, usage) = Default::default();
-                self.attempts.insert(start.attempt, AttemptRecord { start, started: at, agent, usage, end: None });
+                self.attempts
+                    .insert(start.attempt, AttemptRecord { start, started: at, agent, usage, skills: None, end: None });
             }
             Event::AgentFinished { attempt, agent, usage, .. } => {
                 self.usage += usage;
+                self.agent_calls += 1;
                 if let Some(run) = run {
                     (run.ended, run.usage) = (at, run.usage + usage);
                 }
@@ -118,6 +130,14 @@ impl History {
                     }
                 }
             }
+            Event::Skills(offer) => {
+                self.skills.entry(offer.skill.key.clone()).or_default().push(offer.attempt);
+                self.attempts.entry(offer.attempt).and_modify(|record| record.skills = Some(offer));
+            }
+            Event::SkillChanged { skill, stories, .. } => {
+                stories.iter().for_each(|story| self.story_mut(&story.key).remedy = Some(skill.name.clone()))
+            }
+            Event::Repaired(repair) => run.into_iter().for_each(|run| run.repair = Some(repair.clone())),
             Event::Landing { from, attempts } => {
                 self.landing = Some((from, attempts)).filter(|(_, attempts)| !attempts.is_empty())
             }
@@ -152,6 +172,7 @@ impl History {
         let story = self.story_mut(&end.story.key);
         if end.verdict.cause == Cause::Passed {
             story.start_afresh();
+            story.remedy = None;
         } else {
             story.failures.push(end.attempt);
             story.spent += u32::from(end.verdict.cause.counts());
@@ -167,6 +188,11 @@ impl History {
 
     pub fn hold(&self, key: &str) -> Option<&Hold> {
         self.stories.get(key)?.hold.as_ref()
+    }
+
+    /// Since the story last landed or was retried.
+    pub fn last_failure(&self, key: &str) -> Option<&AttemptFinished> {
+        self.ends(&self.stories.get(key)?.failures).rfind(|end| end.verdict.is_failure())
     }
 
     pub fn ends<'a>(&'a self, attempts: &'a [AttemptId]) -> impl DoubleEndedIterator<Item = &'a AttemptFinished> {
@@ -190,6 +216,10 @@ impl History {
 }
 
 impl StoryRecord {
+    pub(super) fn is_fresh(&self) -> bool {
+        self.failures.is_empty() && self.hold.is_none()
+    }
+
     fn start_afresh(&mut self) {
         (self.failures, self.spent, self.hold) = Default::default();
     }

@@ -4,6 +4,7 @@
 
 mod history;
 mod lock;
+mod merge;
 mod reporter;
 
 use std::fs::File;
@@ -98,6 +99,10 @@ impl Journal {
     }
 
     pub fn append(&self, record: &Record) -> Result<()> {
+        self.append_lines(&format!("{}\n", serde_json::to_string(record)?))
+    }
+
+    fn append_lines(&self, lines: &str) -> Result<()> {
         let (mut reader, path) = (lock(&self.reader), self.path());
         let mut write = || -> Result<()> {
             if !path.exists() {
@@ -114,21 +119,12 @@ impl Journal {
             reader.read_on(&path)?;
             // A write that was cut short must not swallow this one.
             let start = if file.metadata()?.len() > reader.offset { "\n" } else { "" };
-            file.write_all(format!("{start}{}\n", serde_json::to_string(record)?).as_bytes())?;
+            file.write_all(format!("{start}{lines}").as_bytes())?;
             // Unlocked by hand: a child that is being started may share the descriptor for a moment.
             file.unlock()?;
             reader.read_on(&path)
         };
         write().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    /// Takes in another machine's copy, if that goes on from where this one ends.
-    pub fn extend_to(&self, copy: &[u8]) -> Result<()> {
-        if let Some(rest) = copy.strip_prefix(&files::read(&self.path())?.unwrap_or_default()[..]) {
-            self.create_folder()?;
-            File::options().create(true).append(true).mode(0o600).open(self.path())?.write_all(rest)?;
-        }
-        self.refresh()
     }
 
     pub fn create_folder(&self) -> Result<()> {

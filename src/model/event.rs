@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
-use super::{AttemptId, ObjectId, Role, Split, Stop, StoryRef, Usage, Verdict};
+use super::{AttemptId, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage, Verdict};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -27,6 +27,8 @@ pub enum Event {
     Notice { text: String },
     #[serde(rename = "attempt.started")]
     AttemptStarted(AttemptStarted),
+    #[serde(rename = "attempt.skills")]
+    Skills(SkillOffer),
     /// Shown live and never stored: the trace has it all.
     #[serde(rename = "attempt.activity")]
     Activity { attempt: AttemptId, text: String },
@@ -53,6 +55,11 @@ pub enum Event {
     Added { count: usize, ids: Vec<String> },
     #[serde(rename = "hint.given")]
     Hint { text: String, story: Option<StoryRef> },
+    /// `stories` are to be given this skill until they land.
+    #[serde(rename = "skill.changed")]
+    SkillChanged { skill: SkillRef, status: SkillStatus, why: String, stories: Vec<StoryRef> },
+    #[serde(rename = "repair.finished")]
+    Repaired(Repair),
     /// An experiment moves on to its next part. `most_rollouts` is for the whole experiment.
     #[serde(rename = "evolve.phase")]
     Phase { text: String, most_rollouts: usize },
@@ -104,6 +111,39 @@ pub struct AttemptFinished {
     pub unverified: Vec<String>,
 }
 
+/// What the library gave an attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SkillOffer {
+    pub attempt: AttemptId,
+    /// The story's label, or else its backlog's branch.
+    pub context: String,
+    /// The one that was chosen to be given in full.
+    pub skill: SkillRef,
+    pub arm: SkillArm,
+    /// Those that were only named.
+    pub listed: Vec<SkillRef>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SkillArm {
+    Shown,
+    /// The control: the attempt saw no skill.
+    Withheld,
+    /// Shown because it was written for this story, and not by lot.
+    Assigned,
+}
+
+/// What learning from parked stories brought, and what it took.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Repair {
+    pub parked: Vec<String>,
+    pub recovered: Vec<String>,
+    pub skills: Vec<SkillRef>,
+    pub learning: Usage,
+    pub reruns: Usage,
+}
+
 /// An agent's changes, as the tree before and the tree after.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
@@ -144,4 +184,4 @@ pub enum Finding {
     Interrupted,
 }
 
-super::display_as_serialized!(Finding);
+super::display_as_serialized!(Finding, SkillArm);

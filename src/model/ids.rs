@@ -53,6 +53,28 @@ pub struct StoryRef {
     pub title: String,
 }
 
+/// How the journal names one version of a library skill.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkillRef {
+    pub name: String,
+    pub version: String,
+    /// Derived from what a worker sees of it.
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum SkillStatus {
+    Draft,
+    /// Being tested and audited.
+    #[value(alias = "testing", alias = "tested")]
+    Test,
+    /// The only kind that enters a prompt.
+    Active,
+    #[value(alias = "retired")]
+    Deprecated,
+}
+
 /// The agent CLIs that have an adapter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -85,7 +107,7 @@ pub enum Role {
     Plan,
     /// Edits the `learn` skill.
     Meta,
-    /// Follows `learn` to edit the `iterate` skill.
+    /// Edits the `iterate` skill, or writes one for the library.
     Learn,
 }
 
@@ -110,7 +132,7 @@ macro_rules! display_as_serialized {
 }
 pub(crate) use display_as_serialized;
 
-display_as_serialized!(AgentKind, Role, Split);
+display_as_serialized!(AgentKind, Role, SkillStatus, Split);
 
 /// A short, stable name for some content.
 pub fn fingerprint<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {

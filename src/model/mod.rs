@@ -4,6 +4,7 @@ pub mod clock;
 mod event;
 pub mod files;
 mod globs;
+pub mod http;
 mod ids;
 mod stop;
 pub mod template;

@@ -55,6 +55,13 @@ pub fn inert_markdown(text: &str) -> String {
     regex!("[@#]|:/|www|GH").replace_all(&escaped, "$0\u{2060}").into_owned()
 }
 
+/// Whether `text` holds `name`, and not just as part of a longer word.
+pub fn mentions(text: &str, name: &str) -> bool {
+    let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|c| !c.is_alphanumeric());
+    text.match_indices(name)
+        .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + name.len()..].chars().next()))
+}
+
 /// `1 story`, `2 stories`.
 pub fn count(number: usize, noun: &str) -> String {
     match noun.strip_suffix('y') {

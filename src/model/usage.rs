@@ -50,6 +50,20 @@ impl std::ops::Add for Usage {
     }
 }
 
+/// What has been consumed since an earlier reading.
+impl std::ops::Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            input: self.input.saturating_sub(earlier.input),
+            cached: self.cached.saturating_sub(earlier.cached),
+            output: self.output.saturating_sub(earlier.output),
+            cost: self.cost.map(|cost| cost - earlier.cost.unwrap_or(0.0)),
+        }
+    }
+}
+
 impl std::ops::AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;

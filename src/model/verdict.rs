@@ -57,6 +57,11 @@ impl Verdict {
         Self::new(Cause::Passed, "passed")
     }
 
+    /// Whether the work was judged, and did not pass.
+    pub fn is_failure(&self) -> bool {
+        self.cause != Cause::Passed && self.cause.counts()
+    }
+
     pub fn with_detail(self, detail: impl AsRef<str>) -> Self {
         Self { detail: text::head(&text::plain(detail.as_ref().trim()), 4000).into_owned(), ..self }
     }

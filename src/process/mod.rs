@@ -11,3 +11,12 @@ pub mod warden;
 pub use capture::Log;
 pub use secrets::Secrets;
 pub use supervisor::{Child, Ending, Observer, Stream, Supervisor};
+
+/// What a short, trusted command prints.
+pub fn output_of(name: &str, command: &duct::Expression, advice: &str) -> anyhow::Result<String> {
+    let output = command.stdout_capture().stderr_capture().unchecked().run();
+    let output = output.map_err(|error| anyhow::anyhow!("cannot run `{name}`: {error}\nhint: {advice}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    anyhow::ensure!(output.status.success(), "`{name}` failed: {}\nhint: {advice}", complaint.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}

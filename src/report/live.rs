@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{print, print_json};
+use super::{print, print_error, print_json};
 use crate::journal::{Display, Record};
 use crate::model::clock;
-use crate::model::{AttemptFinished, AttemptId, Event, RunStarted, text};
+use crate::model::{AttemptFinished, AttemptId, Event, Repair, RunStarted, SkillArm, SkillOffer, text};
 
 /// One event a line, for programs.
 pub struct Json;
@@ -13,6 +13,15 @@ pub struct Json;
 impl Display for Json {
     fn show(&mut self, record: &Record) {
         print_json(record);
+    }
+}
+
+/// Lines on stderr, for when stdout is taken.
+pub struct Asides;
+
+impl Display for Asides {
+    fn show(&mut self, record: &Record) {
+        Lines::default().line(record).into_iter().for_each(print_error);
     }
 }
 
@@ -34,7 +43,7 @@ impl Lines {
         Some(format!("{} {}", record.at.local("%H:%M:%S"), self.describe(&record.event)?.replace('\n', "\n         ")))
     }
 
-    fn describe(&mut self, event: &Event) -> Option<String> {
+    pub fn describe(&mut self, event: &Event) -> Option<String> {
         Some(match event {
             Event::RunStarted(run) => opening(run),
             Event::Notice { text } => format!("note: {text}"),
@@ -55,6 +64,15 @@ impl Lines {
             }
             Event::Parked { story, .. } => format!("{} parked", story.id),
             Event::Added { ids, .. } if !ids.is_empty() => format!("added {}", text::listing(ids, ", ")),
+            Event::Skills(SkillOffer { attempt, skill, arm, .. }) => {
+                let story = self.stories.get(attempt).map_or("", String::as_str);
+                let how = if *arm == SkillArm::Withheld { " is withheld, as a control" } else { "" };
+                format!("{story}   skill: {} v{}{how}", skill.name, skill.version)
+            }
+            Event::SkillChanged { skill, status, why, .. } => {
+                format!("skill {} v{} is now {status}: {why}", skill.name, skill.version)
+            }
+            Event::Repaired(repair) => repaired(repair),
             Event::Phase { text, .. } => text.clone(),
             Event::Candidate { candidate, outcome, .. } => format!("{candidate} {outcome}"),
             _ => return None,
@@ -71,6 +89,11 @@ fn opening(run: &RunStarted) -> String {
         "{}: {done} of {total} done, on {branch}\nagent: {agent}{jobs}\nchecks: {checks}\nsandbox: {sandbox}",
         run.prd.display()
     )
+}
+
+pub fn repaired(Repair { parked, recovered, skills, learning, reruns }: &Repair) -> String {
+    let (stories, skills) = (text::count(parked.len(), "parked story"), text::count(skills.len(), "skill"));
+    format!("repair recovered {} of {stories}, with {skills} (learning: {learning}; reruns: {reruns})", recovered.len())
 }
 
 fn closing(end: &AttemptFinished) -> String {

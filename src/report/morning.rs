@@ -105,9 +105,9 @@ impl Morning {
             stories: Row::all(backlog, history, is_live, 0).iter().map(story).collect(),
             notices: runs
                 .iter()
-                .flat_map(|run| &run.notices)
+                .flat_map(|run| run.repair.iter().map(super::live::repaired).chain(run.notices.iter().cloned()))
                 .take(50)
-                .map(|notice| text::plain(notice).into_owned())
+                .map(|notice| text::plain(&notice).into_owned())
                 .collect(),
             attempts: Vec::new(),
             seconds: seconds.abs(),

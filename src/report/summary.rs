@@ -91,6 +91,15 @@ pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> String {
     table::render(&[heading].into_iter().chain(rows.into_iter().flat_map(Row::lines)).collect::<Vec<_>>())
 }
 
+/// What `ralph status --json` prints.
+pub fn status(backlog: &Backlog, history: &History, is_live: bool) -> serde_json::Value {
+    let describe = |it: &Status| serde_json::json!({"id": it.story.id, "title": it.story.title, "state": it.state});
+    let stories: Vec<_> = status::of_stories(backlog, history, is_live).iter().map(describe).collect();
+    let (passed, next) =
+        (backlog.count(crate::backlog::Standing::Done), status::next(backlog, history).map(|story| &story.id));
+    serde_json::json!({"total": stories.len(), "passed": passed, "next": next, "stories": stories})
+}
+
 /// The first attempt of the last run, counting the crashed ones that it carried on from.
 pub fn first_attempt_of_last_run(history: &History) -> u64 {
     history.last_runs().iter().flat_map(|run| &run.attempts).next().copied().unwrap_or(u64::MAX)

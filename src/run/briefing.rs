@@ -6,19 +6,19 @@ use anyhow::Result;
 
 use super::books::{Books, State};
 use crate::attempt::checks::Baseline;
-use crate::attempt::prompt::{Earlier, Prompt};
+use crate::attempt::prompt::{Advice, Earlier, Prompt};
 use crate::attempt::{Guard, Harness, Instructions, file};
 use crate::backlog::Story;
-use crate::model::{Cause, ObjectId};
-use crate::skill::Skill;
+use crate::library::{Library, search::Index};
+use crate::model::{Cause, ObjectId, SkillStatus};
 
-/// The skill that workers follow, or the user's own prompt in its place.
-pub fn skill(harness: &Harness) -> Result<Skill> {
-    harness
-        .settings
-        .prompt
-        .as_deref()
-        .map_or_else(|| Skill::installed(&harness.repo.root, "iterate"), Skill::from_prompt)
+pub fn library(harness: &Harness) -> Library {
+    Library::of(&harness.repo.root, &harness.reporter.journal.dir)
+}
+
+/// The active skills, and what to tell the user about the rest.
+pub fn index(harness: &Harness) -> (Index, Vec<String>) {
+    library(harness).index(&harness.settings, |lesson| lesson.status == SkillStatus::Active)
 }
 
 pub struct Briefing {
@@ -34,11 +34,12 @@ pub struct Briefer<'a> {
     pub harness: &'a Harness,
     pub books: &'a Books,
     pub instructions: &'a Instructions,
+    pub advice: &'a [Advice],
 }
 
 impl Briefer<'_> {
     pub fn brief(&self, state: &State, story: &Story, checks: &[String], baseline: &Baseline) -> Result<Briefing> {
-        let Self { harness, books, instructions } = self;
+        let Self { harness, books, instructions, advice } = self;
         let (tree, earlier) = self.carry_over(state, story)?;
         let guard = Guard::new(harness, &books.repo, state.tree, checks, story)?;
         let hints = harness.reporter.journal.history(|history| {
@@ -52,6 +53,7 @@ impl Briefer<'_> {
         let conflicts = earlier.as_ref().map(|earlier| earlier.conflicts.clone()).unwrap_or_default();
         let prompt = Prompt {
             instructions,
+            advice,
             backlog: &state.backlog,
             progress: &state.progress,
             paths: [books.prd.name(), books.progress.name()],

@@ -11,13 +11,14 @@ use super::inspection::{Handwritten, Inspection};
 use super::pool;
 use super::queue::Candidate;
 use crate::attempt::checks::{self, Baseline, Suite};
-use crate::attempt::{Attempt, Evidence, Guard, Hooks, Workspace};
+use crate::attempt::prompt::Advice;
+use crate::attempt::{Attempt, Guard, Hooks, Showing, Workspace};
 use crate::backlog::{Backlog, Story};
 use crate::config::Review;
 use crate::git::Change;
 use crate::memory::progress;
 use crate::model::clock::Time;
-use crate::model::{AttemptFinished, Cause, Event, Stop, Verdict, Work, text};
+use crate::model::{AttemptFinished, Cause, Event, Stop, Verdict, Work, lock, text};
 
 /// `?` for a verdict: returns it if there is one.
 macro_rules! fail_on {
@@ -78,7 +79,8 @@ impl<'a, 'r> Job<'a, 'r> {
         pool::reset(attempt, self.run.books, self.workspace, &self.base)?;
         let checks_before = checks::for_project(settings, &self.workspace.files.dir);
         let instructions = &attempt.instructions(self.workspace, &self.run.skill, self.story)?;
-        let briefing = Briefer { harness: attempt.harness, books: self.run.books, instructions }.brief(
+        let advice = &self.consult_library()?;
+        let briefing = Briefer { harness: attempt.harness, books: self.run.books, instructions, advice }.brief(
             &self.base,
             self.story,
             &checks_before,
@@ -112,6 +114,15 @@ impl<'a, 'r> Job<'a, 'r> {
         let candidate =
             Candidate { work, entry, message, verify: self.story.verify.clone(), started: self.started, finished };
         self.run.queue.land(attempt, self.workspace, candidate)
+    }
+
+    fn consult_library(&self) -> Result<Vec<Advice>> {
+        let (harness, index) = (self.attempt.harness, lock(&self.run.library).clone());
+        let Some(choice) = index.choose(harness, &self.base.backlog, self.story, self.attempt.id)? else {
+            return Ok(Vec::new());
+        };
+        harness.reporter.emit(Event::Skills(choice.offer))?;
+        choice.shown.iter().map(|lesson| Advice::handed_out(&lesson.shown(), &self.workspace.scratch)).collect()
     }
 
     fn verify_is_red(&mut self) -> Result<bool> {
@@ -252,21 +263,12 @@ impl<'a, 'r> Job<'a, 'r> {
             return Ok((project.len() < checks_before.len()).then(refusal));
         }
         // No reviewer is paid for work that fails the checks.
-        let (before, after) = match self.check_early(entry)? {
-            Ok(after) => (self.baseline.passes().unwrap_or(0), after.passes()),
+        let after = match self.check_early(entry)? {
+            Ok(after) => after,
             Err(failure) => return Ok(Some(failure)),
         };
-        let Evidence { adds_tests, doubts } = Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
-        // Where the checks count their tests, a new one that they never ran shows nothing.
-        let has_new_tests = adds_tests && !project.is_empty() && after.is_none_or(|after| after > before);
-        let general = [
-            (settings.review == Review::Always, "every story is reviewed in this run"),
-            (!claimed, "the agent did not say that the story was done"),
-            (!verify_was_red && !has_new_tests, "no new test or `verify` command shows that the story works"),
-            (after.is_some_and(|after| after < before), "fewer tests pass than before"),
-        ];
-        let general = general.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
-        let reasons: Vec<_> = general.chain(dropped).chain(doubts.into_iter().take(20)).collect();
+        let showing = Showing { claimed, verify_was_red, before: &self.baseline, after: &after };
+        let reasons = [showing.doubts(settings.review, repo, work)?, dropped].concat();
         if reasons.is_empty() {
             return Ok(None);
         }

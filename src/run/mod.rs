@@ -11,6 +11,7 @@ mod pool;
 mod queue;
 mod recovery;
 pub mod remote;
+pub mod repair;
 mod scheduler;
 mod start;
 pub mod status;
@@ -18,17 +19,19 @@ pub mod status;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::attempt::checks::{self, Baseline, Suite};
+use crate::attempt::prompt::Advice;
 use crate::attempt::{Attempt, Harness, Instructions, Workspace};
 use crate::backlog::{Backlog, Standing};
 use crate::config::{Review, Sandbox, Settings};
 use crate::git::{Custody, Repo, Worktree};
-use crate::journal::{Journal, Reporter, RunLock};
+use crate::journal::{History, Journal, Reporter, RunLock};
+use crate::library::search::Index;
 use crate::model::clock::Time;
 use crate::model::{Event, Role, RunStarted, Stop, Usage, files, lock, text};
 use crate::process::family;
@@ -38,8 +41,17 @@ use briefing::Briefer;
 use flight::{Flight, Manifest, Slot};
 use line::Line;
 use queue::Queue;
+use repair::Repairs;
 use scheduler::Scheduler;
 pub use start::branch_for;
+
+/// The stories that a run takes on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Open,
+    /// It learns from their failures first.
+    Parked,
+}
 
 /// What the scheduler and its jobs share.
 struct Run<'a> {
@@ -48,6 +60,7 @@ struct Run<'a> {
     flight: &'a Flight,
     branch: &'a str,
     skill: Skill,
+    library: Mutex<Arc<Index>>,
     queue: Queue<'a>,
     /// The checkout's ignored paths, from which workers get their copies.
     ignored: BTreeSet<PathBuf>,
@@ -77,7 +90,14 @@ pub fn workspace_in_flight(repo: &Repo, worker: usize) -> Option<PathBuf> {
 }
 
 /// Works through the PRD at `prd`. An error means that the run could not begin.
-pub fn work(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Path, _: &RunLock) -> Result<Stop> {
+pub fn work(
+    settings: Settings,
+    repo: Arc<Repo>,
+    reporter: Reporter,
+    prd: &Path,
+    scope: Scope,
+    _: &RunLock,
+) -> Result<Stop> {
     let (flight, written) = (Flight::of(&repo), Backlog::load(prd)?);
     let (books, branch) = (Books::locate(&repo, prd)?, start::branch_for(&repo, &written)?);
     reporter.journal.create_folder()?;
@@ -94,11 +114,11 @@ pub fn work(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Path,
         usage: Usage::default(),
     };
     flight.write_manifest(&manifest)?;
-    std::thread::scope(|scope| {
+    std::thread::scope(|threads| {
         let (_alive, ended) = mpsc::channel::<()>();
-        scope.spawn(|| keep_watch(&harness, &flight, manifest, ended));
+        threads.spawn(|| keep_watch(&harness, &flight, manifest, ended));
         match Run::open(&harness, &books, &flight, &branch, &written) {
-            Ok((run, checkout)) => Ok(run.see_through(checkout, in_place)),
+            Ok((run, checkout)) => Ok(run.see_through(checkout, in_place, scope)),
             Err(error) => flight.end().and(Err(error)),
         }
     })
@@ -113,10 +133,16 @@ pub fn preview(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Pa
     let progress = files::read(&books.progress.path)?.unwrap_or_default().into();
     let state = books::State { commit, tree: harness.repo.tree_of(commit)?, backlog, progress, agents: Arc::default() };
     let next = harness.reporter.journal.history(|history| status::next(&state.backlog, history));
-    let briefer =
-        Briefer { harness: &harness, books: &books, instructions: &Instructions::of(&briefing::skill(&harness)?) };
+    let Some(story) = next else { return Ok(None) };
+    let (index, library) = (briefing::index(&harness).0, briefing::library(&harness));
+    let choice =
+        index.choose(&harness, &state.backlog, story, harness.reporter.journal.history(History::next_attempt))?;
+    let shown = choice.iter().flat_map(|choice| &choice.shown);
+    let advice: Vec<_> = shown.map(|it| Advice::of(&it.shown(), &it.description, library.dir.join(&it.name))).collect();
+    let instructions = &Instructions::of(&Skill::for_workers(&harness.repo.root, &harness.settings)?);
+    let briefer = Briefer { harness: &harness, books: &books, instructions, advice: &advice };
     let checks = checks::for_project(&harness.settings, &harness.repo.root);
-    next.map(|story| Ok(briefer.brief(&state, story, &checks, &Baseline::default())?.prompt)).transpose()
+    Ok(Some(briefer.brief(&state, story, &checks, &Baseline::default())?.prompt))
 }
 
 /// Runs the checks on HEAD as a run would, confined, but in a worktree so that the checkout is left alone.
@@ -171,6 +197,7 @@ impl<'a> Run<'a> {
             .filter(|role| *role == Role::Work || harness.settings.review != Review::Never);
         roles.into_iter().try_for_each(|role| harness.agent(role).map(drop))?;
         harness.fallback()?;
+        harness.settings.learn.then(|| harness.agent(Role::Learn).and(harness.agent(Role::Review))).transpose()?;
         let particular =
             written.stories().iter().filter(|story| story.agent.is_some() && written.standing(story) == Standing::Open);
         particular.into_iter().try_for_each(|story| {
@@ -200,7 +227,8 @@ impl<'a> Run<'a> {
         }
         archive::remember(journal, books, line.state.backlog.text().as_bytes())?;
         flight.hold(Slot::Current, books, &line.state)?;
-        let (skill, ignored) = (briefing::skill(harness)?, checkout.ignored_now.clone());
+        let (skill, ignored) =
+            (Skill::for_workers(&harness.repo.root, &harness.settings)?, checkout.ignored_now.clone());
         Ok((
             Self {
                 harness,
@@ -208,6 +236,7 @@ impl<'a> Run<'a> {
                 flight,
                 branch,
                 skill,
+                library: Mutex::new(Arc::new(Index::by_words(Vec::new()))),
                 queue: Queue::new(line),
                 ignored,
                 needs_recovery: AtomicBool::new(false),
@@ -221,10 +250,12 @@ impl<'a> Run<'a> {
         self.needs_recovery.store(true, Ordering::Relaxed);
     }
 
-    fn see_through(&self, checkout: Worktree, in_place: bool) -> Stop {
+    fn see_through(&self, checkout: Worktree, in_place: bool, scope: Scope) -> Stop {
         let (reporter, meter) = (&self.harness.reporter, &self.harness.meter);
-        let stop =
-            self.announce().and_then(|()| self.schedule(checkout, in_place)).unwrap_or_else(|error| Stop::of(&error));
+        let stop = self
+            .announce()
+            .and_then(|()| self.schedule(checkout, in_place, scope))
+            .unwrap_or_else(|error| Stop::of(&error));
         let finished = |stop: &Stop| Event::RunFinished {
             stop: stop.clone(),
             exit_code: stop.exit_code(),
@@ -276,16 +307,19 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn schedule(&self, checkout: Worktree, in_place: bool) -> Result<Stop> {
+    fn schedule(&self, checkout: Worktree, in_place: bool, scope: Scope) -> Result<Stop> {
         let first = self.first_workspace(checkout, in_place)?;
         let mut scheduler = Scheduler::new(self, first);
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.queue.lock().line.state.backlog.clone();
         backlog.ready().try_for_each(|story| scheduler.park_if_spent(story))?;
-        Ok(scheduler.work_through())
+        if scope == Scope::Parked {
+            scheduler.repairs = self.harness.reporter.journal.history(|history| Repairs::of_parked(&backlog, history));
+        }
+        scheduler.work_through()
     }
 
-    /// The first worker's workspace, in which the baseline is taken.
+    /// Takes stock of the checkout: the library, and the baseline. That is taken in the first worker's workspace, which it returns.
     fn first_workspace(&self, mut checkout: Worktree, in_place: bool) -> Result<Workspace> {
         let (attempt, state) = (Attempt::new(self.harness, 0, 0, None), self.queue.lock().line.state.clone());
         files::remove(&attempt.dir.join(crate::attempt::file::CHECKS))?;
@@ -313,15 +347,17 @@ impl<'a> Run<'a> {
                 .notice(format!("`{}` is already failing, {outlook}", self.harness.mask(&red.command)))?;
         }
         self.queue.lock().line.baseline = baseline;
+        let (index, notices) = briefing::index(self.harness);
+        *lock(&self.library) = Arc::new(index);
+        notices.iter().try_for_each(|notice| self.harness.notice_once(notice, || notice.clone()))?;
         Ok(workspace)
     }
 
-    /// While the run is paused, the checkout is the user's again.
+    /// Until it wakes, the checkout is the user's again.
     fn rest(&self) -> Result<()> {
         self.queue.lock().line.add_queued()?;
         *lock(&self.harness.custody) = None;
-        self.flight.release()?;
-        self.harness.reporter.notice("paused; you may edit the PRD or commit, and then `ralph resume`")
+        self.flight.release()
     }
 
     /// Begins again from the checkout as it now is.

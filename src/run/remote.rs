@@ -26,12 +26,16 @@ impl<'a> Remote<'a> {
     /// Brings the branch and the journal up to the remote's. A remote that cannot be reached is found before an agent is paid.
     pub fn pull(repo: &'a Repo, branch: String, journal: &Journal) -> Result<Self> {
         let advice = "hint: `--push` and `--pr` need a remote of that name that you can push to";
-        let trunk = repo.trunk().map_err(|error| anyhow::anyhow!("cannot reach {REMOTE}: {error}\n{advice}"))?;
+        let (head, records) = (format!("refs/heads/{branch}"), records_ref(&branch));
+        let listing = repo
+            .list_remote(&[&head, &records])
+            .map_err(|error| anyhow::anyhow!("cannot reach {REMOTE}: {error}\n{advice}"))?;
+        let trunk = listing.trunk()?;
         ensure!(
             trunk.as_ref().is_none_or(|(name, _)| *name != branch),
             "{branch} is {REMOTE}'s default branch, and ralph pushes only for review\nhint: give the PRD a \"branchName\" of its own"
         );
-        let theirs = repo.fetch(&format!("refs/heads/{branch}"), &format!("refs/remotes/{REMOTE}/{branch}"))?;
+        let theirs = repo.fetch(&listing, &head, &format!("refs/remotes/{REMOTE}/{branch}"))?;
         theirs.iter().try_for_each(|_| repo.deepen())?;
         match (theirs, repo.tip(&branch)) {
             (Some(theirs), Some(ours)) if repo.reaches(ours, theirs) => {}
@@ -44,9 +48,9 @@ impl<'a> Remote<'a> {
             }
             (None, _) => {}
         }
-        let records = repo.fetch(&records_ref(&branch), &records_ref(&branch))?;
+        let records = repo.fetch(&listing, &records, &records)?;
         if let Some(stored) = repo.entry(repo.tree_of(records)?, journal::FILE.as_ref()) {
-            journal.extend_to(&repo.blob(stored.id)?)?;
+            journal.take_in(&repo.blob(stored.id)?)?;
         }
         Ok(Self { theirs, trunk: trunk.map(|(_, tip)| tip), repo, branch, records })
     }

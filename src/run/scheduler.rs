@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::job::Job;
+use super::repair::Repairs;
 use super::{Run, pool};
 use crate::attempt::{Attempt, Workspace};
 use crate::backlog::{Standing, Story};
-use crate::journal::Hold;
+use crate::journal::{History, Hold};
 use crate::model::{AttemptStarted, Cause, Event, Stop, text};
 
 /// How often steering is looked for while agents work.
@@ -32,6 +33,7 @@ pub struct Scheduler<'a, 'r> {
     /// Set when nothing new may start, though what is running may finish.
     winding_down: Option<Stop>,
     is_resting: bool,
+    pub repairs: Repairs,
 }
 
 impl<'a, 'r> Scheduler<'a, 'r> {
@@ -49,12 +51,13 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             retries_seen,
             winding_down: None,
             is_resting: false,
+            repairs: Repairs::default(),
         }
     }
 
-    pub fn work_through(mut self) -> Stop {
+    pub fn work_through(mut self) -> Result<Stop> {
         let (harness, (sender, reports)) = (self.run.harness, mpsc::channel());
-        std::thread::scope(|scope| {
+        let stop = std::thread::scope(|scope| {
             loop {
                 match self.dispatch(scope, &sender) {
                     Ok(Some(stop)) => return stop,
@@ -66,7 +69,8 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                     self.receive(report);
                 }
             }
-        })
+        });
+        self.repairs.conclude(self.run).map(|()| stop)
     }
 
     fn is_idle(&self) -> bool {
@@ -84,16 +88,23 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         let is_paused = harness.reporter.journal.history(|history| history.paused) && stop.is_none();
         if self.is_idle() && is_paused != self.is_resting && stop.is_none() {
             if is_paused {
-                run.rest()?
+                run.rest()?;
+                harness.reporter.notice("paused; you may edit the PRD or commit, and then `ralph resume`")?
             } else {
                 run.wake(&mut self.workspaces[0])?
             }
             self.is_resting = is_paused;
         }
+        let may_start = stop.is_none() && !is_paused;
+        if may_start && self.is_idle() && self.repairs.is_due() {
+            self.spent_allowance().map_or(Ok(()), Err)?;
+            self.repairs.carry_out(run, &mut self.workspaces[0])?;
+        }
         if !self.is_resting {
             self.take_in_steering()?;
         }
-        while let Some(worker) = self.running.iter().position(Option::is_none).filter(|_| stop.is_none() && !is_paused)
+        while let Some(worker) =
+            self.running.iter().position(Option::is_none).filter(|_| may_start && !self.repairs.is_due())
         {
             let Some(story) = self.next_story() else { break };
             self.winding_down = self.spent_budget();
@@ -126,27 +137,34 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         }
         let backlog = &line.state.backlog;
         let next = self.run.harness.reporter.journal.history(|history| {
-            backlog
-                .ready()
-                .find(|story| history.hold(&story.key).is_none() && running().all(|other| other.key != story.key))
+            backlog.ready().find(|story| {
+                self.repairs.allows(story)
+                    && history.hold(&story.key).is_none()
+                    && running().all(|other| other.key != story.key)
+            })
         })?;
         // A classic PRD means its priorities as an order.
         (running().all(|other| other.rank == next.rank) || backlog.declares_dependencies()).then(|| next.clone())
     }
 
     fn spent_budget(&self) -> Option<Stop> {
-        let (harness, settings) = (self.run.harness, &self.run.harness.settings);
-        let is_capped = harness.reporter.journal.history(|history| match settings.max_iterations {
-            Some(cap) => history.last_runs().iter().map(|run| run.attempts.len() as u64).sum::<u64>() >= cap,
-            None => {
-                let (started, cap) = (
-                    history.runs.last().map(|run| &run.attempts[..]).unwrap_or_default(),
-                    self.stories_allowed * settings.max_attempts as usize,
-                );
-                started.len() >= cap
-                    && started.len() - history.ends(started).filter(|end| !end.verdict.cause.counts()).count() >= cap
-            }
+        let harness = self.run.harness;
+        let is_past_the_default = harness.reporter.journal.history(|history| {
+            let started = history.runs.last().map(|run| &run.attempts[..]).unwrap_or_default();
+            let cap = self.stories_allowed * harness.settings.max_attempts as usize;
+            started.len() >= cap
+                && started.len() - history.ends(started).filter(|end| !end.verdict.cause.counts()).count() >= cap
         });
+        let is_capped = is_past_the_default && harness.settings.max_iterations.is_none();
+        self.spent_allowance().or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
+    }
+
+    /// Of the budgets that the user set.
+    fn spent_allowance(&self) -> Option<Stop> {
+        let harness = self.run.harness;
+        let started = |history: &History| history.last_runs().iter().map(|run| run.attempts.len() as u64).sum::<u64>();
+        let is_capped =
+            harness.settings.max_iterations.is_some_and(|cap| harness.reporter.journal.history(started) >= cap);
         harness.meter.exhausted().or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
     }
 
@@ -219,6 +237,9 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 .then(|| last.verdict.clone())
         });
         let Some(verdict) = verdict else { return Ok(()) };
+        if harness.settings.learn && verdict.cause != Cause::Blocked {
+            self.repairs.request(story.reference());
+        }
         harness.reporter.emit(Event::Parked { story: story.reference(), why: verdict.summary })?;
         if let Some(red) = self.run.queue.lock().line.baseline.opaque().next() {
             let why = format!("`{}` was failing before the run, and {} did not fix it", red.command, story.id);
@@ -253,6 +274,10 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 red.command
             )),
             (Some(stop), _) => stop,
+            (None, _) if backlog.open().any(|story| !self.repairs.allows(story)) => Stop::Stuck(format!(
+                "{} left\nhint: `ralph loop` goes on with those that are open",
+                text::count(left, "story")
+            )),
             (None, _) if skipped == left => Stop::Stuck(format!("{} skipped", text::count(left, "story"))),
             (None, _) => Stop::Stuck(format!("{} cannot go on", text::count(left, "story"))),
         }

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
+use crate::config::Settings;
+use crate::model::clock::Time;
 use crate::model::{files, fingerprint, regex, template, text};
 
 /// Where a project keeps its own, from the top of the checkout.
@@ -14,7 +16,32 @@ pub const MAIN_FILE: &str = "SKILL.md";
 /// Reads the story as JSON, and prints Markdown for the prompt.
 pub const CONTEXT_SCRIPT: &str = "scripts/context";
 
-const LARGEST: u64 = 4 << 20;
+/// A library skill's test cases.
+pub const TESTS_FILE: &str = "tests.yaml";
+
+pub const LARGEST: u64 = 4 << 20;
+
+pub fn is_built_in(name: &str) -> bool {
+    template::TEMPLATES
+        .get_dir("skills")
+        .is_some_and(|all| all.dirs().any(|dir| dir.path().file_name().is_some_and(|it| it == name)))
+}
+
+pub fn ensure_name(name: &str) -> Result<()> {
+    ensure!(
+        name.len() <= 64 && regex!(r"\A[a-z0-9]+(?:-[a-z0-9]+)*\z").is_match(name),
+        "`{}` cannot be a skill's name: give up to 64 characters, as lower-case words joined by hyphens",
+        text::one_line(name, 80)
+    );
+    Ok(())
+}
+
+/// Copies a folder that is about to be replaced, if there is one. Returns the copy's name in `shelf`.
+pub fn shelve(folder: &Path, shelf: &Path) -> Result<Option<String>> {
+    let copy =
+        format!("{}-{}", Time::now().local("%Y%m%d-%H%M%S%.3f"), folder.file_name().unwrap_or_default().display());
+    files::is_present(folder).then(|| files::copy_all(folder, &shelf.join(&copy)).map(|()| copy)).transpose()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Skill {
@@ -40,6 +67,11 @@ impl Skill {
     pub fn installed(root: &Path, name: &str) -> Result<Self> {
         let folder = root.join(FOLDER).join(name);
         if folder.exists() { Self::load(&folder, name) } else { Ok(Self::built_in(name)) }
+    }
+
+    /// `iterate`, or the user's own prompt in its place.
+    pub fn for_workers(root: &Path, settings: &Settings) -> Result<Self> {
+        settings.prompt.as_deref().map_or_else(|| Self::installed(root, "iterate"), Self::from_prompt)
     }
 
     pub fn built_in(name: &str) -> Self {
@@ -74,7 +106,7 @@ impl Skill {
     }
 
     /// A user's own prompt, standing in for the skill.
-    pub fn from_prompt(file: &Path) -> Result<Self> {
+    fn from_prompt(file: &Path) -> Result<Self> {
         let content = files::read(file)?
             .with_context(|| format!("there is no prompt file {}\nhint: check `--prompt`", file.display()))?;
         Ok(Self { name: "iterate".to_owned(), files: [(MAIN_FILE.into(), content)].into() })
@@ -102,10 +134,7 @@ impl Skill {
         let front: FrontMatter = serde_saphyr::from_str(&front)
             .map_err(|error| anyhow!("the front matter is invalid: {}", text::one_line(&error.to_string(), 200)))?;
         ensure!(front.name == self.name, "the front matter must say `name: {}`", self.name);
-        ensure!(
-            self.name.len() <= 64 && regex!("^[a-z0-9]+(?:-[a-z0-9]+)*$").is_match(&self.name),
-            "a name must be lower-case words joined by hyphens"
-        );
+        ensure_name(&self.name)?;
         ensure!(
             (1..=1024).contains(&front.description.trim().chars().count()),
             "the description must have 1 to 1024 characters"
@@ -140,6 +169,7 @@ impl Skill {
     /// Makes `folder` hold this skill and nothing else.
     pub fn write(&self, folder: &Path) -> Result<()> {
         files::remove(folder)?;
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
         for (path, content) in &self.files {
             files::write(&folder.join(path), content)?;
             if path.starts_with("scripts") {

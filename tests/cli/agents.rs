@@ -11,16 +11,9 @@ const COMMAND: &str = r#"echo hello >made.txt; (echo x >"$HOME/escaped"; for f i
 
 fn drive(world: &World, profile: &str, server: &[&str], arguments: &str) -> Live {
     let agent = profile.trim_end_matches("-subscription");
-    let mut command = world.command(tools().join("with-agent"));
-    let path = format!("{0}/node_modules/.bin:{0}/venv/bin:{1}/bin", tools().display(), world.root.display());
-    command.env("PATH", path).env("WITH_AGENT_HOME", world.root.join("home"));
-    command.args([profile, "--command", COMMAND, "--final", FINAL]).args(server).args([
-        "--",
-        "env",
-        &format!("OUT={}/out", world.root.display()),
-    ]);
-    command.arg(RALPH).args(arguments.split_whitespace()).args(["--json", "--review", "never", "--agent", agent]);
-    world.spawn(command)
+    let server = [&["--command", COMMAND, "--final", FINAL], server].concat();
+    let command = format!("$RALPH {arguments} --json --review never --agent {agent}");
+    world.scripted(profile, &serde_json::json!([]), &server, &command)
 }
 
 fn lands_a_story(agent: &str, flags: &str) {

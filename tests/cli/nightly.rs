@@ -135,3 +135,36 @@ fn a_story_withdrawn_on_the_default_branch_is_not_built() {
         world.ralph("loop --push").exits(2).says("S2 was edited here");
     }
 }
+
+#[test]
+fn a_checkout_that_has_records_of_its_own_adds_them_to_the_remotes() {
+    let backlog: Vec<_> = stories(3)
+        .into_iter()
+        .map(|mut story| {
+            story["dependsOn"] = serde_json::json!([]);
+            story
+        })
+        .collect();
+    let world = World::with(&backlog);
+    hosted(world.agent("touch broken; claim"));
+    world.ralph("loop --push --max-attempts 1 --max-iterations 2").exits(3);
+
+    next_night(&world);
+    world.ralph("story skip S1 S2").exits(0);
+    world.ralph("loop --max-attempts 1").exits(1);
+    world.ralph("story retry S1 S2").exits(0);
+    world.ralph("story skip S1").exits(0);
+    world.agent("work; claim").ralph("loop --push").exits(1);
+
+    next_night(&world);
+    world.ralph("loop --push").exits(1);
+    assert_eq!(
+        (world.states(), pushed(&world, "ralph/work")),
+        (["skipped", "done", "parked"].map(String::from).into(), "S2".into())
+    );
+    let journal = Ran { code: 0, text: world.read(".git/ralph/journal.jsonl") };
+    let ends = journal.events("attempt.finished");
+    let numbered: Vec<_> =
+        ends.iter().map(|end| format!("{} {}", end["attempt"], end["story"]["id"].as_str().unwrap())).collect();
+    assert_eq!(numbered, ["1 S3", "2 S1", "3 S2", "4 S2"]);
+}

@@ -100,7 +100,10 @@ impl World {
             [("HOME", "home"), ("PATH", "bin"), ("OUT", "out"), ("RALPH_ALLOW_WRITE", "out"), ("TMPDIR", "tmp")];
         let mut env: Vec<_> =
             folders.map(|(name, folder)| (name.to_owned(), root.join(folder).display().to_string())).into();
-        env.extend([("GIT_CONFIG_NOSYSTEM", "1"), ("TZ", "UTC")].map(|(name, value)| (name.into(), value.into())));
+        env.extend(
+            [("GIT_CONFIG_NOSYSTEM", "1"), ("TZ", "UTC"), ("RALPH_EMBEDDING_MODEL", "none")]
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         let world = Self { repo: root.join("repo"), root, _root: guard, env: env.into() };
         world.write(
             "../home/.gitconfig",
@@ -239,6 +242,27 @@ impl World {
             child: command.stdout(logs[0].reopen().unwrap()).stderr(logs[1].reopen().unwrap()).spawn().unwrap(),
             logs,
         }
+    }
+
+    /// Runs a shell command beside the scripted model, with nothing but loopback. `$RALPH` is the binary.
+    pub fn scripted(&self, profile: &str, script: &Value, server: &[&str], command: &str) -> Live {
+        let (mut wrapper, out) = (self.command(tools().join("with-agent")), self.root.join("out"));
+        let path = format!("{0}/node_modules/.bin:{0}/venv/bin:{1}/bin", tools().display(), self.root.display());
+        wrapper.env("PATH", path).env("WITH_AGENT_HOME", self.root.join("home"));
+        self.write("../script.json", &script.to_string()).sh("rm -rf ../requests");
+        wrapper.args([profile, "--script", "../script.json", "--log-dir", "../requests"]).args(server);
+        let variables =
+            [format!("OUT={}", out.display()), format!("RALPH={RALPH}"), "RALPH_EMBEDDING_MODEL=none".into()];
+        wrapper.args(["--", "env"]).args(variables).args(["sh", "-c", &format!("exec env {command}")]);
+        self.spawn(wrapper)
+    }
+
+    /// The bodies that the scripted model was sent, in order.
+    pub fn requests(&self) -> Vec<String> {
+        (1..)
+            .map(|n| self.read(&format!("../requests/request-{n:03}.json")))
+            .take_while(|body| !body.is_empty())
+            .collect()
     }
 
     /// Starts a run, and returns once its agent has called `hang`.

@@ -1,12 +1,13 @@
 //! The project that a command was started in.
 
+mod study;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::flags;
 use crate::backlog::{self, Backlog};
 use crate::config::Settings;
 use crate::git::Repo;
@@ -28,7 +29,7 @@ impl Project {
         let here = files::resolved(&std::env::current_dir().context("cannot read the current folder")?);
         let repo = Repo::discover(&here)?;
         let root = repo.as_ref().map_or(here.clone(), |repo| repo.root.clone());
-        Ok(Self { settings: Settings::load(&root, flags::layer(flags))?, here, root, repo })
+        Ok(Self { settings: Settings::load(&root, crate::config::layer(flags))?, here, root, repo })
     }
 
     pub fn repo(&self) -> Result<Arc<Repo>> {

@@ -1,0 +1,142 @@
+//! Which of the relevant skills an attempt gets, if any.
+
+use anyhow::Result;
+
+use super::Lesson;
+use super::evidence::{Arms, quantile};
+use super::search::{FEW, Index};
+use crate::attempt::Harness;
+use crate::backlog::{Backlog, Story};
+use crate::journal::History;
+use crate::model::{AttemptId, SkillArm, SkillOffer, fingerprint, text};
+
+/// The best match is simply used, until it has had this many verdicts.
+const WARM_UP: u32 = 2;
+
+pub struct Choice<'a> {
+    /// The one that is given in full, and then the others. Empty for the control.
+    pub shown: Vec<&'a Lesson>,
+    pub offer: SkillOffer,
+}
+
+/// Thompson sampling. Each candidate has its relevance, and the best match is first.
+///
+/// There are two draws, so that whether a skill is withheld depends on its own record and never on the story.
+/// `control` is the least share of attempts that each arm gets.
+pub fn draw(candidates: &[(f32, &Arms)], control: f64, random: &mut fastrand::Rng) -> (usize, SkillArm) {
+    let is_coin = random.f64() < 2.0 * control;
+    let is_heads = random.bool();
+    let mut lift = |arms: &Arms| quantile(arms.shown, random.f64()) - quantile(arms.withheld, random.f64());
+    let pick = match candidates {
+        [(_, best), _, ..] if best.shown.tries >= WARM_UP => {
+            let worths = candidates.iter().map(|(relevance, arms)| f64::from(*relevance) * (1.0 + lift(arms)));
+            worths.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index)
+        }
+        _ => 0,
+    };
+    let arms = candidates[pick].1;
+    let is_shown = control == 0.0 || arms.shown.tries < WARM_UP || if is_coin { is_heads } else { lift(arms) > 0.0 };
+    (pick, if is_shown { SkillArm::Shown } else { SkillArm::Withheld })
+}
+
+impl Index {
+    /// `None` if no skill is relevant. The same attempt always gets the same lot, so a dry run shows it.
+    pub fn choose(
+        &self,
+        harness: &Harness,
+        backlog: &Backlog,
+        story: &Story,
+        attempt: AttemptId,
+    ) -> Result<Option<Choice<'_>>> {
+        if self.lessons.is_empty() {
+            return Ok(None);
+        }
+        let (journal, control) = (&harness.reporter.journal, harness.settings.skill_control);
+        let (query, remedy) = journal.history(|history| {
+            (query(history, story), history.stories.get(&story.key).and_then(|it| it.remedy.clone()))
+        });
+        let mut found = self.find(&query, FEW)?;
+        let (pick, arm) = match self.lessons.iter().find(|lesson| Some(&lesson.name) == remedy.as_ref()) {
+            Some(remedy) => (remedy, SkillArm::Assigned),
+            None if found.is_empty() => return Ok(None),
+            None => {
+                let records: Vec<_> =
+                    journal.history(|history| found.iter().map(|(_, lesson)| Arms::of(history, lesson)).collect());
+                let candidates: Vec<_> = found.iter().map(|(relevance, _)| *relevance).zip(&records).collect();
+                let seed = u64::from_str_radix(&fingerprint([story.key.clone(), attempt.to_string()]), 16)?;
+                let (pick, arm) = draw(&candidates, control, &mut fastrand::Rng::with_seed(seed));
+                (found[pick].1, arm)
+            }
+        };
+        found.retain(|(_, lesson)| lesson.name != pick.name);
+        let all = [pick].into_iter().chain(found.into_iter().map(|(_, lesson)| lesson)).take(FEW);
+        let shown: Vec<_> = all.filter(|_| arm != SkillArm::Withheld).collect();
+        let context = text::one_line(story.label().as_deref().or(backlog.branch()).unwrap_or("backlog"), 60);
+        let listed = shown.iter().skip(1).map(|lesson| lesson.reference()).collect();
+        Ok(Some(Choice { shown, offer: SkillOffer { attempt, context, skill: pick.reference(), arm, listed } }))
+    }
+}
+
+/// The story, and how it last failed.
+fn query(history: &History, story: &Story) -> String {
+    let failure = history
+        .last_failure(&story.key)
+        .and_then(|end| crate::audit::weakness::mechanism(&end.verdict))
+        .map(|(example, _)| example);
+    [vec![story.title.clone()], failure.into_iter().collect(), vec![story.description.clone()], story.criteria.clone()]
+        .concat()
+        .join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::Trial;
+
+    /// The share of the last hundred attempts that saw the skill, and the attempt at which it was first due to retire.
+    fn simulate(seed: u64, rate: impl Fn(u32) -> f64, lift: f64) -> (f64, Option<u32>) {
+        let (mut random, mut arms, mut used, mut retired) = (fastrand::Rng::with_seed(seed), Arms::default(), 0, None);
+        for attempt in 1..=300 {
+            let (_, arm) = draw(&[(1.0, &arms)], crate::config::Settings::default().skill_control, &mut random);
+            let is_shown = arm == SkillArm::Shown;
+            arms.record(
+                arm,
+                Trial { passed: random.f64() < rate(attempt) + if is_shown { lift } else { 0.0 }, tokens: 0 },
+            );
+            used += u32::from(is_shown && attempt > 200);
+            retired = retired.or(arms.is_harmful().then_some(attempt));
+        }
+        (f64::from(used) / 100.0, retired)
+    }
+
+    #[test]
+    fn a_helpful_skill_comes_to_be_used_and_only_a_harmful_one_is_retired() {
+        type Rate = fn(u32) -> f64;
+        let cases: [(&str, Rate, f64, _, _); 5] = [
+            ("helpful", |_| 0.5, 0.25, 0.8..=0.95, 0..=2),
+            ("harmful", |_| 0.7, -0.4, 0.05..=0.2, 190..=200),
+            ("neutral, on hard stories", |_| 0.2, 0.0, 0.3..=0.7, 0..=10),
+            ("neutral, on even stories", |_| 0.5, 0.0, 0.3..=0.7, 0..=10),
+            (
+                "neutral, as the stories turn hard",
+                |attempt| if attempt < 100 { 0.9 } else { 0.2 },
+                0.0,
+                0.2..=0.8,
+                0..=10,
+            ),
+        ];
+        for (name, rate, lift, usage, retirements) in cases {
+            let runs: Vec<_> = (0..200).map(|seed| simulate(seed, rate, lift)).collect();
+            let used = runs.iter().map(|(used, _)| used).sum::<f64>() / 200.0;
+            let mut retired: Vec<_> = runs.iter().filter_map(|(_, when)| *when).collect();
+            retired.sort();
+            println!(
+                "{name}: used {:.0}%, retired in {} of 200, at attempt {:?}",
+                100.0 * used,
+                retired.len(),
+                retired.get(retired.len() / 2)
+            );
+            assert!(usage.contains(&used) && retirements.contains(&retired.len()), "{name}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The skill library: small skills on one topic each, which are chosen for a story and must earn their place.
+
+pub mod choice;
+pub mod contest;
+#[cfg(feature = "embeddings")]
+mod embedding;
+pub mod evidence;
+pub mod exchange;
+pub mod improve;
+mod lesson;
+pub mod search;
+mod trace;
+mod trial;
+mod tutor;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::Settings;
+use crate::model::{files, text};
+use crate::skill::{self, Skill};
+pub use lesson::Lesson;
+use search::Index;
+pub use trace::{Records, Trace};
+pub use tutor::Tutor;
+pub use writer::{Change, Commission};
+
+#[derive(Clone)]
+pub struct Library {
+    pub dir: PathBuf,
+    /// Keeps every version that is replaced, and the embeddings.
+    state_dir: PathBuf,
+}
+
+impl Library {
+    pub fn of(root: &Path, state_dir: &Path) -> Self {
+        Self { dir: root.join(skill::FOLDER), state_dir: state_dir.to_owned() }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let folders = files::children(&self.dir).into_iter().filter(|folder| folder.is_dir());
+        let names = folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
+        names.filter(|name| !name.starts_with('.') && !skill::is_built_in(name)).collect()
+    }
+
+    /// The skills that can be read, and what is wrong with the others.
+    pub fn all(&self) -> (Vec<Lesson>, Vec<String>) {
+        let (mut lessons, mut faults) = (Vec::new(), Vec::new());
+        for name in self.names() {
+            self.get(&name).map_or_else(|error| faults.push(format!("{error:#}")), |lesson| lessons.push(lesson));
+        }
+        (lessons, faults)
+    }
+
+    /// The `wanted` skills, ready to search, and what to tell the user of.
+    pub fn index(&self, settings: &Settings, wanted: impl Fn(&Lesson) -> bool) -> (Index, Vec<String>) {
+        let (lessons, faults) = self.all();
+        let (index, trouble) = Index::new(lessons.into_iter().filter(wanted).collect(), settings, &self.state_dir);
+        (index, faults.into_iter().map(|fault| format!("a skill is left out: {fault}")).chain(trouble).collect())
+    }
+
+    /// The only way from a name to a path, so that no name leads out of the library or to one of ralph's own skills.
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        skill::ensure_name(name)?;
+        ensure!(
+            !skill::is_built_in(name),
+            "`{name}` is one of ralph's own skills, and not part of the library\nhint: choose another name"
+        );
+        Ok(self.dir.join(name))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.folder(name).is_ok_and(|folder| files::is_present(&folder))
+    }
+
+    fn free_name(&self, wanted: &str) -> String {
+        let stem = wanted[..wanted.floor_char_boundary(60)].trim_end_matches('-');
+        let mut names = [wanted.to_owned()].into_iter().chain((2..).map(|copy| format!("{stem}-{copy}")));
+        names.find(|name| name.len() <= 64 && !self.has(name)).unwrap_or_default()
+    }
+
+    pub fn get(&self, name: &str) -> Result<Lesson> {
+        let folder = self.folder(name)?;
+        if !folder.is_dir() {
+            let names = self.names();
+            let advice = text::nearest(name, names.iter().map(String::as_str))
+                .map_or("`ralph skill list` shows the skills".to_owned(), |near| format!("did you mean `{near}`?"));
+            anyhow::bail!("the library has no skill `{name}`\nhint: {advice}");
+        }
+        let place = || format!("{}/{name}", skill::FOLDER);
+        let lesson = Lesson::from_skill(Skill::load(&folder, name)?).with_context(place)?;
+        ensure!(
+            lesson.name == name,
+            "{}: its `name` is `{}`\nhint: give the folder and the skill the same name",
+            place(),
+            lesson.name
+        );
+        Ok(lesson)
+    }
+
+    pub fn save(&self, lesson: &Lesson) -> Result<()> {
+        self.put(&lesson.to_skill(), &self.folder(&lesson.name)?)
+    }
+
+    fn put(&self, skill: &Skill, folder: &Path) -> Result<()> {
+        skill::shelve(folder, &self.state_dir.join("replaced-skills"))?;
+        skill.write(folder)
+    }
+}

@@ -1,0 +1,129 @@
+//! Which skills a story is about: by its words, and by its meaning where there is a model.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use bm25::{Document, SearchEngine, SearchEngineBuilder};
+use rust_stemmers::{Algorithm, Stemmer};
+
+use super::Lesson;
+use crate::config::Settings;
+use crate::model::text;
+
+/// How many skills one prompt names.
+pub const FEW: usize = 4;
+/// A skill that scores less than this share of the best is left out.
+const NEAR_THE_BEST: f32 = 0.5;
+/// The similarity at which meaning alone makes a skill relevant. Unrelated texts score near 0.
+const SIMILAR: f32 = 0.25;
+const BODY_WEIGHT: f32 = 0.3;
+const LONGEST_TEXT: usize = 4000;
+
+/// English, and what every story says.
+const FILLER: &str = "a about add after all also an and any are as at be before but by can could do does each for from has have how i if in \
+    into is it its let make may must my need new no not of on one only or our should so that the their them then there these they this to \
+    up use user want was we what when where which will with work would you your acceptance criteria pass typecheck story skill project code file";
+
+pub struct Index {
+    pub lessons: Vec<Lesson>,
+    /// Of the headings and of the bodies, apart, so that a long body does not drown its heading.
+    words: [SearchEngine<usize, u32, Words>; 2],
+    #[cfg(feature = "embeddings")]
+    meanings: Option<super::embedding::Meanings>,
+}
+
+struct Words;
+
+impl bm25::Tokenizer for Words {
+    fn tokenize(&self, text: &str) -> Vec<String> {
+        static FILLERS: LazyLock<std::collections::HashSet<String>> =
+            LazyLock::new(|| stems(FILLER).into_iter().collect());
+        stems(text).into_iter().filter(|stem| !FILLERS.contains(stem)).collect()
+    }
+}
+
+fn stems(text: &str) -> Vec<String> {
+    let (stemmer, text) = (Stemmer::create(Algorithm::English), text.to_lowercase());
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.chars().any(char::is_alphabetic));
+    // Chinese, Japanese and Thai put no space between words, so pairs of characters stand for them.
+    let is_unspaced = |c: char| matches!(c, '\u{e00}'..='\u{e7f}' | '\u{3040}'..='\u{9fff}');
+    let split = |word: &str| match word.contains(is_unspaced) {
+        true => word.chars().zip(word.chars().skip(1)).map(|(first, second)| format!("{first}{second}")).collect(),
+        false => vec![stemmer.stem(word).into_owned()],
+    };
+    words.flat_map(split).collect()
+}
+
+/// What a skill says that it is for.
+pub(super) fn heading(lesson: &Lesson) -> String {
+    format!("{}: {}", lesson.name.replace('-', " "), lesson.description)
+}
+
+impl Index {
+    pub fn by_words(lessons: Vec<Lesson>) -> Self {
+        let engine = |part: fn(&Lesson) -> String| {
+            let documents = lessons.iter().enumerate().map(|(index, lesson)| Document::new(index, part(lesson)));
+            SearchEngineBuilder::with_tokenizer_and_documents(Words, documents).build()
+        };
+        let words = [engine(heading), engine(|lesson| text::head(&lesson.body, LONGEST_TEXT).into_owned())];
+        Self {
+            lessons,
+            words,
+            #[cfg(feature = "embeddings")]
+            meanings: None,
+        }
+    }
+
+    /// With the model too, if this build has one. Also returns why it could not be used.
+    #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
+    pub fn new(lessons: Vec<Lesson>, settings: &Settings, state_dir: &Path) -> (Self, Option<String>) {
+        let index = Self::by_words(lessons);
+        #[cfg(feature = "embeddings")]
+        if settings.embedding_model != "none" && !index.lessons.is_empty() {
+            let headings: Vec<_> = index.lessons.iter().map(heading).collect();
+            return match super::embedding::Meanings::of(&headings, &settings.embedding_model, state_dir) {
+                Ok(meanings) => (Self { meanings: Some(meanings), ..index }, None),
+                Err(error) => (
+                    index,
+                    Some(format!(
+                        "skills are ranked by their words alone: {error:#}\nhint: see the `embedding_model` setting"
+                    )),
+                ),
+            };
+        }
+        (index, None)
+    }
+
+    /// The relevant skills, best first, each with its score as a share of the best.
+    pub fn find(&self, query: &str, most: usize) -> Result<Vec<(f32, &Lesson)>> {
+        let query = text::head(query, LONGEST_TEXT);
+        let [headings, bodies] = self.words.each_ref().map(|engine| {
+            let mut scores = vec![0.0; self.lessons.len()];
+            engine.search(&query, None).into_iter().for_each(|found| scores[found.document.id] = found.score);
+            scores
+        });
+        let words: Vec<_> = headings.iter().zip(bodies).map(|(heading, body)| heading + BODY_WEIGHT * body).collect();
+        let meanings = self.similarities(&query)?;
+        let [best_words, best_meaning] =
+            [&words, &meanings].map(|scores| scores.iter().copied().fold(f32::EPSILON, f32::max));
+        // Some skill always ranks first, so it must also say that it is for something in the story.
+        let relevant = (0..self.lessons.len()).filter(|index| headings[*index] > 0.0 || meanings[*index] >= SIMILAR);
+        let mut found: Vec<_> = relevant
+            .map(|index| (words[index] / best_words + meanings[index].max(0.0) / best_meaning, index))
+            .collect();
+        found.sort_by(|a, b| b.0.total_cmp(&a.0));
+        found.truncate(most);
+        let shares = found.iter().map(|(score, index)| (score / found[0].0, &self.lessons[*index]));
+        Ok(shares.filter(|(share, _)| *share >= NEAR_THE_BEST).collect())
+    }
+
+    #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
+    fn similarities(&self, query: &str) -> Result<Vec<f32>> {
+        #[cfg(feature = "embeddings")]
+        if let Some(meanings) = &self.meanings {
+            return meanings.similarities(query);
+        }
+        Ok(vec![0.0; self.lessons.len()])
+    }
+}

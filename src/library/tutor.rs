@@ -1,0 +1,259 @@
+//! A skill's way from draft to active: it is written, tested by a worker, and audited.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::lesson::STORY;
+use super::search::Index;
+use super::{Change, Commission, Lesson, Library, Records, Trace};
+use crate::agent::Reply;
+use crate::attempt::{Attempt, Call, Harness};
+use crate::audit::{self, Giveaways};
+use crate::backlog::Story;
+use crate::bench::Stage;
+use crate::git::Repo;
+use crate::model::clock::Time;
+use crate::model::{Cause, Event, ObjectId, Role, SkillStatus, Stop, template, text};
+
+/// A draft that fails is refined, until there have been this many.
+const ROUNDS: usize = 2;
+pub(super) const MOST_CASES: usize = 5;
+
+pub struct Tutor<'a> {
+    pub harness: &'a Harness,
+    pub library: Library,
+    /// Holds the trees that traces start from.
+    pub(super) store: &'a Repo,
+    /// The checkout's ignored paths, from which a trial gets its copies.
+    pub(super) ignored: BTreeSet<PathBuf>,
+    /// Paths in the project that no agent here may see.
+    pub held_out: Vec<PathBuf>,
+    /// Where the prompts and traces go.
+    pub dir: PathBuf,
+    steps: Cell<u32>,
+}
+
+pub(super) fn story_ids(traces: &[&Trace]) -> Vec<String> {
+    traces.iter().filter_map(|trace| Some(trace.story()?.id.clone())).collect()
+}
+
+impl<'a> Tutor<'a> {
+    pub fn new(harness: &'a Harness, store: &'a Repo, library: Library, ignored: BTreeSet<PathBuf>) -> Result<Self> {
+        [Role::Learn, Role::Work, Role::Review].into_iter().try_for_each(|role| harness.agent(role).map(drop))?;
+        let dir = harness.reporter.journal.dir.join("lessons").join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
+        Ok(Self { harness, library, store, ignored, held_out: Vec::new(), dir, steps: Cell::new(0) })
+    }
+
+    pub(super) fn attempt<'s>(&'s self, story: Option<&'s Story>, step: &str) -> Attempt<'s> {
+        let mut attempt = Attempt::new(self.harness, 0, 1, story);
+        self.steps.update(|steps| steps + 1);
+        attempt.dir = self.dir.join(format!("{}-{step}", self.steps.get()));
+        attempt
+    }
+
+    pub(super) fn phase(&self, text: String) -> Result<()> {
+        self.harness.reporter.emit(Event::Phase { text, most_rollouts: 0 })
+    }
+
+    pub(super) fn start(&self, trace: Option<&Trace>) -> Result<ObjectId> {
+        let tree = trace.map_or_else(|| self.store.tree_of(self.store.resolve("HEAD")), |trace| Ok(trace.start))?;
+        self.store.edit(
+            tree,
+            self.held_out.iter().filter(|path| self.store.entry(tree, path).is_some()).map(|path| (path.clone(), None)),
+        )
+    }
+
+    /// Writes `lesson` to the library, as the remedy for the stories of `traces` if it is active.
+    pub fn save(&self, lesson: &Lesson, why: &str, traces: &[&Trace]) -> Result<()> {
+        self.library.save(lesson)?;
+        let is_active = lesson.status == SkillStatus::Active;
+        let stories =
+            traces.iter().filter(|_| is_active).filter_map(|trace| Some(trace.story()?.reference())).collect();
+        let why = [why.to_owned()]
+            .into_iter()
+            .chain(lesson.findings.clone().into_iter().flatten())
+            .collect::<Vec<_>>()
+            .join("; ");
+        self.harness.reporter.emit(Event::SkillChanged {
+            skill: lesson.reference(),
+            status: lesson.status,
+            why,
+            stories,
+        })
+    }
+
+    /// Writes or patches a skill for each kind of failure. Returns those that are now active.
+    pub fn learn_from<'t>(&self, traces: &'t [Trace<'t>]) -> Result<Vec<(Lesson, Vec<&'t Trace<'t>>)>> {
+        let mut learned = Vec::new();
+        for group in Trace::grouped(traces, self.store)? {
+            self.phase(format!("learning from {}", text::listing(story_ids(&group), ", ")))?;
+            let outcome = self.unless_stuck(self.evolve(Commission::new(
+                Change::Generate,
+                self.nearest(group[0])?,
+                group.clone(),
+            )))?;
+            learned.extend(outcome.filter(|lesson| lesson.status == SkillStatus::Active).map(|lesson| (lesson, group)));
+        }
+        Ok(learned)
+    }
+
+    /// One writer's failure is no reason to give up on the other skills.
+    pub fn unless_stuck<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome.map_err(anyhow::Error::downcast::<Stop>) {
+            Ok(done) => Ok(Some(done)),
+            Err(Ok(Stop::Stuck(why))) => self.harness.reporter.notice(why).map(|()| None),
+            Err(error) => Err(error.map_or_else(|other| other, Into::into)),
+        }
+    }
+
+    /// The skill that a failure may belong in: one written for its story, one that it was given, or the best match.
+    pub fn nearest(&self, trace: &Trace) -> Result<Option<Lesson>> {
+        let living: Vec<_> =
+            self.library.all().0.into_iter().filter(|it| it.status != SkillStatus::Deprecated).collect();
+        let own = trace.story().and_then(|story| living.iter().find(|it| it.extras.get(STORY) == Some(&story.key)));
+        let known = own.or(living.iter().find(|it| trace.used.first() == Some(&it.name))).cloned();
+        let query = trace.verdict.as_ref().map(|verdict| verdict.detail.as_str()).unwrap_or_default();
+        Ok(known.or(Index::by_words(living).find(query, 1)?.pop().map(|(_, lesson)| lesson.clone())))
+    }
+
+    /// Writes, tests and audits, and saves the outcome. An active skill gives way only to a version that passed.
+    pub fn evolve(&self, commission: Commission) -> Result<Lesson> {
+        let (traces, change) = (commission.traces.clone(), commission.change);
+        let lesson = self.develop(commission)?;
+        if lesson.status == SkillStatus::Active
+            || !self.library.get(&lesson.name).is_ok_and(|it| it.status == SkillStatus::Active)
+        {
+            let is_for_them = matches!(change, Change::Generate | Change::Patch);
+            self.save(&lesson, &change.to_string(), if is_for_them { &traces } else { &[] })?;
+        } else {
+            self.set_aside(&lesson)?;
+        }
+        Ok(lesson)
+    }
+
+    /// Takes a skill of the library through its tests and its audit, as it is.
+    pub fn activate(&self, records: &Records, draft: Lesson) -> Result<Lesson> {
+        let origin = records.origin(&draft)?;
+        if draft.status == SkillStatus::Draft {
+            self.library.save(&Lesson { status: SkillStatus::Test, ..draft.clone() })?;
+        }
+        let lesson = self.promote(draft.clone(), &Vec::from_iter(&origin))?;
+        // Only a draft goes back to being one.
+        let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
+            && lesson.status == SkillStatus::Draft;
+        let lesson = Lesson { status: if stays { draft.status } else { lesson.status }, ..lesson };
+        self.save(&lesson, "tested", &[]).map(|()| lesson)
+    }
+
+    pub(super) fn set_aside(&self, draft: &Lesson) -> Result<()> {
+        let (folder, findings) = (self.dir.join(&draft.name), draft.findings.clone().unwrap_or_default().join("; "));
+        draft.to_skill().write(&folder)?;
+        self.harness.reporter.notice(format!(
+            "the library is left as it was, and {} v{} is in {}: {findings}",
+            draft.name,
+            draft.version,
+            folder.display()
+        ))
+    }
+
+    pub(super) fn develop(&self, commission: Commission) -> Result<Lesson> {
+        let mut lesson = self.promote(self.write(&commission)?, &commission.traces)?;
+        for _ in 1..ROUNDS {
+            if lesson.status == SkillStatus::Active {
+                break;
+            }
+            let notes = [commission.notes.clone(), lesson.findings.clone().unwrap_or_default()].concat();
+            let again = match commission.change {
+                Change::Compress => Commission { notes, ..commission.clone() },
+                _ => Commission { change: Change::Patch, parent: Some(lesson.clone()), notes, ..commission.clone() },
+            };
+            let Some(refined) = self.unless_stuck(self.write(&again))? else { break };
+            lesson =
+                self.promote(Lesson { version: lesson.version, extras: lesson.extras, ..refined }, &commission.traces)?;
+        }
+        Ok(lesson)
+    }
+
+    /// Tests a draft and then audits it. It comes back active, or as a draft with its findings.
+    fn promote(&self, mut lesson: Lesson, traces: &[&Trace]) -> Result<Lesson> {
+        // If the run ends here, what has been paid for is not lost.
+        (lesson.status, lesson.findings) = (SkillStatus::Test, None);
+        lesson.to_skill().write(&self.dir.join(&lesson.name))?;
+        let findings = match self.test(&lesson, traces)? {
+            Ok(solution) => self.audit(&lesson, traces, solution)?,
+            Err(finding) => vec![finding],
+        };
+        let status = if findings.is_empty() { SkillStatus::Active } else { SkillStatus::Draft };
+        Ok(Lesson { status, findings: Some(findings), ..lesson })
+    }
+
+    /// The lines that only the story's solution has, or else what failed.
+    fn test(&self, lesson: &Lesson, traces: &[&Trace]) -> Result<Result<Vec<String>, String>> {
+        let (trace, cases) = (traces.iter().copied().find(|trace| trace.exam.is_some()), lesson.cases()?);
+        let (start, exam) = (self.start(trace)?, trace.and_then(|trace| trace.exam.as_ref()));
+        if exam.is_none() && cases.is_empty() {
+            return Ok(Err("there is nothing to test it on: it has no test case, and no story of its own".to_owned()));
+        } else if cases.len() > MOST_CASES {
+            return Ok(Err(format!("it has {} test cases, and may have {MOST_CASES}", cases.len())));
+        }
+        let (mut solution, mut elsewhere) = (String::new(), String::new());
+        for case in exam.map(|_| None).into_iter().chain(cases.iter().map(Some)) {
+            let subject = case.map_or("the story", |case| &case.story.id);
+            self.phase(format!("testing {} on {subject}", lesson.name))?;
+            let (verdict, patch) = match (case, exam) {
+                (Some(case), _) => self.try_case(lesson, case, start)?,
+                (None, exam) => {
+                    self.try_story(lesson, exam.expect("the story comes first only if there is one"), start)?
+                }
+            };
+            if verdict.cause != Cause::Passed {
+                return Ok(Err(text::one_line(&format!("it failed on {subject}: {verdict}. {}", verdict.detail), 600)));
+            }
+            *if case.is_some() { &mut elsewhere } else { &mut solution } += &patch;
+        }
+        // A line that other work needs too, or that a check asks for, is a convention and fair to learn.
+        elsewhere.extend(traces.iter().filter_map(|trace| Some(trace.verdict.as_ref()?.detail.as_str())));
+        let (skill, elsewhere) = (audit::squeezed(&lesson.shown().text()), audit::squeezed(&elsewhere));
+        let added = solution
+            .lines()
+            .filter(|line| !line.starts_with("+++"))
+            .filter_map(|line| Some(audit::squeezed(line.strip_prefix('+')?)));
+        let quoted: Vec<_> = added
+            .filter(|line| line.len() >= crate::bench::TELLING && skill.contains(line) && !elsewhere.contains(line))
+            .collect();
+        let old = if quoted.is_empty() {
+            BTreeSet::new()
+        } else {
+            self.store.words_in(start, &quoted.iter().map(String::as_str).collect())
+        };
+        Ok(Ok(quoted.into_iter().filter(|line| !old.contains(line)).collect()))
+    }
+
+    /// The free audit, and then a fresh agent that did not write the skill. Returns what they found wrong.
+    pub fn audit(&self, lesson: &Lesson, traces: &[&Trace], solution: Vec<String>) -> Result<Vec<String>> {
+        self.phase(format!("auditing {}", lesson.name))?;
+        let shown = lesson.shown();
+        if let Err(rejection) = (Giveaways { story_ids: story_ids(traces), lines: solution }).find_in(&shown.text(), "")
+        {
+            return Ok(vec![rejection.to_string()]);
+        }
+        let attempt = self.attempt(None, "audit");
+        let mut desk = Stage::new(&attempt, "desk", self.store, self.start(traces.first().copied())?)?;
+        let folder = desk.workspace.scratch.join(&lesson.name);
+        Lesson { findings: None, ..lesson.clone() }.to_skill().write(&folder)?;
+        let origins: Vec<_> =
+            traces.iter().take(3).map(|trace| self.harness.mask(&trace.summary()).into_owned()).collect();
+        let values = json!({"skill": text::head(&shown.text(), 16 << 10), "folder": folder, "origins": origins});
+        let prompt = Reply::defused(&template::render("prompts/audit.md", values)?);
+        let reply = attempt.call(&mut desk.workspace, &Call::new(Role::Review, &prompt))?.reply;
+        Ok(match reply.accepted {
+            Some(true) => Vec::new(),
+            Some(false) => vec![text::one_line(&format!("the auditor rejected it: {}", reply.note), 600)],
+            None => vec!["the auditor gave no answer".to_owned()],
+        })
+    }
+}

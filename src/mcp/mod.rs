@@ -1,0 +1,163 @@
+//! `ralph mcp`: tools over the Model Context Protocol, on stdio. Only this file knows the protocol.
+
+pub mod library;
+
+use std::sync::{Arc, OnceLock, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use crate::journal::{Display, Record};
+use crate::model::Stop;
+use crate::process::signals;
+use crate::report::live::Lines;
+
+/// A client may give up on a call that is silent for long.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+pub struct Tool {
+    about: rmcp::model::Tool,
+    run: Box<dyn Fn(Value, Caller) -> Result<Value> + Send + Sync>,
+}
+
+/// One call's line to its client.
+#[derive(Clone)]
+pub struct Caller {
+    progress: mpsc::UnboundedSender<String>,
+    /// Set when the call is cancelled, or the client goes.
+    pub stop: Arc<OnceLock<Stop>>,
+}
+
+impl Tool {
+    /// `run` may block. A string that it returns is sent as it is, and anything else as JSON.
+    pub fn new<A: schemars::JsonSchema + serde::de::DeserializeOwned + 'static>(
+        name: &'static str,
+        description: &'static str,
+        run: impl Fn(A, Caller) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        let about = rmcp::model::Tool::new(name, description, serde_json::Map::new()).with_input_schema::<A>();
+        Self {
+            about,
+            run: Box::new(move |arguments, caller| {
+                run(serde_json::from_value(arguments).context("bad arguments")?, caller)
+            }),
+        }
+    }
+
+    pub fn read_only(self) -> Self {
+        Self { about: self.about.annotate(ToolAnnotations::new().read_only(true)), ..self }
+    }
+}
+
+impl Display for Caller {
+    fn show(&mut self, record: &Record) {
+        // Nobody listens to a call that has been cancelled.
+        let _ = Lines::default().describe(&record.event).map(|line| self.progress.send(line.trim().to_owned()));
+    }
+}
+
+struct Server {
+    tools: Vec<Arc<Tool>>,
+    /// Each running call reads it, so that the end can wait for them all.
+    running: Arc<RwLock<()>>,
+}
+
+struct StopsOnDrop(Arc<OnceLock<Stop>>);
+
+impl Drop for StopsOnDrop {
+    fn drop(&mut self) {
+        self.0.get_or_init(|| Stop::Requested);
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("ralph", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.tools.iter().map(|tool| tool.about.clone()).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = self.tools.iter().find(|tool| tool.about.name == request.name).cloned();
+        let tool =
+            tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None))?;
+        let ((progress, mut reports), stop, running) =
+            (mpsc::unbounded_channel(), StopsOnDrop(Arc::default()), self.running.clone());
+        let caller = Caller { progress, stop: stop.0.clone() };
+        let mut call = tokio::task::spawn_blocking(move || {
+            let _running = running.read();
+            (tool.run)(request.arguments.unwrap_or_default().into(), caller)
+        });
+        for step in 1.. {
+            let message = tokio::select! {
+                biased;
+                () = context.ct.cancelled() => break,
+                Some(message) = reports.recv() => message,
+                outcome = &mut call => return Ok(result(outcome.map_err(Into::into).flatten()).into()),
+                () = tokio::time::sleep(HEARTBEAT) => "still working".to_owned(),
+            };
+            if let Some(token) = context.meta.get_progress_token() {
+                let _ = context
+                    .peer
+                    .notify_progress(ProgressNotificationParam::new(token, f64::from(step)).with_message(message))
+                    .await;
+            }
+        }
+        Ok(result(Err(anyhow::anyhow!("the call was cancelled"))).into())
+    }
+}
+
+fn result(outcome: Result<Value>) -> CallToolResult {
+    match outcome {
+        Ok(Value::String(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
+        Ok(value) => CallToolResult::structured(value),
+        Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
+    }
+}
+
+/// Returns when the client has gone, or on a signal, once every call has been ended.
+pub fn serve(tools: Vec<Tool>) -> Result<()> {
+    signals::listen()?;
+    let (runtime, running) =
+        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, Arc::<RwLock<()>>::default());
+    let server = Server { tools: tools.into_iter().map(Arc::new).collect(), running: running.clone() };
+    let session = async {
+        let service = server.serve(rmcp::transport::stdio()).await;
+        service
+            .context("no MCP client spoke on stdin\nhint: `ralph mcp` is for a client to start; see docs/mcp.md")?
+            .waiting()
+            .await?;
+        Ok(())
+    };
+    let signal = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            signals::received().map_or(Ok(()), |number| Err(Stop::Signal(number)))?;
+        }
+    };
+    let outcome = runtime.block_on(async {
+        tokio::select! { outcome = session => outcome, outcome = signal => outcome }
+    });
+    runtime.shutdown_background();
+    drop(running.write());
+    outcome
+}

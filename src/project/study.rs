@@ -1,0 +1,54 @@
+//! Changing the library between runs.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+
+use super::Project;
+use crate::attempt::Harness;
+use crate::bench::{self, Bench};
+use crate::journal::{Display, Journal, Reporter, RunLock};
+use crate::library::{Library, Records, Tutor};
+use crate::model::{Stop, Usage};
+use crate::run;
+
+impl Project {
+    pub fn library(&self) -> Library {
+        Library::of(&self.root, &self.state_dir().unwrap_or(self.root.join(".ralph")))
+    }
+
+    /// The right to change the checkout. A live run would take a change to the library for its agent's.
+    pub fn claim(&self) -> Result<RunLock> {
+        let (repo, journal) = (self.repo()?, self.journal()?);
+        let lock = run::lock_checkout(&repo)?;
+        journal.create_folder()?;
+        run::recover(&repo, &Reporter::new(journal, Box::new(crate::report::live::Asides)), &lock).map(|()| lock)
+    }
+
+    /// Runs `job` with agents that cannot see the benches. Setting `stop` ends it. Also returns what it consumed.
+    pub fn study<T>(
+        &self,
+        display: Box<dyn Display>,
+        stop: Arc<OnceLock<Stop>>,
+        job: impl FnOnce(&Tutor, &Records) -> Result<T>,
+    ) -> Result<(Result<T>, Usage)> {
+        let (_lock, repo, state_dir) = (self.claim()?, self.repo()?, self.state_dir()?);
+        let reporter = Reporter::new(Journal::unread(state_dir.join("learning")), self.with_hooks(display)?);
+        let mut harness = Harness::new(self.settings.clone(), repo.clone(), reporter)?;
+        let benches = Bench::names(&state_dir).into_iter().map(|name| Bench::open(&state_dir, Some(&name)));
+        let sources: Vec<PathBuf> =
+            benches.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|bench| bench.sources).collect();
+        harness.seal(&sources);
+        harness.stop = stop;
+
+        let mut tutor = Tutor::new(&harness, &repo, self.library(), bench::ignored_to_copy(&harness)?)?;
+        tutor.held_out = sources
+            .iter()
+            .filter_map(|source| repo.relative(source))
+            .filter(|path| path.file_name().is_some())
+            .collect();
+        let backlog = self.backlog().ok().zip(self.prd().ok().map(|prd| repo.relative(&prd).unwrap_or(prd)));
+        Ok((job(&tutor, &Records { repo: &repo, journal: &self.journal()?, backlog }), harness.meter.spent()))
+    }
+}

@@ -1,0 +1,120 @@
+//! Learning from parked stories, and giving them another go.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::Run;
+use super::status::{self, State};
+use crate::attempt::Workspace;
+use crate::backlog::{Backlog, Standing, Story};
+use crate::journal::{History, Hold};
+use crate::library::{Records, Tutor};
+use crate::model::{AttemptId, Cause, Event, Repair, StoryRef};
+
+/// What a run does about parked stories.
+#[derive(Default)]
+pub struct Repairs {
+    /// The only stories that may start, for `ralph repair`.
+    scope: Option<HashSet<String>>,
+    /// Those that wait to be learned from.
+    due: Vec<StoryRef>,
+    /// Each story gets one repair a run, or one that cannot be done would never end.
+    tried: Vec<StoryRef>,
+    report: Repair,
+    /// Each retried story's first attempt after its repair is at least this.
+    reruns: Vec<(String, AttemptId)>,
+}
+
+/// The parked stories that a skill could help. One that is blocked needs a person.
+pub fn repairable<'a>(backlog: &'a Backlog, history: &History) -> Vec<&'a Story> {
+    let is_repairable = |story: &&Story| {
+        matches!(history.hold(&story.key), Some(Hold::Parked(_)))
+            && history.last_failure(&story.key).is_some_and(|end| end.verdict.cause != Cause::Blocked)
+    };
+    backlog.open().filter(is_repairable).collect()
+}
+
+impl Repairs {
+    /// Only the parked stories, and those that wait for them.
+    pub fn of_parked(backlog: &Backlog, history: &History) -> Self {
+        let parked =
+            status::of_stories(backlog, history, false).into_iter().filter(|status| status.state == State::Parked);
+        let due = repairable(backlog, history).into_iter().map(Story::reference).collect();
+        Self { scope: Some(parked.map(|status| status.story.key.clone()).collect()), due, ..Self::default() }
+    }
+
+    pub fn allows(&self, story: &Story) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.contains(&story.key))
+    }
+
+    pub fn is_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn request(&mut self, story: StoryRef) {
+        if !self.tried.contains(&story) {
+            self.due.push(story);
+        }
+    }
+
+    /// No attempt may be running: the library is in the checkout, so the run steps back from it as for a pause.
+    pub(super) fn carry_out(&mut self, run: &Run, first: &mut Option<Workspace>) -> Result<()> {
+        let (harness, due) = (run.harness, std::mem::take(&mut self.due));
+        let (journal, backlog) = (&harness.reporter.journal, run.queue.lock().line.state.backlog.clone());
+        self.tried.extend(due.clone());
+        let records = Records { repo: &harness.repo, journal, backlog: Some((backlog, run.books.prd.name().into())) };
+        let failures: Vec<_> = journal.history(|history| {
+            due.iter().filter_map(|story| Some(history.last_failure(&story.key)?.attempt)).collect()
+        });
+        let traces = failures.into_iter().map(|attempt| records.attempt(attempt)).collect::<Result<Vec<_>>>()?;
+
+        run.rest()?;
+        let before = harness.meter.spent();
+        let learned = Tutor::new(harness, &harness.repo, super::briefing::library(harness), run.ignored.clone())?
+            .learn_from(&traces);
+        self.report.learning += harness.meter.spent() - before;
+        let learned = learned?;
+        self.report.skills.extend(learned.iter().map(|(lesson, _)| lesson.reference()));
+        run.wake(first)?;
+
+        // A loop has just tried them without a new skill.
+        let is_helped = |story: &StoryRef| {
+            learned
+                .iter()
+                .flat_map(|(_, traces)| traces)
+                .any(|trace| trace.story().is_some_and(|it| it.key == story.key))
+        };
+        for story in due.into_iter().filter(|story| self.scope.is_some() || is_helped(story)) {
+            if journal.history(|history| matches!(history.hold(&story.key), Some(Hold::Parked(_)))) {
+                self.reruns.push((story.key.clone(), journal.history(History::next_attempt)));
+                harness.reporter.emit(Event::Retried { story })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn conclude(self, run: &Run) -> Result<()> {
+        if self.tried.is_empty() {
+            return Ok(());
+        }
+        let (backlog, reporter) = (run.queue.lock().line.state.backlog.clone(), &run.harness.reporter);
+        let is_done =
+            |story: &&StoryRef| backlog.with_key(&story.key).is_some_and(|it| backlog.standing(it) == Standing::Done);
+        let reruns = reporter.journal.history(|history| {
+            let since = |(key, first): &(String, AttemptId)| {
+                history.stories[key]
+                    .attempts
+                    .iter()
+                    .filter(|id| *id >= first)
+                    .map(|id| history.attempts[id].usage)
+                    .sum()
+            };
+            self.reruns.iter().map(since).sum()
+        });
+        let ids = |story: &StoryRef| story.id.clone();
+        let (parked, recovered) =
+            (self.tried.iter().map(ids).collect(), self.tried.iter().filter(is_done).map(ids).collect());
+        reporter.emit(Event::Repaired(Repair { parked, recovered, reruns, ..self.report }))
+    }
+}
