@@ -12,6 +12,8 @@ pub mod report;
 
 pub mod plan;
 
+pub mod builtin;
+
 pub mod run;
 
 pub mod evolve;

@@ -7,6 +7,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     package: "@sourcegraph/amp",
     arguments: |_| words("--dangerously-allow-all --stream-json -x"),
     read: claude::read,
+    tool_server: |server, child| server.amp(child),
     reports_cost: false,
     home: || Home {
         dir: files::in_home("XDG_DATA_HOME", ".local/share").join("amp"),

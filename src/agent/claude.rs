@@ -10,8 +10,14 @@ use super::{Adapter, Failure, FailureClass, Home, Launch, Transcript, words};
 use crate::model::clock::Time;
 use crate::model::{Usage, files};
 
-pub(super) static ADAPTER: Adapter =
-    Adapter { package: "@anthropic-ai/claude-code", arguments, read, reports_cost: true, home };
+pub(super) static ADAPTER: Adapter = Adapter {
+    package: "@anthropic-ai/claude-code",
+    arguments,
+    read,
+    tool_server: |server, child| server.claude(child),
+    reports_cost: true,
+    home,
+};
 
 fn arguments(launch: &Launch) -> Vec<OsString> {
     // As root it refuses to skip permissions, so there the tools are granted by name.

@@ -14,6 +14,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
         words(&format!("exec --json --dangerously-bypass-approvals-and-sandbox --ephemeral{web} -"))
     },
     read,
+    tool_server: |server, child| server.codex(child),
     reports_cost: false,
     home: || Home {
         dir: files::in_home("CODEX_HOME", ".codex"),

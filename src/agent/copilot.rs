@@ -14,6 +14,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
             .concat()
     },
     read,
+    tool_server: |server, child| server.copilot(child),
     reports_cost: false,
     home,
 };

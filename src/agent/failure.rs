@@ -2,11 +2,18 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::reset;
 use crate::model::clock::Time;
 use crate::model::{regex, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// `EX_TEMPFAIL` and `EX_NOPERM`: how a plain command reports an outage or a bad login.
+pub(super) const TRY_LATER: u8 = 75;
+pub(super) const NOT_ALLOWED: u8 = 77;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FailureClass {
     /// With the moment that it resets, if that was stated.
     UsageLimit(Option<Time>),
@@ -20,7 +27,7 @@ pub enum FailureClass {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub class: FailureClass,
     pub message: String,
@@ -34,6 +41,26 @@ impl Failure {
         Self { class, message: text::one_line(message, 300) }
     }
 
+    /// A model server's refusal, with the wait that it asked for.
+    pub fn of_request(message: &str, status: u64, wait: Option<Duration>) -> Self {
+        let class = match (Self::classify(message, Some(status)).class, wait) {
+            (class @ (FailureClass::Login | FailureClass::ContextOverflow), _) => class,
+            (_, Some(wait)) if wait > BRIEF => FailureClass::UsageLimit(Some(Time::now() + wait)),
+            (_, Some(_)) if status == 429 => FailureClass::Overload,
+            (class, _) => class,
+        };
+        Self::new(class, message)
+    }
+
+    /// As a plain command would report it.
+    pub fn exit_code(&self) -> u8 {
+        match self.class {
+            FailureClass::UsageLimit(_) | FailureClass::Overload => TRY_LATER,
+            FailureClass::Login | FailureClass::NoCredit => NOT_ALLOWED,
+            FailureClass::ContextOverflow | FailureClass::Allowance | FailureClass::Other => 1,
+        }
+    }
+
     /// Only for the CLI's own errors. What a model wrote or read must never get here.
     pub(super) fn classify(message: &str, http_status: Option<u64>) -> Self {
         let (now, lower) = (Time::now(), text::head(message, 2000).to_lowercase());
@@ -44,7 +71,7 @@ impl Failure {
         let says = |phrases: &str| phrases.split('|').any(|phrase| lower.contains(phrase));
         let reset = reset::stated_in(message, now);
         let class = if says(
-            "prompt is too long|prompt as too long|prompt budget|context window|context length|input token count",
+            "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|input token count",
         ) {
             FailureClass::ContextOverflow
         } else if says("usage limit|hit your|limit reached|daily quota") && !says("rate limit reached|spend cap")
@@ -75,3 +102,11 @@ impl Failure {
         Self::new(class, message)
     }
 }
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -18,6 +18,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
         .concat()
     },
     read,
+    tool_server: |server, child| server.gemini(child),
     reports_cost: false,
     home,
 };

@@ -1,6 +1,7 @@
 //! Agent CLIs: how to start each, and how to read what it prints.
 
 mod amp;
+mod builtin;
 mod claude;
 mod codex;
 mod copilot;
@@ -10,6 +11,7 @@ mod home;
 mod opencode;
 mod reply;
 mod reset;
+mod tool_server;
 mod transcript;
 
 use std::ffi::OsString;
@@ -21,9 +23,12 @@ use serde_json::Value;
 
 use crate::config::{AgentChoice, Prices};
 use crate::model::{AgentKind, text};
+use crate::process::{self, Child};
+pub use builtin::{Brief, Endpoint, Report};
 pub use failure::{Failure, FailureClass};
 pub use home::{Home, PrivateHome};
 pub use reply::{Reply, Status};
+pub use tool_server::ToolServer;
 pub use transcript::Transcript;
 
 /// All that is particular to one CLI.
@@ -31,6 +36,7 @@ struct Adapter {
     /// The npm package that provides it.
     package: &'static str,
     arguments: fn(&Launch) -> Vec<OsString>,
+    tool_server: fn(&ToolServer, &mut Child) -> Result<()>,
     /// Takes in one event. These CLIs change often, so whatever is unknown is passed over.
     read: fn(&Value, &mut Transcript),
     reports_cost: bool,
@@ -45,6 +51,7 @@ fn adapter(kind: AgentKind) -> &'static Adapter {
         AgentKind::Opencode => &opencode::ADAPTER,
         AgentKind::Copilot => &copilot::ADAPTER,
         AgentKind::Amp => &amp::ADAPTER,
+        AgentKind::Builtin => &builtin::ADAPTER,
     }
 }
 
@@ -53,6 +60,8 @@ pub struct Launch<'a> {
     pub dir: &'a Path,
     /// Where the agent may report its usage, for those that do not print it.
     pub usage_file: &'a Path,
+    /// Where the built-in agent finds its orders.
+    pub brief: &'a Path,
     pub max_cost: Option<f64>,
     /// Whether it may look things up, where the CLI has a switch for that.
     pub has_web: bool,
@@ -86,11 +95,11 @@ impl Agent {
             return Ok(Self { program: Program::Shell(command), format: agent_format, model, prices, arguments });
         }
         let kind = agent.or_else(Self::first_installed).with_context(|| {
-            let names = text::listing(AgentKind::all(), ", ");
-            format!("no coding agent is installed ({names})\nhint: install one, or pass `--agent-cmd 'COMMAND'`")
+            let names = text::listing(clis(), ", ");
+            format!("no coding agent is installed ({names})\nhint: install one, or pass `--agent builtin` or `--agent-cmd 'COMMAND'`")
         })?;
         ensure!(
-            is_installed(kind),
+            kind == AgentKind::Builtin || is_installed(kind),
             "`{kind}` is not on the PATH\nhint: run `npm install --global {}`",
             adapter(kind).package
         );
@@ -102,15 +111,28 @@ impl Agent {
     }
 
     pub fn first_installed() -> Option<AgentKind> {
-        AgentKind::all().iter().copied().find(|kind| is_installed(*kind))
+        clis().find(|kind| is_installed(*kind))
     }
 
-    pub fn argv(&self, launch: &Launch) -> Vec<OsString> {
-        match &self.program {
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.program, Program::Known(AgentKind::Builtin))
+    }
+
+    /// Tells `child`, which is this agent, of an MCP server.
+    pub fn offer(&self, server: &ToolServer, child: &mut Child) -> Result<()> {
+        match self.program {
+            Program::Known(kind) => (adapter(kind).tool_server)(server, child),
+            Program::Shell(_) => server.name_in_environment(child),
+        }
+    }
+
+    pub fn argv(&self, launch: &Launch) -> Result<Vec<OsString>> {
+        Ok(match &self.program {
             Program::Known(kind) => {
                 let model = self.model.iter().map(|model| format!("--model={model}"));
                 let chosen = model.chain(self.arguments.iter().cloned()).map(OsString::from);
-                [kind.to_string().into()].into_iter().chain((adapter(*kind).arguments)(launch)).chain(chosen).collect()
+                let program = if self.is_builtin() { process::own_program()?.into() } else { kind.to_string().into() };
+                [program].into_iter().chain((adapter(*kind).arguments)(launch)).chain(chosen).collect()
             }
             Program::Shell(command) => {
                 let script =
@@ -123,12 +145,12 @@ impl Agent {
                     .map(Into::into)
                     .collect()
             }
-        }
+        })
     }
 
     /// What a known CLI says its version is, which shows that it starts.
     pub fn version(&self) -> Result<Option<String>> {
-        let Program::Known(kind) = self.program else { return Ok(None) };
+        let (Program::Known(kind), false) = (&self.program, self.is_builtin()) else { return Ok(None) };
         let asking = duct::cmd!(kind.to_string(), "--version").stdin_null().stdout_capture().stderr_null().start()?;
         let Some(answer) = asking
             .wait_timeout(std::time::Duration::from_secs(60))
@@ -148,13 +170,22 @@ impl Agent {
 
     /// The CLI behind this agent, as far as can be told. It gets its own state and login.
     pub fn kind(&self) -> Option<AgentKind> {
-        let Program::Shell(command) = &self.program else { return self.format };
-        self.format.or_else(|| command.split_whitespace().find_map(|word| AgentKind::named(word.rsplit('/').next()?)))
+        let named = match &self.program {
+            Program::Shell(command) => {
+                command.split_whitespace().find_map(|word| AgentKind::named(word.rsplit('/').next()?))
+            }
+            Program::Known(_) => None,
+        };
+        self.format.or(named).filter(|kind| *kind != AgentKind::Builtin)
     }
 }
 
 pub fn home(kind: AgentKind) -> Home {
     (adapter(kind).home)()
+}
+
+fn clis() -> impl Iterator<Item = AgentKind> {
+    AgentKind::all().iter().copied().filter(|kind| *kind != AgentKind::Builtin)
 }
 
 fn is_installed(kind: AgentKind) -> bool {

@@ -12,6 +12,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     // Without a title it spends a request on thinking of one.
     arguments: |launch| [words("run --format json --auto --title ralph --dir"), vec![launch.dir.into()]].concat(),
     read,
+    tool_server: |server, child| server.opencode(child),
     reports_cost: true,
     home: || Home {
         dir: files::in_home("XDG_DATA_HOME", ".local/share").join("opencode"),

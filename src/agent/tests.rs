@@ -23,7 +23,7 @@ fn class(kind: AgentKind, case: &str) -> Option<FailureClass> {
 }
 
 fn recorded() -> impl Iterator<Item = AgentKind> {
-    AgentKind::all().iter().copied().filter(|kind| *kind != AgentKind::Amp)
+    AgentKind::all().iter().copied().filter(|kind| ![AgentKind::Amp, AgentKind::Builtin].contains(kind))
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::Value;
 
+use super::failure::{NOT_ALLOWED, TRY_LATER};
 use super::{Failure, FailureClass, adapter, reply};
 use crate::model::{AgentKind, Usage, regex, text};
 use crate::process::Stream;
@@ -12,10 +13,6 @@ use crate::process::Stream;
 const MOST_VALUES: usize = 50_000;
 
 const LONGEST_MESSAGE: usize = 64 << 10;
-
-/// `EX_TEMPFAIL` and `EX_NOPERM`: how a plain command reports an outage or a bad login.
-const TRY_LATER: u8 = 75;
-const NOT_ALLOWED: u8 = 77;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -152,14 +149,14 @@ impl Transcript {
 
     /// The model used a tool, so what it said before was not final.
     pub(super) fn act(&mut self, tool: &str, input: &Value) {
-        let subject = ["command", "file_path", "filePath", "path", "pattern", "query", "url", "description"]
+        let subject = ["command", "file_path", "filePath", "path", "pattern", "query", "url", "description", "code"]
             .iter()
             .find_map(|name| input[name].as_str());
         self.message.clear();
         self.step(&format!("{tool} {}", subject.unwrap_or_default()));
     }
 
-    fn step(&mut self, activity: &str) {
+    pub(super) fn step(&mut self, activity: &str) {
         (self.finished, self.failure, self.retrying) = (false, None, None);
         self.steps += 1;
         self.show(activity);

@@ -12,7 +12,7 @@ use crate::model::clock::Time;
 use crate::model::{AttemptId, Stop, Usage, lock};
 
 /// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
-const WORST_CASE: Prices = Prices { input: 15.0, cached: Some(1.5), output: 75.0, per_call: 0.0 };
+pub(super) const WORST_CASE: Prices = Prices { input: 15.0, cached: Some(1.5), output: 75.0, per_call: 0.0 };
 
 pub struct Meter {
     max_cost: Option<f64>,

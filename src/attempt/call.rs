@@ -1,11 +1,11 @@
 //! Getting one answer out of an agent, through outages and false starts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Attempt, Workspace, file};
+use super::{Attempt, Workspace, equipment, file};
 use crate::agent::{self, Agent, Failure, FailureClass, Launch, PrivateHome, Reply, Transcript};
 use crate::model::{Event, Role, Stop, Usage, files};
 use crate::process::sandbox::{Access, Backend};
@@ -19,15 +19,16 @@ const FALSE_STARTS: u32 = 3;
 const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Call<'a> {
-    role: Role,
-    prompt: &'a str,
+    pub(super) role: Role,
+    pub(super) prompt: &'a str,
+    pub(super) documents: Vec<(&'static str, PathBuf)>,
     /// The one folder that a role which writes a skill may change.
-    pub skill_dir: Option<&'a Path>,
+    pub(super) skill_dir: Option<&'a Path>,
 }
 
 impl<'a> Call<'a> {
     pub fn new(role: Role, prompt: &'a str) -> Self {
-        Self { role, prompt, skill_dir: None }
+        Self { role, prompt, documents: Vec::new(), skill_dir: None }
     }
 
     /// The worker's files have plain names; another role's start with its own.
@@ -76,6 +77,7 @@ impl Attempt<'_> {
                 (Some(failure), Some(FailureClass::NoCredit)) => {
                     return unusable(format!("{}\nhint: add credit, then run again", failure.message));
                 }
+                (_, Some(FailureClass::Allowance)) if harness.meter.exhausted().is_some() => {}
                 // It spent its share. If other workers left some, it may go on.
                 (_, Some(FailureClass::Allowance)) if allowance.is_some() && transcript.usage.cost >= allowance => {}
                 (_, Some(FailureClass::Allowance)) if allowance.is_some() => {
@@ -116,10 +118,12 @@ impl Attempt<'_> {
         let argv = agent.argv(&Launch {
             dir: &workspace.files.dir,
             usage_file: &usage_file,
+            brief: &workspace.brief_file(),
             max_cost: allowance,
             has_web: !harness.is_sealed,
-        });
-        let (child, private_home) = self.agent_child(workspace, call, agent, argv)?;
+        })?;
+        let (mut child, private_home) = self.agent_child(workspace, call, agent, argv)?;
+        let has_tools = self.equip(workspace, call, agent, allowance, &mut child)?;
         let mut listener = Listener {
             attempt: self,
             agent,
@@ -127,6 +131,7 @@ impl Attempt<'_> {
             heard: started,
             is_idle: false,
             denial: None,
+            tools: has_tools.then(|| workspace.brief_file()),
         };
         let mut log = Log::open(&self.dir.join(call.file(file::TRACE)))?;
         let ending = harness.supervisor.run(&child, &mut log, &mut listener);
@@ -135,7 +140,10 @@ impl Attempt<'_> {
         let reported =
             files::read_untrusted(&usage_file).ok().flatten().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         transcript.close(if let Ok(Ending::Exited(code)) = ending { Some(code) } else { None }, reported);
-        self.charge(call.role, agent, &transcript, started.elapsed())?;
+        let has_started = transcript.steps > 0 || transcript.failure.is_none();
+        let usage = if has_started { priced(agent, transcript.usage) } else { transcript.usage };
+        self.charge(call.role, agent.to_string(), usage, started.elapsed().as_secs_f64())?;
+        has_tools.then(|| self.settle_tools(workspace)).transpose()?;
         if matches!(ending, Ok(Ending::Exited(0))) && transcript.failure.is_none() {
             harness.meter.ensure_measured(agent, &priced(agent, transcript.usage))?;
         }
@@ -182,24 +190,13 @@ impl Attempt<'_> {
         Ok((child, None))
     }
 
-    fn charge(&self, role: Role, agent: &Agent, transcript: &Transcript, took: Duration) -> Result<()> {
+    pub(super) fn charge(&self, role: Role, agent: String, mut usage: Usage, seconds: f64) -> Result<()> {
         let harness = self.harness;
-        let mut usage = if transcript.steps == 0 && transcript.failure.is_some() {
-            transcript.usage
-        } else {
-            priced(agent, transcript.usage)
-        };
         let guess = harness.meter.worst_case(&usage);
         usage.cost = usage.cost.or(guess);
         harness.meter.close(self.id, usage);
         self.usage.set(self.usage() + usage);
-        harness.reporter.emit(Event::AgentFinished {
-            attempt: self.id,
-            role,
-            agent: agent.to_string(),
-            usage,
-            seconds: took.as_secs_f64(),
-        })?;
+        harness.reporter.emit(Event::AgentFinished { attempt: self.id, role, agent: agent.clone(), usage, seconds })?;
         if guess.is_some() {
             harness.notice_once("guess", || {
                 format!("{agent} ended before it reported a cost, so its tokens were charged at a high list price")
@@ -236,9 +233,18 @@ struct Listener<'a> {
     heard: Instant,
     is_idle: bool,
     denial: Option<String>,
+    /// The brief of the tool server, if the agent has one.
+    tools: Option<PathBuf>,
 }
 
 impl Listener<'_> {
+    /// Returns whether anything has been reported yet.
+    fn update_meter(&self) -> bool {
+        let of_tools = self.tools.as_deref().map(equipment::tool_usage).unwrap_or_default();
+        self.attempt.harness.meter.update(self.attempt.id, priced(self.agent, self.transcript.usage) + of_tools);
+        self.transcript.usage + of_tools != Usage::default()
+    }
+
     fn show_activity(&mut self) {
         for text in self.transcript.activity.drain(..).filter(|text| !text.is_empty()) {
             self.attempt.harness.reporter.show(Event::Activity { attempt: self.attempt.id, text });
@@ -253,9 +259,8 @@ impl Observer for Listener<'_> {
         if self.transcript.retrying.is_none() && (stream == Stream::Out || !self.transcript.finished) {
             self.heard = Instant::now();
         }
-        let (harness, id) = (self.attempt.harness, self.attempt.id);
-        self.denial = self.denial.take().or_else(|| harness.backend().denial(lines));
-        harness.meter.update(id, priced(self.agent, self.transcript.usage));
+        self.denial = self.denial.take().or_else(|| self.attempt.harness.backend().denial(lines));
+        self.update_meter();
     }
 
     fn has_seen_enough(&mut self) -> bool {
@@ -271,6 +276,6 @@ impl Observer for Listener<'_> {
         // The first refusal may only be a token that is being renewed.
         let is_refused = matches!(self.transcript.retrying, Some((Failure { class: FailureClass::Login, .. }, 2..)));
         // An agent that reports nothing as it goes has been paid for already.
-        self.is_idle || is_refused || self.transcript.usage != Usage::default() && harness.meter.exhausted().is_some()
+        self.is_idle || is_refused || self.update_meter() && harness.meter.exhausted().is_some()
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::Meter;
 use super::outage::Outages;
-use crate::agent::{self, Agent};
+use crate::agent::{self, Agent, Endpoint};
 use crate::config::{AgentChoice, Settings};
 use crate::git::{Custody, Repo};
 use crate::journal::{self, Reporter};
@@ -41,9 +41,8 @@ pub struct Harness {
 impl Harness {
     pub fn new(settings: Settings, repo: Arc<Repo>, reporter: Reporter) -> Result<Self> {
         let backend = settings.sandbox.backend()?;
-        let scratch =
-            tempfile::Builder::new().prefix(family::token()).rand_bytes(4).tempdir_in(scratch_of_all_runs()?)?;
-        let mut policy = shared_policy(&settings, &repo, &reporter.journal.dir)?;
+        let scratch = Self::new_scratch()?;
+        let mut policy = base_policy(&settings, &repo.root, &[&repo.common_dir, &reporter.journal.dir])?;
         policy.set(Access::Hidden, scratch.path().parent()).set(Access::Read, [scratch.path()]);
         if let (config, true) = repo.config_without_logins()? {
             files::write(&scratch.path().join("config"), config)?;
@@ -74,6 +73,10 @@ impl Harness {
             reporter,
             scratch,
         })
+    }
+
+    pub fn new_scratch() -> Result<tempfile::TempDir> {
+        Ok(tempfile::Builder::new().prefix(family::token()).rand_bytes(4).tempdir_in(scratch_of_all_runs()?)?)
     }
 
     pub fn backend(&self) -> Backend {
@@ -147,7 +150,13 @@ impl Harness {
     }
 
     fn metered(&self, choice: AgentChoice) -> Result<Agent> {
-        let agent = Agent::resolve(choice)?;
+        let (mut agent, own) = (Agent::resolve(choice)?, &self.settings.builtin);
+        if agent.is_builtin() {
+            (agent.model, agent.prices) =
+                (Some(Endpoint::of(own, agent.model.as_ref())?.model), agent.prices.or(own.prices));
+        } else if self.settings.worker_tools && own.model.is_some() {
+            Endpoint::of(own, None).context("`worker_tools`")?;
+        }
         self.meter.ensure_measurable(&agent)?;
         Ok(agent)
     }
@@ -187,7 +196,8 @@ fn scratch_of_all_runs() -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn shared_policy(settings: &Settings, repo: &Repo, state_dir: &Path) -> Result<Policy> {
+/// The rules for anything that runs for the project at `root`. `records` can be read, wherever they are.
+pub fn base_policy(settings: &Settings, root: &Path, records: &[&Path]) -> Result<Policy> {
     let mut policy = Policy::default();
     let logins = AgentKind::all().iter().flat_map(|kind| agent::home(*kind).login_files().collect::<Vec<_>>());
     let programs =
@@ -196,9 +206,9 @@ fn shared_policy(settings: &Settings, repo: &Repo, state_dir: &Path) -> Result<P
         .set(Access::Write, places::caches())
         .set(
             Access::Read,
-            programs.iter().filter(|folder| folder.is_absolute() && !files::resolved(folder).starts_with(&repo.root)),
+            programs.iter().filter(|folder| folder.is_absolute() && !files::resolved(folder).starts_with(root)),
         )
-        .set(Access::Read, [&repo.root, &repo.common_dir, state_dir])
+        .set(Access::Read, [root].iter().chain(records))
         .set(Access::Hidden, places::credentials(&settings.pass_env).into_iter().chain(logins));
     for path in &settings.allow_read {
         policy.reveal(path).set(Access::Read, [path]);

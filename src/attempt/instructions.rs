@@ -49,9 +49,7 @@ impl Attempt<'_> {
         folder: &Path,
     ) -> Result<Option<Skill>> {
         skill.write(folder)?;
-        let mut call = Call::new(role, prompt);
-        call.skill_dir = Some(folder);
-        self.call(workspace, &call)?;
+        self.call(workspace, &Call { skill_dir: Some(folder), ..Call::new(role, prompt) })?;
         Ok((files::is_really_at(folder) && !folder.is_symlink())
             .then(|| Skill::load(folder, &skill.name).ok())
             .flatten())

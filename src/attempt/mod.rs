@@ -5,6 +5,7 @@
 mod budget;
 mod call;
 pub mod checks;
+mod equipment;
 pub mod evidence;
 mod guard;
 mod harness;
@@ -30,9 +31,10 @@ use crate::model::{AttemptId, Cause, ObjectId, Role, Stop, Usage, Verdict, text}
 use crate::process::Ending;
 pub use budget::Meter;
 pub use call::{Answer, Call};
+pub use equipment::tool_files;
 pub use evidence::Evidence;
 pub use guard::Guard;
-pub use harness::Harness;
+pub use harness::{Harness, base_policy};
 pub use hooks::Hooks;
 pub use instructions::Instructions;
 pub use keeper::Keeper;
@@ -101,10 +103,17 @@ impl<'a> Attempt<'a> {
     }
 
     /// Runs the worker. Afterwards the workspace's tree is what it left.
-    pub fn work(&self, workspace: &mut Workspace, prompt: &str) -> Result<Answer> {
+    /// `documents` are the PRD, the progress log and the last check log, for an agent that can take them as variables.
+    pub fn work(&self, workspace: &mut Workspace, prompt: &str, documents: [PathBuf; 3]) -> Result<Answer> {
         workspace.watch()?;
         let ignored_before = workspace.files.ignored_now.clone();
-        let answer = self.call(workspace, &Call::new(Role::Work, prompt));
+        let answer = self.call(
+            workspace,
+            &Call {
+                documents: ["prd", "progress", "check_log"].into_iter().zip(documents).collect(),
+                ..Call::new(Role::Work, prompt)
+            },
+        );
         self.settle(workspace)?;
         workspace.note_strays(&ignored_before);
         answer

@@ -10,7 +10,7 @@ use super::{Attempt, Guard, Harness, Keeper};
 use crate::git::{self, Worktree};
 use crate::model::{Globs, ObjectId, files};
 use crate::process::Child;
-use crate::process::sandbox::{Access, Backend, Policy, places};
+use crate::process::sandbox::{Access, Backend, Policy};
 
 pub struct Workspace {
     pub files: Worktree,
@@ -145,10 +145,10 @@ impl Attempt<'_> {
         logins: &[&str],
     ) -> Result<&'c mut Policy> {
         let (harness, dir) = (self.harness, &workspace.files.dir);
-        let is_withheld =
-            |name: &&&str| !logins.contains(name) && !harness.settings.pass_env.iter().any(|passed| passed == **name);
-        let withheld = places::CREDENTIAL_VARIABLES.iter().filter(is_withheld).chain(&git::REPOSITORY_VARIABLES);
-        child.env.extend(withheld.map(|name| ((*name).to_owned(), None)));
+        child.withhold_credentials(
+            &logins.iter().map(|name| (*name).to_owned()).chain(harness.settings.pass_env.clone()).collect::<Vec<_>>(),
+        );
+        child.env.extend(git::REPOSITORY_VARIABLES.map(|name| (name.to_owned(), None)));
         if !workspace.is_checkout {
             child.env.extend(
                 workspace.isolation(&harness.repo.root).into_iter().map(|(name, value)| (name.to_owned(), Some(value))),

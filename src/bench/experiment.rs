@@ -89,6 +89,10 @@ impl Experiment {
             setup,
             sandbox,
         ))?;
+        // Left out where it is unused, so that an experiment from before these settings is still found.
+        let own_agent = (settings.worker_tools || settings.builtin != Default::default())
+            .then(|| serde_json::to_vec(&(&settings.builtin, settings.worker_tools)));
+        let conditions = [conditions, own_agent.transpose()?.unwrap_or_default()].concat();
         let plan = serde_json::json!({"bench": bench.fingerprint(), "conditions": fingerprint([conditions]), "particulars": particulars});
         let state_dir = journal::state_dir(repo);
         let mut all = Self::all(&state_dir)?;

@@ -85,7 +85,8 @@ impl Stage {
             backlog,
         }
         .render()?;
-        let answer = attempt.work(workspace, &prompt)?;
+        let documents = [workspace.files.dir.join(prd), workspace.files.dir.join(&log), attempt.dir.join(file::CHECKS)];
+        let answer = attempt.work(workspace, &prompt, documents)?;
         files::write(&attempt.dir.join(file::DIFF), repo.patch(start, workspace.files.tree, 4 << 20)?)?;
         Ok((answer, guard))
     }

@@ -1,5 +1,6 @@
 //! The command line: parse, call, present.
 
+mod agent;
 mod ask;
 mod bench;
 mod demo;
@@ -86,6 +87,8 @@ enum Command {
     Skill(skill::Args),
     /// Serve the skill library and the backlog to an MCP client, on stdio
     Mcp(mcp::Args),
+    /// Run the built-in agent on one task, in the sandbox
+    Agent(agent::Args),
     /// Write a starting prd.json and ralph.toml
     Init(init::Args),
     /// Check the agent, git, the sandbox, the checks and the PRD
@@ -124,7 +127,8 @@ fn run(command: Command) -> Result<u8> {
         Command::Loop(args) => return run_loop::run(&args),
         Command::Evolve(args) => return evolve::run(&args),
         Command::Repair(args) => return repair::run(&args),
-        Command::Mcp(args) => mcp::run(&args),
+        Command::Mcp(args) => return mcp::run(&args),
+        Command::Agent(args) => return agent::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Skill(args) => skill::run(&args),
         Command::Doctor(args) => return doctor::run(&args),

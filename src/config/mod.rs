@@ -38,7 +38,12 @@ impl Settings {
     }
 
     fn validate(&self) -> Result<()> {
-        let amounts = [("max_attempts", self.max_attempts.into()), ("jobs", self.jobs as u64)];
+        let amounts = [
+            ("max_attempts", self.max_attempts.into()),
+            ("jobs", self.jobs as u64),
+            ("builtin.max_steps", self.builtin.max_steps.into()),
+            ("builtin.max_tokens", self.builtin.max_tokens),
+        ];
         for (name, amount) in amounts.into_iter().chain(self.max_iterations.map(|cap| ("max_iterations", cap))) {
             ensure!(amount > 0, "{name} is 0, so nothing could run\nhint: give 1 or more, or leave it out");
         }
@@ -48,7 +53,17 @@ impl Settings {
             "skill_control is {}\nhint: give a share from 0 to 0.5",
             self.skill_control
         );
-        let mut money = self.prices.iter().flat_map(|it| [it.input, it.output, it.per_call]).chain(self.max_cost);
+        ensure!(
+            (300..=200_000).contains(&self.builtin.output_bytes),
+            "builtin.output_bytes is {}\nhint: give 300 to 200000",
+            self.builtin.output_bytes
+        );
+        let mut money = self
+            .prices
+            .iter()
+            .chain(&self.builtin.prices)
+            .flat_map(|it| [it.input, it.output, it.per_call])
+            .chain(self.max_cost);
         ensure!(
             money.all(|dollars| dollars.is_finite() && dollars >= 0.0),
             "max_cost and prices must be amounts of dollars, such as 12.50"

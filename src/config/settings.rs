@@ -23,7 +23,7 @@ pub struct Settings {
     pub prompt: Option<PathBuf>,
     /// The most bytes of prompt, beyond the story and a failure's digest.
     pub prompt_bytes: usize,
-    /// claude, codex, gemini, opencode, copilot or amp. By default, the first that is installed.
+    /// claude, codex, gemini, opencode, copilot, amp or builtin. By default, the first CLI that is installed.
     #[schemars(example = &"claude")]
     pub agent: Option<AgentKind>,
     /// A shell command to use as the agent: the prompt on stdin, the final message on stdout.
@@ -100,6 +100,11 @@ pub struct Settings {
     /// US dollars for a million tokens, and for a call, where the agent reports no cost.
     #[schemars(example = serde_json::json!({"input": 1.25, "cached": 0.125, "output": 10.0, "per_call": 0.0}))]
     pub prices: Option<Prices>,
+    /// Offer the built-in agent's `python` and `branch` tools to other workers, through `ralph mcp --worker`.
+    pub worker_tools: bool,
+    /// The built-in agent's endpoint and limits; see docs/builtin.md.
+    #[schemars(example = serde_json::json!({"base_url": "http://localhost:11434/v1", "sub_model": "a-cheaper-model", "max_steps": 200}))]
+    pub builtin: Builtin,
     /// The agent to use while the first is at its usage limit.
     #[schemars(example = serde_json::json!({"agent": "codex"}))]
     pub fallback: Option<AgentChoice>,
@@ -152,6 +157,8 @@ impl Default for Settings {
             allow_read: Vec::new(),
             pass_env: Vec::new(),
             prices: None,
+            worker_tools: false,
+            builtin: Builtin::default(),
             fallback: None,
             hooks: BTreeMap::new(),
             roles: BTreeMap::new(),
@@ -164,6 +171,40 @@ impl Settings {
     pub fn choice(&self) -> AgentChoice {
         let Self { agent, agent_cmd, agent_format, agent_args, model, prices, .. } = self.clone();
         AgentChoice { agent, agent_cmd, agent_format, agent_args, model, prices }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Builtin {
+    pub base_url: Option<String>,
+    pub key_variable: String,
+    pub model: Option<String>,
+    pub sub_model: Option<String>,
+    pub prices: Option<Prices>,
+    pub max_steps: u32,
+    pub max_tokens: u64,
+    pub max_queries: u32,
+    pub max_depth: u32,
+    pub output_bytes: usize,
+    pub command_timeout: Span,
+}
+
+impl Default for Builtin {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            key_variable: "OPENAI_API_KEY".to_owned(),
+            model: None,
+            sub_model: None,
+            prices: None,
+            max_steps: 200,
+            max_tokens: 10_000_000,
+            max_queries: 500,
+            max_depth: 2,
+            output_bytes: 8000,
+            command_timeout: Span(Duration::from_mins(10)),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ralph mcp`: tools over the Model Context Protocol, on stdio. Only this file knows the protocol.
 
 pub mod library;
+pub mod worker;
 
 use std::sync::{Arc, OnceLock, RwLock};
 use std::time::Duration;

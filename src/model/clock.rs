@@ -19,6 +19,10 @@ impl Time {
         DateTime::from_timestamp(seconds, 0).map(Self)
     }
 
+    pub fn from_http_date(text: &str) -> Option<Self> {
+        DateTime::parse_from_rfc2822(text).ok().map(|time| Self(time.into()))
+    }
+
     pub fn unix(self) -> i64 {
         self.0.timestamp()
     }

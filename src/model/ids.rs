@@ -85,6 +85,7 @@ pub enum AgentKind {
     Opencode,
     Copilot,
     Amp,
+    Builtin,
 }
 
 impl AgentKind {

@@ -20,3 +20,9 @@ pub fn output_of(name: &str, command: &duct::Expression, advice: &str) -> anyhow
     anyhow::ensure!(output.status.success(), "`{name}` failed: {}\nhint: {advice}", complaint.trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
+
+/// This binary, for a child to run. If it has been upgraded meanwhile, that is the new one.
+pub fn own_program() -> anyhow::Result<std::path::PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+}

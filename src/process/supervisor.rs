@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,9 @@ use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::capture::{Lines, Log};
-use super::sandbox::{Backend, Policy};
+use super::sandbox::{Backend, Policy, places};
 use super::warden::{self, Orders};
-use super::{Secrets, family};
+use super::{Secrets, family, signals};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -46,6 +46,11 @@ impl Child {
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) -> &mut Self {
         self.env.push((name.to_owned(), Some(value.into())));
         self
+    }
+
+    pub fn withhold_credentials(&mut self, passed: &[String]) {
+        let withheld = places::CREDENTIAL_VARIABLES.iter().filter(|name| !passed.iter().any(|it| it == *name));
+        self.env.extend(withheld.map(|name| ((*name).to_owned(), None)));
     }
 }
 
@@ -87,7 +92,8 @@ impl Supervisor {
         let marker = format!("{}{}.", family::token(), self.started.fetch_add(1, Ordering::Relaxed));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            let mut command = self.command(child, &marker)?;
+            let mut command = tokio::process::Command::from(self.command(child, &marker)?);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             let mut warden =
                 command.spawn().with_context(|| format!("cannot start a process in {}", child.dir.display()))?;
             let ending = self.attend(&mut warden, child, log, observer).await;
@@ -100,7 +106,21 @@ impl Supervisor {
         })
     }
 
-    fn command(&self, child: &Child, marker: &str) -> Result<tokio::process::Command> {
+    /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status.
+    pub fn run_attached(&self, child: &Child) -> Result<u8> {
+        let mut warden = self.command(child, family::token())?.spawn()?;
+        while signals::received().is_none() {
+            if let Some(status) = warden.try_wait()? {
+                return Ok(status.code().unwrap_or(137) as u8);
+            }
+            std::thread::sleep(TICK / 10);
+        }
+        family::signal(&[Pid::from_child(&warden)], Signal::TERM);
+        warden.wait()?;
+        Ok(128 + signals::received().unwrap_or_default())
+    }
+
+    fn command(&self, child: &Child, marker: &str) -> Result<Command> {
         let backend = if child.policy.is_some() { self.backend } else { Backend::Off };
         let policy = child.policy.as_ref().map(|policy| policy.settled(child, backend));
         let wrapper = policy.as_ref().map(|policy| backend.wrapper(policy, &child.dir)).unwrap_or_default();
@@ -111,7 +131,7 @@ impl Supervisor {
         };
         // On Linux this name holds even if the binary is upgraded during the run.
         let ralph = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = tokio::process::Command::new(ralph);
+        let mut command = Command::new(ralph);
         command.arg(warden::ARGUMENT).arg(serde_json::to_string(&orders)?).args(wrapper).args(&child.argv);
         // OpenCode works in $PWD, whatever its real working directory is.
         command.current_dir(&child.dir).env("PWD", &child.dir).env(family::MARKER, marker);
@@ -121,7 +141,6 @@ impl Supervisor {
                 None => command.env_remove(name),
             };
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
 

@@ -28,6 +28,8 @@ pub struct Briefing {
     pub guard: Guard,
     /// The files that start with conflict markers in them.
     pub conflicts: Vec<PathBuf>,
+    /// Of the attempt before if the checks failed it, and otherwise of the start of the run.
+    pub check_log: PathBuf,
 }
 
 pub struct Briefer<'a> {
@@ -51,6 +53,10 @@ impl Briefer<'_> {
                 .collect()
         });
         let conflicts = earlier.as_ref().map(|earlier| earlier.conflicts.clone()).unwrap_or_default();
+        let check_log = earlier
+            .as_ref()
+            .and_then(|it| it.log.clone())
+            .unwrap_or(harness.reporter.journal.attempt_dir(0).join(file::CHECKS));
         let prompt = Prompt {
             instructions,
             advice,
@@ -65,7 +71,7 @@ impl Briefer<'_> {
             hints,
             earlier,
         };
-        Ok(Briefing { tree, prompt: prompt.render()?, guard, conflicts })
+        Ok(Briefing { tree, prompt: prompt.render()?, guard, conflicts, check_log })
     }
 
     /// The last attempt's files are kept, unless they are no use or it failed just as the one before it did.

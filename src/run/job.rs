@@ -89,7 +89,9 @@ impl<'a, 'r> Job<'a, 'r> {
         let verify_was_red = settings.review == Review::Auto && self.verify_is_red()?;
         self.workspace.files.checkout(briefing.tree)?;
 
-        let answer = attempt.work(self.workspace, &briefing.prompt)?;
+        let [prd, progress] =
+            [&self.run.books.prd, &self.run.books.progress].map(|book| book.within(&self.workspace.files.dir));
+        let answer = attempt.work(self.workspace, &briefing.prompt, [prd, progress, briefing.check_log.clone()])?;
         let (work, handwritten) = self.take_in()?;
         let claimed = answer.reply.status.is_some() || handwritten.claimed;
         self.unverified.clone_from(&answer.reply.unverified);

@@ -3,6 +3,7 @@
 mod agents;
 mod bench;
 mod budgets;
+mod builtin;
 mod checks;
 mod commands;
 mod crashes;

@@ -1,0 +1,114 @@
+//! Ralph's own agent, as the runner sees it: what it is told, and what it reports.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Adapter, Failure, Home, Transcript, words};
+use crate::config::{Builtin, Prices};
+use crate::model::Usage;
+
+const OPENAI: &str = "https://api.openai.com/v1";
+
+pub(super) static ADAPTER: Adapter = Adapter {
+    package: "",
+    arguments: |launch| [words("agent --json --brief"), vec![launch.brief.into()]].concat(),
+    tool_server: |_, _| Ok(()),
+    read,
+    reports_cost: false,
+    home: Home::default,
+};
+
+/// It travels as a file, because any process in a sandbox can read the environment that the sandbox began with.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Brief {
+    pub limits: Builtin,
+    /// `None` where only the tools that need no model are wanted.
+    pub endpoint: Option<Endpoint>,
+    pub prices: Option<Prices>,
+    /// What is left of the run's budgets.
+    pub max_cost: Option<f64>,
+    pub max_tokens: Option<u64>,
+    /// The files that start as variables.
+    pub documents: Vec<(String, PathBuf)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub url: String,
+    pub key: Option<String>,
+    pub model: String,
+}
+
+impl Endpoint {
+    pub fn of(settings: &Builtin, model: Option<&String>) -> Result<Self> {
+        let variable = |name: &str| {
+            std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        let model = model
+            .or(settings.model.as_ref())
+            .context("the built-in agent has no model\nhint: pass `--model`, or set `model` in ralph.toml")?;
+        let (base, key) = (
+            variable("OPENAI_BASE_URL").or(settings.base_url.clone()).unwrap_or(OPENAI.to_owned()),
+            variable(&settings.key_variable),
+        );
+        ensure!(
+            key.is_some() || base != OPENAI,
+            "the built-in agent has no key\nhint: set {}, or OPENAI_BASE_URL for a server that needs none",
+            settings.key_variable
+        );
+        let url = format!("{}/chat/completions", base.trim_end_matches('/').trim_end_matches("/chat/completions"));
+        ensure!(
+            url.parse::<ureq::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
+            "the built-in agent's base URL is not an address\nhint: give one such as http://localhost:11434/v1"
+        );
+        Ok(Self { url, key, model: model.clone() })
+    }
+}
+
+/// One line of `ralph agent --json`. Folded steps stay here.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Report {
+    /// Of one request.
+    Used {
+        usage: Usage,
+    },
+    Said {
+        text: String,
+    },
+    Called {
+        tool: String,
+        arguments: Value,
+    },
+    Answered {
+        tool: String,
+        text: String,
+    },
+    Retrying {
+        failure: Failure,
+    },
+    Finished {
+        text: String,
+    },
+    Failed {
+        failure: Failure,
+    },
+}
+
+fn read(event: &Value, transcript: &mut Transcript) {
+    match Report::deserialize(event) {
+        Ok(Report::Used { usage }) => transcript.usage += usage,
+        Ok(Report::Said { text }) => transcript.step(&text),
+        Ok(Report::Called { tool, arguments }) => transcript.act(&tool, &arguments),
+        Ok(Report::Retrying { failure }) => transcript.retry(failure),
+        Ok(Report::Finished { text }) => {
+            transcript.say(&text);
+            transcript.finish(None);
+        }
+        Ok(Report::Failed { failure }) => transcript.finish(Some(failure)),
+        Ok(Report::Answered { .. }) | Err(_) => {}
+    }
+}

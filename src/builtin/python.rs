@@ -1,0 +1,127 @@
+//! The `python` tool: one child, whose objects outlive turns and folds. `templates/builtin/runtime.py` is its other half.
+
+use std::io::{BufRead, BufReader, PipeWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Variables;
+use super::shell::{self, Shell, TICK};
+use crate::model::text;
+
+const RUNTIME: &str = include_str!("../../templates/builtin/runtime.py");
+
+pub struct Python {
+    program: PathBuf,
+    /// Started when it is first needed.
+    runtime: Option<Runtime>,
+    /// What a restart would lose.
+    names: Vec<String>,
+}
+
+struct Runtime {
+    child: duct::Handle,
+    requests: PipeWriter,
+    messages: Receiver<Message>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Message {
+    Query { query: String },
+    Done { changed: Vec<String>, names: Vec<String> },
+}
+
+type Query<'a> = &'a dyn Fn(&str) -> Result<String>;
+
+impl Python {
+    pub fn find() -> Option<Self> {
+        which::which("python3").ok().map(|program| Self { program, runtime: None, names: Vec::new() })
+    }
+
+    pub fn run(&mut self, code: &str, shell: &Shell, variables: &Variables, query: Query) -> Result<String> {
+        let output = variables.open()?;
+        let mut runtime =
+            self.runtime.take().map_or_else(|| Runtime::start(&self.program, shell, variables, &output), Ok)?;
+        let note = match runtime.execute(code, &output, shell, query) {
+            Ok((changed, names)) => {
+                (self.runtime, self.names) = (Some(runtime), names);
+                if changed.is_empty() {
+                    "no variable changed".to_owned()
+                } else {
+                    format!("changed {}", text::listing(changed, "; "))
+                }
+            }
+            Err(why) => {
+                let lost = if self.names.is_empty() {
+                    "nothing".to_owned()
+                } else {
+                    text::head(&std::mem::take(&mut self.names).join(", "), 1000).into_owned()
+                };
+                format!(
+                    "Python was restarted, because {why}. Lost: this call's variables, and {lost} from before. Those in $VARS remain"
+                )
+            }
+        };
+        Ok(format!("{}\n[{note}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
+    }
+}
+
+impl Runtime {
+    fn start(program: &Path, shell: &Shell, variables: &Variables, output: &Path) -> Result<Self> {
+        let ((input, requests), (replies, their_end)) = (std::io::pipe()?, std::io::pipe()?);
+        let command = shell.command(program, &["-uB".as_ref(), &variables.scratch_file("runtime.py", RUNTIME)?]);
+        let child = command
+            .env("PYTHONIOENCODING", "utf-8:replace")
+            .stdin_file(input)
+            .stdout_file(their_end)
+            .stderr_path(output)
+            .start()?;
+        let (sender, messages) = mpsc::channel();
+        let lines = BufReader::new(replies).lines().map_while(Result::ok);
+        std::thread::spawn(move || {
+            lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|message| sender.send(message))
+        });
+        Ok(Self { child, requests, messages })
+    }
+
+    /// Returns the changed variables and all the names, or why this runtime is no more use.
+    fn execute(
+        &mut self,
+        code: &str,
+        output: &Path,
+        shell: &Shell,
+        query: Query,
+    ) -> Result<(Vec<String>, Vec<String>), String> {
+        let (mut request, mut started) = (Some(json!({"code": code, "output": output})), Instant::now());
+        loop {
+            // A child that has gone is noticed below.
+            let _ = request.take().map(|request| self.requests.write_all(format!("{request}\n").as_bytes()));
+            match self.messages.recv_timeout(TICK) {
+                Ok(Message::Done { changed, names }) => return Ok((changed, names)),
+                Ok(Message::Query { query: prompt }) => {
+                    let asked = Instant::now();
+                    request = Some(json!(query(&prompt).map_err(|error| format!("{error:#}"))));
+                    // The model's time is not the code's.
+                    started += asked.elapsed();
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(TICK),
+            }
+            if let Ok(Some(ended)) = self.child.try_wait() {
+                return Err(format!("it crashed ({})", ended.status));
+            }
+            shell.objection(started.elapsed(), output).map_or(Ok(()), Err)?;
+        }
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        shell::kill(&self.child);
+    }
+}

@@ -1,0 +1,81 @@
+//! The agent's child processes, and the `bash` tool.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::Variables;
+use crate::config::{Builtin, Span};
+use crate::model::Stop;
+
+pub const TICK: Duration = Duration::from_millis(50);
+const LARGEST_OUTPUT: u64 = 256 << 20;
+
+pub struct Shell {
+    key_variable: String,
+    variables: PathBuf,
+    timeout: Span,
+    pub stop: Arc<OnceLock<Stop>>,
+}
+
+impl Shell {
+    pub fn new(limits: &Builtin, variables: &Variables) -> Self {
+        Self {
+            key_variable: limits.key_variable.clone(),
+            variables: variables.dir(),
+            timeout: limits.command_timeout,
+            stop: Arc::default(),
+        }
+    }
+
+    /// Without the key, and in a process group of its own.
+    pub fn command(&self, program: &Path, arguments: &[&Path]) -> duct::Expression {
+        let command = duct::cmd(program, arguments).env_remove(&self.key_variable).env("VARS", &self.variables);
+        command.env("PAGER", "cat").env("GIT_EDITOR", "true").unchecked().before_spawn(|command| {
+            command.process_group(0);
+            Ok(())
+        })
+    }
+
+    /// Why a child must be ended now, if it must.
+    pub fn objection(&self, ran_for: Duration, output: &Path) -> Option<String> {
+        match () {
+            _ if self.stop.get().is_some() => Some("it was cancelled".to_owned()),
+            _ if ran_for > self.timeout.0 => Some(format!("it timed out after {}", self.timeout)),
+            _ if output.metadata().is_ok_and(|it| it.len() > LARGEST_OUTPUT) => {
+                Some(format!("it printed over {} MB", LARGEST_OUTPUT >> 20))
+            }
+            _ => None,
+        }
+    }
+
+    /// The output goes to a file, so a server left in the background holds nothing up. The warden ends it with the attempt.
+    pub fn run(&self, command: &str, variables: &Variables) -> Result<String> {
+        let (script, output) = (variables.scratch_file("command.sh", command)?, variables.open()?);
+        let (bash, log) =
+            (which::which("bash").unwrap_or("/bin/sh".into()), std::fs::File::options().append(true).open(&output)?);
+        let (child, started) =
+            (self.command(&bash, &[&script]).stdin_null().stderr_to_stdout().stdout_file(log).start()?, Instant::now());
+        let ending = loop {
+            if let Some(ended) = child.wait_timeout(TICK)? {
+                break ended.status.to_string();
+            } else if let Some(why) = self.objection(started.elapsed(), &output) {
+                kill(&child);
+                break format!("killed: {why}");
+            }
+        };
+        Ok(format!("{}\n[{ending}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
+    }
+}
+
+pub fn kill(child: &duct::Handle) {
+    // Either may find that it has ended already.
+    for group in child.pids().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+    let _ = child.wait();
+}

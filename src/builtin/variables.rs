@@ -1,0 +1,90 @@
+//! Long text that stays out of the window. Each variable is a file, so that any tool can read it.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::model::{files, text};
+
+pub struct Variables {
+    scratch: tempfile::TempDir,
+    /// Describes those that were there from the start.
+    pub starting: Vec<String>,
+    threshold: usize,
+    made: Cell<u32>,
+}
+
+impl Variables {
+    pub fn new(documents: &[(String, PathBuf)], threshold: usize) -> Result<Self> {
+        let scratch = tempfile::Builder::new().prefix("ralph-agent-").tempdir()?;
+        let mut this = Self { scratch, starting: Vec::new(), threshold, made: Cell::new(0) };
+        files::make_private(&this.dir())?;
+        for (name, path) in documents {
+            // The sandbox may hide one.
+            let (copy, content) = (this.dir().join(name), files::read(path).ok().flatten().unwrap_or_default());
+            files::write(&copy, &content)?;
+            this.starting.push(format!(
+                "{name} ({} bytes): {}",
+                content.len(),
+                text::one_line(&part(&copy, 0, 300)?, 60)
+            ));
+        }
+        Ok(this)
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.scratch.path().join("variables")
+    }
+
+    /// A file that is not a variable.
+    pub fn scratch_file(&self, name: &str, content: &str) -> Result<PathBuf> {
+        let path = self.scratch.path().join(name);
+        files::reinstate(&path, content).map(|()| path)
+    }
+
+    /// An empty file, for something to write its output to.
+    pub fn open(&self) -> Result<PathBuf> {
+        self.made.update(|made| made + 1);
+        let path = self.dir().join(format!("out{}", self.made.get()));
+        files::write(&path, "").map(|()| path)
+    }
+
+    /// What the model sees of a file from [`Self::open`]: all of it, or else its name, its size and both its ends.
+    pub fn close(&self, path: &Path) -> Result<String> {
+        let size = path.metadata()?.len();
+        let whole = part(path, 0, self.threshold)?;
+        if size <= self.threshold as u64 && whole.len() <= self.threshold {
+            // Its number is free again, unless another has been taken since.
+            self.made.update(|made| made - u32::from(path.ends_with(format!("out{made}"))));
+            return files::remove(path).map(|()| whole);
+        }
+        let (name, reach) = (path.file_name().unwrap_or_default().display(), self.threshold / 6);
+        let end = part(path, size.saturating_sub(reach as u64), reach)?;
+        Ok(format!(
+            "[{size} bytes, in the variable {name}]\n{}\n[…]\n{}",
+            text::head(&whole, reach),
+            text::tail(&end, reach)
+        ))
+    }
+
+    pub fn of_text(&self, content: &str) -> Result<String> {
+        let path = self.open()?;
+        files::write(&path, content).and_then(|()| self.close(&path))
+    }
+}
+
+fn part(path: &Path, start: u64, length: usize) -> Result<String> {
+    let mut bytes = vec![0; length];
+    let read = File::open(path)?.read_at(&mut bytes, start)?;
+    // Carriage returns stay, because an edit has to match them.
+    Ok(String::from_utf8_lossy(&bytes[..read])
+        .split('\r')
+        .map(text::plain)
+        .collect::<Vec<_>>()
+        .join("\r")
+        .trim_end()
+        .to_owned())
+}
