@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+
 from mcp import Client, StdioServerParameters
 
 
 async def call(client: Client, request: dict[str, Any]) -> dict[str, Any]:
-    progress: list[str] = []
-    outcome: dict[str, Any] = {"type": "call", "cancelled": True, "progress": progress}
+    messages: list[str] = []
+    outcome: dict[str, Any] = {"type": "call", "cancelled": True, "progress": messages}
 
-    async def note(done: float, total: float | None, message: str | None) -> None:
-        progress.append(message or "")
+    async def note(progress: float, total: float | None, message: str | None) -> None:
+        messages.append(message or "")
 
     async with anyio.create_task_group() as group:
 
