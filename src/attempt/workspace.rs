@@ -171,8 +171,11 @@ impl Attempt<'_> {
             .iter()
             .filter(|path| !Guard::is_opened(path, &allowed, self.story))
             .map(|path| dir.join(path));
-        let read_only =
-            workspace.files.git_paths().into_iter().chain(settings.filter(|path| files::resolved(path) == *path));
+        let read_only = workspace
+            .files
+            .git_paths()
+            .into_iter()
+            .chain(settings.filter(|path| path.exists() && files::resolved(path) == *path));
         // Under Landlock a hole would stop new files beside it; there the guard alone catches these.
         policy.set(
             Access::Read,

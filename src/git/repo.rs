@@ -115,7 +115,12 @@ impl Repo {
 
     /// Moves `branch`, unless somebody else has moved it from `from`.
     pub fn advance(&self, branch: &str, from: Option<ObjectId>, to: ObjectId) -> Result<()> {
-        let update = self.git().words("update-ref -m ralph").arg(format!("refs/heads/{branch}")).object(to);
+        let name = format!("refs/heads/{branch}");
+        // libgit2 saves a process on each story. Where it cannot, git waits for a lock and gives the better error.
+        if from.is_some_and(|from| self.objects().reference_matching(&name, to.0, true, from.0, "ralph").is_ok()) {
+            return Ok(());
+        }
+        let update = self.git().words("update-ref -m ralph").arg(name).object(to);
         update.arg(from.map(String::from).unwrap_or_default()).run().map(drop)
     }
 

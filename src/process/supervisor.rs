@@ -1,19 +1,24 @@
 //! Runs one child to its end, reading both pipes as it goes.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::capture::{Lines, Log};
 use super::sandbox::{Backend, Policy, places};
 use super::warden::{self, Orders};
 use super::{Secrets, family, signals};
+use crate::model::lock;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -80,35 +85,58 @@ pub struct Supervisor {
     pub backend: Backend,
     pub secrets: Secrets,
     started: AtomicU64,
+    /// Started while the last child ran, so that the next need not wait for it.
+    spare: Mutex<Option<Warden>>,
+}
+
+struct Warden {
+    process: std::process::Child,
+    marker: String,
+}
+
+fn warden_command(marker: &str) -> Result<Command> {
+    // On Linux this name holds even if the binary is upgraded during the run.
+    let mut command =
+        Command::new(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? });
+    command.args([warden::ARGUMENT, &std::process::id().to_string()]).env(family::MARKER, marker);
+    Ok(command)
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        // One that did not exit by itself has not swept up. One without orders has nothing to sweep.
+        if self.process.stdin.is_none()
+            && !matches!(self.process.try_wait(), Ok(Some(status)) if status.code().is_some())
+        {
+            family::end_marked(&self.marker);
+        }
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
 }
 
 impl Supervisor {
     pub fn new(backend: Backend, secrets: Secrets) -> Self {
-        Self { backend, secrets, started: AtomicU64::new(0) }
+        Self { backend, secrets, started: AtomicU64::new(0), spare: Mutex::default() }
     }
 
     /// Returns when the child and all that it started are gone.
     pub fn run(&self, child: &Child, log: &mut Log, observer: &mut dyn Observer) -> Result<Ending> {
-        let marker = format!("{}{}.", family::token(), self.started.fetch_add(1, Ordering::Relaxed));
+        ensure!(child.dir.is_dir(), "cannot start a process in {}: there is no such folder", child.dir.display());
+        let mut spare = lock(&self.spare).take();
+        let mut warden =
+            spare.take_if(|it| matches!(it.process.try_wait(), Ok(None))).map_or_else(|| self.start_warden(), Ok)?;
+        let mut stdin = warden.process.stdin.take().expect("it is piped");
+        stdin.write_all(&self.orders(child).framed()?).context("cannot start a process")?;
+        if let spare @ None = &mut *lock(&self.spare) {
+            *spare = self.start_warden().ok();
+        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async {
-            let mut command = tokio::process::Command::from(self.command(child, &marker)?);
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            let mut warden =
-                command.spawn().with_context(|| format!("cannot start a process in {}", child.dir.display()))?;
-            let ending = self.attend(&mut warden, child, log, observer).await;
-            // A warden that did not exit by itself has not swept up.
-            if !matches!(warden.try_wait(), Ok(Some(status)) if status.code().is_some()) {
-                family::end_marked(&marker);
-                warden.kill().await?;
-            }
-            ending
-        })
+        runtime.block_on(self.attend(&mut warden.process, stdin, child, log, observer))
     }
 
     /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status.
     pub fn run_attached(&self, child: &Child) -> Result<u8> {
-        let mut warden = self.command(child, family::token())?.spawn()?;
+        let mut warden = warden_command(family::token())?.arg(serde_json::to_string(&self.orders(child))?).spawn()?;
         while signals::received().is_none() {
             if let Some(status) = warden.try_wait()? {
                 return Ok(status.code().unwrap_or(137) as u8);
@@ -120,55 +148,45 @@ impl Supervisor {
         Ok(128 + signals::received().unwrap_or_default())
     }
 
-    fn command(&self, child: &Child, marker: &str) -> Result<Command> {
+    fn start_warden(&self) -> Result<Warden> {
+        let marker = format!("{}{}.", family::token(), self.started.fetch_add(1, Ordering::Relaxed));
+        let process =
+            warden_command(&marker)?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        Ok(Warden { process: process.context("cannot start a process")?, marker })
+    }
+
+    fn orders(&self, child: &Child) -> Orders {
         let backend = if child.policy.is_some() { self.backend } else { Backend::Off };
         let policy = child.policy.as_ref().map(|policy| policy.settled(child, backend));
         let wrapper = policy.as_ref().map(|policy| backend.wrapper(policy, &child.dir)).unwrap_or_default();
-        let orders = Orders {
-            runner: rustix::process::getpid().as_raw_pid(),
-            backend,
-            policy: policy.filter(|_| backend == Backend::Landlock),
-        };
-        // On Linux this name holds even if the binary is upgraded during the run.
-        let ralph = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = Command::new(ralph);
-        command.arg(warden::ARGUMENT).arg(serde_json::to_string(&orders)?).args(wrapper).args(&child.argv);
-        // OpenCode works in $PWD, whatever its real working directory is.
-        command.current_dir(&child.dir).env("PWD", &child.dir).env(family::MARKER, marker);
-        for (name, value) in &child.env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        Ok(command)
+        let (argv, dir, env) = ([wrapper, child.argv.clone()].concat(), child.dir.clone().into(), child.env.clone());
+        Orders { argv, dir, env, backend, policy: policy.filter(|_| backend == Backend::Landlock) }
     }
 
     async fn attend(
         &self,
-        warden: &mut tokio::process::Child,
+        warden: &mut std::process::Child,
+        stdin: std::process::ChildStdin,
         child: &Child,
         log: &mut Log,
         observer: &mut dyn Observer,
     ) -> Result<Ending> {
-        let (Some(mut stdin), Some(stdout), Some(stderr)) =
-            (warden.stdin.take(), warden.stdout.take(), warden.stderr.take())
-        else {
-            unreachable!("all three are piped")
-        };
+        let (stdout, stderr) = warden.stdout.take().zip(warden.stderr.take()).expect("both are piped");
+        let (mut stdin, stdout, stderr) =
+            (ChildStdin::from_std(stdin)?, ChildStdout::from_std(stdout)?, ChildStderr::from_std(stderr)?);
         let prompt = child.stdin.clone();
         // A child that does not read its input is free not to.
         tokio::spawn(async move { stdin.write_all(&prompt).await });
-        let pid: Vec<_> = warden.id().and_then(|id| Pid::from_raw(id as i32)).into_iter().collect();
+        let pid = [Pid::from_child(warden)];
         let (mut stdout, mut stderr) = (Pipe::new(stdout), Pipe::new(stderr));
-        let started = Instant::now();
+        let (started, mut deaths) = (Instant::now(), signal(SignalKind::child())?);
         let mut ticks = tokio::time::interval_at((started + TICK).into(), TICK);
         let (mut ending, mut give_up, mut exited) = (None, None, false);
         while !exited || stdout.is_open || stderr.is_open {
             let (stream, lines) = tokio::select! {
                 lines = stdout.read(), if stdout.is_open => (Stream::Out, lines),
                 lines = stderr.read(), if stderr.is_open => (Stream::Err, lines),
-                status = warden.wait(), if !exited => {
+                status = exit_of(warden, &mut deaths), if !exited => {
                     ending.get_or_insert(Ending::Exited(status?.code().unwrap_or(137) as u8));
                     (exited, give_up) = (true, Some(Instant::now() + DRAIN));
                     continue;
@@ -193,6 +211,18 @@ impl Supervisor {
             }
         }
         Ok(ending.unwrap_or(Ending::Ended))
+    }
+}
+
+async fn exit_of(
+    warden: &mut std::process::Child,
+    deaths: &mut tokio::signal::unix::Signal,
+) -> std::io::Result<ExitStatus> {
+    loop {
+        match warden.try_wait()? {
+            Some(status) => return Ok(status),
+            None => deaths.recv().await,
+        };
     }
 }
 

@@ -3,8 +3,13 @@
 //! Agents put their commands in new sessions, so a process group does not hold them. The warden
 //! adopts every orphan, and exits only when all are gone: after the child ends, when the runner
 //! asks with SIGTERM, or when the runner dies. One warden for each child keeps workers apart.
+//!
+//! It is started before it is needed, and reads its orders from the front of its input.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -24,28 +29,62 @@ pub const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Orders {
-    pub runner: i32,
+    pub argv: Vec<OsString>,
+    pub dir: OsString,
+    /// `None` removes a variable.
+    pub env: Vec<(String, Option<OsString>)>,
     pub backend: Backend,
     /// Present when the warden, not a wrapper, applies it.
     pub policy: Option<Policy>,
 }
 
-/// Takes the orders and then the command. Returns the command's status as a shell would give it.
+impl Orders {
+    /// With their length first, so that the warden reads none of what is meant for the child.
+    pub fn framed(&self) -> Result<Vec<u8>> {
+        let orders = serde_json::to_vec(self)?;
+        Ok([&orders.len().to_le_bytes()[..], &orders].concat())
+    }
+
+    /// `None` if the runner has ended without a use for this warden.
+    fn receive() -> Result<Option<Self>> {
+        let (mut input, mut length) =
+            (File::from(std::io::stdin().as_fd().try_clone_to_owned()?), [0; size_of::<usize>()]);
+        if input.read_exact(&mut length).is_err() {
+            return Ok(None);
+        }
+        let mut orders = vec![0; usize::from_le_bytes(length)];
+        input.read_exact(&mut orders)?;
+        Ok(Some(serde_json::from_slice(&orders)?))
+    }
+}
+
+/// Takes the runner's id, and the orders if they are not to come on stdin. Returns the command's status as a shell would give it.
 pub fn main(arguments: &[OsString]) -> Result<u8> {
-    let [orders, program, arguments @ ..] = arguments else { anyhow::bail!("{ARGUMENT} is for ralph's own use") };
-    let orders: Orders = serde_json::from_slice(orders.as_encoded_bytes())?;
+    let runner = arguments.first().and_then(|id| id.to_str()?.parse().ok());
+    let runner = runner.with_context(|| format!("{ARGUMENT} is for ralph's own use"))?;
     // Out of reach of the terminal's Ctrl-C and hang-up: the runner decides what those mean.
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;
-    let mut command = Command::new(program);
-    command.args(arguments).process_group(0);
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(command, &orders))
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(runner, arguments.get(1)))
 }
 
-async fn watch(mut command: Command, orders: &Orders) -> Result<u8> {
+async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
     let mut ended = signal(SignalKind::child())?;
     let mut asked = signal(SignalKind::terminate())?;
+    let orders = given.map_or_else(Orders::receive, |given| Ok(serde_json::from_slice(given.as_encoded_bytes())?))?;
+    let Some(orders) = orders else { return Ok(0) };
+    std::env::set_current_dir(&orders.dir)
+        .with_context(|| format!("cannot start a process in {}", orders.dir.display()))?;
+    let mut command = Command::new(&orders.argv[0]);
+    // OpenCode works in $PWD, whatever its real working directory is.
+    command.args(&orders.argv[1..]).env("PWD", &orders.dir).process_group(0);
+    for (name, value) in &orders.env {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
     let child = match &orders.policy {
         Some(policy) => super::sandbox::spawn_restricted(&mut command, policy),
         None => command.spawn().map_err(Into::into),
@@ -55,7 +94,7 @@ async fn watch(mut command: Command, orders: &Orders) -> Result<u8> {
     let mut deadline = None;
     loop {
         let any_left = reap(child, &mut status);
-        let orphaned = getppid().map(Pid::as_raw_pid) != Some(orders.runner);
+        let orphaned = getppid().map(Pid::as_raw_pid) != Some(runner);
         if status.is_some() || orphaned || deadline.is_some_and(|deadline| Instant::now() > deadline) {
             // Without a subreaper (macOS), the group is the only trace of an orphan.
             let _ = kill_process_group(child, Signal::KILL);

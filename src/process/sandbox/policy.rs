@@ -28,7 +28,9 @@ pub struct Policy {
 impl Policy {
     /// A later rule for the same path replaces an earlier one. Paths that do not exist get none.
     pub fn set<P: AsRef<Path>>(&mut self, access: Access, paths: impl IntoIterator<Item = P>) -> &mut Self {
-        self.rules.extend(paths.into_iter().filter_map(|path| Some((path.as_ref().canonicalize().ok()?, access))));
+        // Most do not, which one system call shows.
+        let present = paths.into_iter().filter(|path| path.as_ref().exists());
+        self.rules.extend(present.filter_map(|path| Some((path.as_ref().canonicalize().ok()?, access))));
         self
     }
 
