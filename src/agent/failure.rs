@@ -44,6 +44,7 @@ impl Failure {
     /// A model server's refusal, with the wait that it asked for.
     pub fn of_request(message: &str, status: u64, wait: Option<Duration>) -> Self {
         let class = match (Self::classify(message, Some(status)).class, wait) {
+            _ if status == 413 => FailureClass::ContextOverflow,
             (class @ (FailureClass::Login | FailureClass::ContextOverflow), _) => class,
             (_, Some(wait)) if wait > BRIEF => FailureClass::UsageLimit(Some(Time::now() + wait)),
             (_, Some(_)) if status == 429 => FailureClass::Overload,
@@ -71,7 +72,7 @@ impl Failure {
         let says = |phrases: &str| phrases.split('|').any(|phrase| lower.contains(phrase));
         let reset = reset::stated_in(message, now);
         let class = if says(
-            "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|input token count",
+            "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|maximum model length|request too large|input token count",
         ) {
             FailureClass::ContextOverflow
         } else if says("usage limit|hit your|limit reached|daily quota") && !says("rate limit reached|spend cap")

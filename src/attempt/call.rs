@@ -214,7 +214,7 @@ impl Attempt<'_> {
 }
 
 fn priced(agent: &Agent, usage: Usage) -> Usage {
-    Usage { cost: usage.cost.or(agent.prices.map(|prices| prices.of(&usage))), ..usage }
+    Usage { cost: usage.cost.or(agent.prices.and_then(|prices| prices.if_known(&usage))), ..usage }
 }
 
 fn never_started(agent: &Agent, transcript: &Transcript, ending: Ending, took: Duration) -> bool {

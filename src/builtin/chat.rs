@@ -30,17 +30,26 @@ struct Tally {
     queries: u32,
 }
 
-/// One of the agent's own limits. The attempt is unfinished, and the run goes on.
+/// Why the agent gives up by itself.
 #[derive(Debug)]
-pub struct LimitReached(&'static str);
+pub enum Unfinished {
+    Limit(&'static str),
+    /// The endpoint does not say what a request consumed.
+    Unmeasured,
+}
 
-impl fmt::Display for LimitReached {
+impl fmt::Display for Unfinished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the limit `builtin.{}` was reached", self.0)
+        match self {
+            Self::Limit(name) => write!(f, "the limit `builtin.{name}` was reached"),
+            Self::Unmeasured => {
+                write!(f, "a budget is set, but the endpoint reports no tokens, or `prices` is not set")
+            }
+        }
     }
 }
 
-impl std::error::Error for LimitReached {}
+impl std::error::Error for Unfinished {}
 
 pub struct Reply {
     /// To send back. It keeps the fields that ralph does not know, since some providers insist on their reasoning.
@@ -49,6 +58,7 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     /// What to tell a model whose message is neither a tool call nor an answer.
     pub fault: Option<&'static str>,
+    pub is_whole: bool,
 }
 
 pub struct ToolCall {
@@ -76,19 +86,19 @@ impl Chat {
 
     pub fn count_query(&self) -> Result<()> {
         let mut tally = lock(&self.tally);
-        ensure!(tally.queries < self.brief.limits.max_queries, LimitReached("max_queries"));
+        ensure!(tally.queries < self.brief.limits.max_queries, Unfinished::Limit("max_queries"));
         tally.queries += 1;
         Ok(())
     }
 
     /// One turn of a conversation.
     pub fn step(&self, messages: &[Value], tools: &[Value], is_sub_call: bool, stop: &OnceLock<Stop>) -> Result<Reply> {
-        ensure!(lock(&self.tally).steps < self.brief.limits.max_steps, LimitReached("max_steps"));
+        ensure!(lock(&self.tally).steps < self.brief.limits.max_steps, Unfinished::Limit("max_steps"));
         lock(&self.tally).steps += 1;
         let reply = self.ask(messages, tools, is_sub_call, stop)?;
-        if !reply.text.is_empty() && (reply.fault.is_some() || !reply.calls.is_empty()) {
-            self.report(&Report::Said { text: reply.text.clone() });
-        }
+        let aside = Some(reply.text.as_str())
+            .filter(|text| !text.is_empty() && (reply.fault.is_some() || !reply.calls.is_empty()));
+        aside.into_iter().chain(reply.fault).for_each(|text| self.report(&Report::Said { text: text.to_owned() }));
         Ok(reply)
     }
 
@@ -99,7 +109,7 @@ impl Chat {
         let is_spent = max_cost.is_some_and(|cap| spent.cost.unwrap_or(0.0) >= cap)
             || max_tokens.is_some_and(|cap| spent.tokens() >= cap);
         ensure!(!is_spent, Failure::new(FailureClass::Allowance, "the budget is spent"));
-        ensure!(spent.tokens() < limits.max_tokens, LimitReached("max_tokens"));
+        ensure!(spent.tokens() < limits.max_tokens, Unfinished::Limit("max_tokens"));
 
         let model = limits.sub_model.as_ref().filter(|_| is_sub_call).unwrap_or(&endpoint.model);
         let mut request = json!({"model": model, "messages": messages});
@@ -108,11 +118,18 @@ impl Chat {
         }
         let answer = self.post_patiently(endpoint, &request.to_string(), stop)?;
         let mut usage = usage_in(&answer["usage"]);
-        usage.cost = usage
-            .cost
-            .or(prices.map(|prices| prices.of(&usage) - if spent.cost.is_some() { prices.per_call } else { 0.0 }));
+        // A price for each call is for the whole process.
+        usage.cost =
+            usage
+                .cost
+                .or(prices
+                    .and_then(|it| Some(it.if_known(&usage)? - if spent.cost.is_some() { it.per_call } else { 0.0 })));
         lock(&self.tally).usage += usage;
         self.report(&Report::Used { usage });
+        ensure!(
+            (max_cost.is_none() || usage.cost.is_some()) && (max_tokens.is_none() || usage.tokens() > 0),
+            Unfinished::Unmeasured
+        );
         Ok(Reply::of(&answer["choices"][0], messages.len()))
     }
 
@@ -151,10 +168,9 @@ impl Chat {
         let mut response = post.send(request).map_err(offline)?;
         let body = response.body_mut().read_to_string().map_err(offline)?;
         let answer: Value = serde_json::from_str(&body).unwrap_or_default();
-        if response.status().is_success()
-            && answer["choices"][0]["message"].is_object()
-            && answer["choices"][0]["error"].is_null()
-        {
+        let choice = &answer["choices"][0];
+        let broke_off = choice["finish_reason"] == "error" || choice["finish_reason"] == "insufficient_system_resource";
+        if response.status().is_success() && choice["message"].is_object() && choice["error"].is_null() && !broke_off {
             return Ok(answer);
         }
         // OpenRouter reports an error inside a 200, and Google inside a list.
@@ -168,8 +184,32 @@ impl Chat {
             .unwrap_or(response.status().as_u16().into());
         let header = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
         let wait = header.and_then(retry_after).or(error["resets_in_seconds"].as_u64().map(Duration::from_secs));
-        let said = text::one_line(error["message"].as_str().or(error.as_str()).unwrap_or(&body), 240);
-        Err((Failure::of_request(&format!("{said} (HTTP {status})"), status, wait), wait))
+        let said = error["message"].as_str().or(error.as_str()).unwrap_or(&body);
+        let said = text::one_line(
+            &endpoint
+                .key
+                .iter()
+                .filter(|key| key.len() >= 8)
+                .fold(said.to_owned(), |said, key| said.replace(key, "[masked]")),
+            200,
+        );
+        let context = match status {
+            401 => format!("; the key is taken from {}", self.brief.limits.key_variable),
+            404 => format!(
+                "; the path is {}",
+                endpoint.url.splitn(4, '/').last().map(|path| format!("/{path}")).unwrap_or_default()
+            ),
+            _ => String::new(),
+        };
+        let failure = match response.status().is_success() && std::ptr::eq(error, &answer) {
+            false => Failure::of_request(&format!("{said} (HTTP {status}{context})"), status, wait),
+            true if body.trim_start().starts_with('<') => {
+                Failure::new(FailureClass::Other, "the base URL leads to a web page")
+            }
+            // A gateway that gave up on the model. What the model wrote so far must not be read as an error's text.
+            true => Failure::new(FailureClass::Overload, "the endpoint sent no whole message"),
+        };
+        Err((failure, wait))
     }
 }
 
@@ -204,6 +244,9 @@ impl Reply {
             .unwrap_or_default();
         let fault = match () {
             _ if !calls.is_empty() => None,
+            _ if choice["finish_reason"] == "content_filter" => {
+                Some("The provider's content filter withheld your message.")
+            }
             _ if choice["finish_reason"] == "length" => Some("Your message was cut off. Go on, in smaller steps."),
             _ if text.trim().is_empty() => Some("Your message was empty. Call a tool, or give your final answer."),
             _ if regex!(r#"(?m)^\s*<tool_call>|\A\s*\[?\s*\{\s*"name"\s*:[^\n]*"(?:arguments|parameters)"\s*:"#)
@@ -221,7 +264,13 @@ impl Reply {
         } else if text.trim().is_empty() {
             message["content"] = "(nothing)".into();
         }
-        Self { message, text, calls, fault }
+        Self {
+            message,
+            text,
+            calls,
+            fault,
+            is_whole: !["length", "content_filter"].iter().any(|cut| choice["finish_reason"] == *cut),
+        }
     }
 }
 

@@ -8,6 +8,10 @@ use crate::model::files;
 
 /// Works on bytes, so that the rest of the file stays as it is in any encoding.
 pub fn replace(path: &Path, old: &str, new: &str) -> Result<String> {
+    ensure!(
+        !path.to_string_lossy().starts_with(['~', '$']),
+        "`~` and variables are not expanded here; give the path in full"
+    );
     let content = files::read(path)?;
     if old.is_empty() {
         ensure!(

@@ -2,6 +2,7 @@
 //!
 //! A branch is a recursive call on a copy of the conversation, so to fold it is to return.
 
+mod capture;
 mod chat;
 mod edit;
 mod python;
@@ -18,13 +19,17 @@ use serde_json::{Value, json};
 use crate::agent::{Brief, Failure, FailureClass, Report};
 use crate::memory::AGENTS_FILE;
 use crate::model::{Stop, files, template, text};
-use chat::{Chat, LimitReached, ToolCall};
+pub use chat::Unfinished;
+use chat::{Chat, ToolCall};
 use python::Python;
 use shell::Shell;
 use variables::Variables;
 
 /// The most that `llm_query` sends in one request. A longer prompt gets an agent of its own.
 const LONGEST_QUERY: usize = 24_000;
+const LONGEST_RULES: usize = 32 << 10;
+/// A model that sends this many unusable messages in a row will not recover.
+const MOST_FAULTS: u32 = 3;
 
 pub struct Agent {
     chat: Arc<Chat>,
@@ -67,12 +72,9 @@ impl Agent {
         self.shell.stop = stop;
     }
 
-    /// Returns the final message. An endpoint that cannot be used is a [`Failure`].
+    /// Returns the final message. The error may be a [`Failure`] of the endpoint, or [`Unfinished`].
     pub fn run(&mut self, task: &str) -> Result<String> {
-        let opening = vec![self.system_message()?, message("user", task)];
-        self.converse(opening, false).or_else(|error| {
-            Ok(format!("Stopped: {}.\n<status>unfinished</status>", error.downcast::<LimitReached>()?))
-        })
+        self.converse(vec![self.system_message()?, message("user", task)], false)
     }
 
     /// A branch with nothing before it, for an outside agent.
@@ -83,10 +85,13 @@ impl Agent {
     }
 
     fn system_message(&self) -> Result<Value> {
-        let rules = self.variables.of_text(&files::read_text(AGENTS_FILE.as_ref())?)?;
+        let dir = std::env::current_dir()?;
+        let top = dir.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        let pages = dir.ancestors().take(top + 1).map(|folder| files::read_text(&folder.join(AGENTS_FILE)));
+        let rules: String = pages.collect::<Result<Vec<_>>>()?.into_iter().rev().collect::<Vec<_>>().join("\n");
         let values = json!({
-            "dir": std::env::current_dir()?, "output_bytes": self.chat.brief.limits.output_bytes, "has_python": self.has_python(),
-            "variables": self.variables.starting, "agents": rules,
+            "dir": dir, "output_bytes": self.chat.brief.limits.output_bytes, "has_python": self.has_python(),
+            "variables": self.variables.starting, "agents": text::head(rules.trim(), LONGEST_RULES), "is_cut": rules.trim().len() > LONGEST_RULES,
         });
         Ok(message("system", &template::render("builtin/system.md", values)?))
     }
@@ -104,11 +109,17 @@ impl Agent {
     }
 
     fn converse(&mut self, mut messages: Vec<Value>, is_branch: bool) -> Result<String> {
-        let tools = self.tools()?;
+        let (tools, mut faults) = (self.tools()?, 0);
         loop {
-            let reply = self.chat.step(&messages, &tools, self.depth > 0, &self.shell.stop)?;
+            let mut reply = self.chat.step(&messages, &tools, self.depth > 0, &self.shell.stop)?;
             messages.push(reply.message);
+            faults = if reply.fault.is_some() { faults + 1 } else { 0 };
+            // Whatever is asked for beside a `return` is done before it.
+            reply.calls.sort_by_key(|call| call.name == "return");
             match reply.fault {
+                Some(fault) if faults == MOST_FAULTS => {
+                    bail!(Failure::new(FailureClass::Other, &format!("{faults} unusable messages in a row: {fault}")))
+                }
                 Some(fault) => messages.push(message("user", fault)),
                 None if reply.calls.is_empty() => return Ok(reply.text),
                 None => {}
@@ -156,7 +167,7 @@ impl Agent {
     ) -> Result<String> {
         self.chat.report(&Report::Called { tool: tool.to_owned(), arguments: arguments.clone() });
         let text = match run(self) {
-            Err(error) if error.is::<Failure>() || error.is::<LimitReached>() || error.is::<Stop>() => {
+            Err(error) if error.is::<Failure>() || error.is::<Unfinished>() || error.is::<Stop>() => {
                 return Err(error);
             }
             outcome => outcome.unwrap_or_else(|error| format!("Error: {}", text::head(&format!("{error:#}"), 1000))),
@@ -201,7 +212,9 @@ impl Agent {
             arguments: json!({"query": text::head(prompt, LONGEST_QUERY)}),
         });
         let text = if prompt.len() <= LONGEST_QUERY {
-            chat.ask(&[message("user", prompt)], &[], true, stop)?.text
+            let reply = chat.ask(&[message("user", prompt)], &[], true, stop)?;
+            ensure!(reply.is_whole, "the answer was cut off or filtered: {}", text::head(&reply.text, 200));
+            reply.text
         } else {
             let mut reader = Self::at_depth(chat.clone(), &[], depth)?;
             reader.heed(stop.clone());

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Variables;
+use super::capture::Capture;
 use super::shell::{self, Shell, TICK};
 use crate::model::text;
 
@@ -21,10 +23,13 @@ pub struct Python {
     runtime: Option<Runtime>,
     /// What a restart would lose.
     names: Vec<String>,
+    /// About a restart in a call that was cancelled, whose result nobody read.
+    unheard: String,
 }
 
 struct Runtime {
     child: duct::Handle,
+    printed: Arc<Capture>,
     requests: PipeWriter,
     messages: Receiver<Message>,
 }
@@ -40,14 +45,21 @@ type Query<'a> = &'a dyn Fn(&str) -> Result<String>;
 
 impl Python {
     pub fn find() -> Option<Self> {
-        which::which("python3").ok().map(|program| Self { program, runtime: None, names: Vec::new() })
+        which::which("python3").ok().map(|program| Self {
+            program,
+            runtime: None,
+            names: Vec::new(),
+            unheard: String::new(),
+        })
     }
 
     pub fn run(&mut self, code: &str, shell: &Shell, variables: &Variables, query: Query) -> Result<String> {
         let output = variables.open()?;
-        let mut runtime =
-            self.runtime.take().map_or_else(|| Runtime::start(&self.program, shell, variables, &output), Ok)?;
-        let note = match runtime.execute(code, &output, shell, query) {
+        let mut runtime = self.runtime.take().map_or_else(|| Runtime::start(&self.program, shell, variables), Ok)?;
+        runtime.printed.redirect(Some(&output))?;
+        let (outcome, earlier) = (runtime.execute(code, &output, shell, query), std::mem::take(&mut self.unheard));
+        runtime.printed.redirect(None)?;
+        let note = match outcome {
             Ok((changed, names)) => {
                 (self.runtime, self.names) = (Some(runtime), names);
                 if changed.is_empty() {
@@ -67,26 +79,30 @@ impl Python {
                 )
             }
         };
-        Ok(format!("{}\n[{note}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
+        if shell.stop.get().is_some() {
+            self.unheard = format!("{earlier}[In a cancelled call: {note}]\n");
+        }
+        Ok(format!("{earlier}{}\n[{note}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
     }
 }
 
 impl Runtime {
-    fn start(program: &Path, shell: &Shell, variables: &Variables, output: &Path) -> Result<Self> {
+    fn start(program: &Path, shell: &Shell, variables: &Variables) -> Result<Self> {
+        let (printed, pipe) = Capture::start()?;
         let ((input, requests), (replies, their_end)) = (std::io::pipe()?, std::io::pipe()?);
         let command = shell.command(program, &["-uB".as_ref(), &variables.scratch_file("runtime.py", RUNTIME)?]);
         let child = command
             .env("PYTHONIOENCODING", "utf-8:replace")
             .stdin_file(input)
             .stdout_file(their_end)
-            .stderr_path(output)
+            .stderr_file(pipe)
             .start()?;
         let (sender, messages) = mpsc::channel();
         let lines = BufReader::new(replies).lines().map_while(Result::ok);
         std::thread::spawn(move || {
             lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|message| sender.send(message))
         });
-        Ok(Self { child, requests, messages })
+        Ok(Self { child, printed, requests, messages })
     }
 
     /// Returns the changed variables and all the names, or why this runtime is no more use.
@@ -97,7 +113,7 @@ impl Runtime {
         shell: &Shell,
         query: Query,
     ) -> Result<(Vec<String>, Vec<String>), String> {
-        let (mut request, mut started) = (Some(json!({"code": code, "output": output})), Instant::now());
+        let (mut request, mut started) = (Some(json!({"code": code})), Instant::now());
         loop {
             // A child that has gone is noticed below.
             let _ = request.take().map(|request| self.requests.write_all(format!("{request}\n").as_bytes()));

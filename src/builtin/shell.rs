@@ -9,6 +9,7 @@ use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Variables;
+use super::capture::Capture;
 use crate::config::{Builtin, Span};
 use crate::model::Stop;
 
@@ -53,13 +54,13 @@ impl Shell {
         }
     }
 
-    /// The output goes to a file, so a server left in the background holds nothing up. The warden ends it with the attempt.
+    /// What it leaves in the background goes on until the warden ends it, with the attempt.
     pub fn run(&self, command: &str, variables: &Variables) -> Result<String> {
         let (script, output) = (variables.scratch_file("command.sh", command)?, variables.open()?);
-        let (bash, log) =
-            (which::which("bash").unwrap_or("/bin/sh".into()), std::fs::File::options().append(true).open(&output)?);
-        let (child, started) =
-            (self.command(&bash, &[&script]).stdin_null().stderr_to_stdout().stdout_file(log).start()?, Instant::now());
+        let (bash, (capture, pipe)) = (which::which("bash").unwrap_or("/bin/sh".into()), Capture::start()?);
+        capture.redirect(Some(&output))?;
+        let child = self.command(&bash, &[&script]).stdin_null().stderr_to_stdout().stdout_file(pipe).start()?;
+        let started = Instant::now();
         let ending = loop {
             if let Some(ended) = child.wait_timeout(TICK)? {
                 break ended.status.to_string();
@@ -68,6 +69,7 @@ impl Shell {
                 break format!("killed: {why}");
             }
         };
+        capture.redirect(None)?;
         Ok(format!("{}\n[{ending}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
     }
 }

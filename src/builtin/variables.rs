@@ -81,6 +81,7 @@ fn part(path: &Path, start: u64, length: usize) -> Result<String> {
     let read = File::open(path)?.read_at(&mut bytes, start)?;
     // Carriage returns stay, because an edit has to match them.
     Ok(String::from_utf8_lossy(&bytes[..read])
+        .replace('\0', "␀")
         .split('\r')
         .map(text::plain)
         .collect::<Vec<_>>()

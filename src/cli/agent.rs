@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::flags::SandboxFlags;
 use crate::agent::{Brief, Endpoint, Failure, FailureClass, Report};
 use crate::attempt::{Harness, base_policy};
-use crate::builtin::Agent;
+use crate::builtin::{Agent, Unfinished};
 use crate::config::{self, Settings};
+use crate::memory::PROGRESS_FILE;
 use crate::model::{files, text};
 use crate::process::sandbox::{Access, Backend};
 use crate::process::{self, Child, Secrets, Supervisor, signals};
@@ -62,6 +63,10 @@ pub fn run(args: &Args) -> Result<u8> {
     let show = if args.json { |report: &Report| print_json(report) } else { narrate };
     match Agent::new(brief, Box::new(show))?.run(&String::from_utf8_lossy(&task)) {
         Ok(text) => show(&Report::Finished { text }),
+        Err(error) if error.is::<Unfinished>() => {
+            show(&Report::Finished { text: format!("Stopped: {error}.\n<status>unfinished</status>") });
+            return Ok(u8::from(!args.json));
+        }
         Err(error) => {
             let failure: Failure = error.downcast()?;
             show(&Report::Failed { failure: failure.clone() });
@@ -103,8 +108,17 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
     signals::listen()?;
     let (settings, program, scratch) = (&project.settings, process::own_program()?, Harness::new_scratch()?);
     let (file, limits) = (scratch.path().join("brief.json"), settings.builtin.clone());
-    let brief =
-        Brief { prices: limits.prices, limits, endpoint, max_cost: None, max_tokens: None, documents: Vec::new() };
+    let (prices, max_cost, max_tokens) = (limits.prices.or(settings.prices), settings.max_cost, settings.max_tokens);
+    let books =
+        project.prd().into_iter().flat_map(|prd| [("progress", prd.with_file_name(PROGRESS_FILE)), ("prd", prd)]);
+    let brief = Brief {
+        prices,
+        limits,
+        endpoint,
+        max_cost,
+        max_tokens,
+        documents: books.map(|(name, path)| (name.to_owned(), path)).collect(),
+    };
     files::write(&file, serde_json::to_vec(&brief)?)?;
     let mut argv: Vec<_> = [program.clone().into()].into_iter().chain(std::env::args_os().skip(1)).collect();
     argv.splice(2..2, ["--brief".into(), file.into_os_string()]);

@@ -122,7 +122,10 @@ fn import(project: &Project, paths: &[PathBuf], force: bool) -> Result<()> {
     let (_lock, library) = (project.claim()?, project.library());
     each(sources, "imported", |source| {
         let place = || source.strip_prefix(&project.root).unwrap_or(source).display().to_string();
-        let lesson = exchange::read(source).with_context(place)?;
+        let mut lesson = exchange::read(source).with_context(place)?;
+        if lesson.status == SkillStatus::Active && lesson.findings.as_ref().is_some_and(|it| !it.is_empty()) {
+            lesson.status = SkillStatus::Draft;
+        }
         Ok(match library.import(&lesson, force).with_context(place)? {
             true => format!("Imported {} v{} ({}).", lesson.name, lesson.version, lesson.status),
             false => format!("{} is in the library already.", lesson.name),
@@ -133,7 +136,12 @@ fn import(project: &Project, paths: &[PathBuf], force: bool) -> Result<()> {
 fn export(project: &Project, names: &[String], to: &Path, form: Form, force: bool) -> Result<()> {
     let usual = USUAL_PLACES.iter().find(|place| **place == format!(".{}/skills", to.display()));
     let (place, library) = (usual.map_or(to.to_owned(), |place| project.root.join(place)), project.library());
-    let _lock = project.claim()?;
+    ensure!(
+        usual.is_none() || form == Form::Folder,
+        "agents do not read skill.yaml\nhint: name a folder for it with `--to`"
+    );
+    let _lock =
+        crate::model::files::resolved(&place).starts_with(&project.root).then(|| project.claim()).transpose()?;
     each(chosen(project, names)?, "exported", |lesson| {
         let folder = place.strip_prefix(&project.root).unwrap_or(&place).join(&lesson.name);
         Ok(match library.export(lesson, &place, form, force)? {

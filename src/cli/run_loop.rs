@@ -101,6 +101,9 @@ fn present(project: &Project, stop: &Stop, json: bool) {
     // After a full disk there may be nothing to summarise, and the reason for the stop matters more.
     if !json && let (Ok(backlog), Ok(journal)) = (project.backlog(), project.journal()) {
         print(format!("\n{}", journal.history(|history| summary::of_last_run(&backlog, history))));
+        if journal.history(|history| run::repair::Repairs::overdue(&backlog, history).is_due()) {
+            print("`ralph repair` learns from the parked stories' failures, and tries them again.");
+        }
     }
     match stop {
         Stop::Error(_) | Stop::AgentUnusable(_) => print_error(format!("error: {stop}")),

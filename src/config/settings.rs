@@ -242,6 +242,11 @@ pub struct Prices {
 }
 
 impl Prices {
+    /// With no tokens to price, the cost is unknown, and not nothing.
+    pub fn if_known(&self, usage: &Usage) -> Option<f64> {
+        (usage.tokens() > 0 || self.per_call > 0.0).then(|| self.of(usage))
+    }
+
     pub fn of(&self, usage: &Usage) -> f64 {
         let parts =
             [(usage.input, self.input), (usage.cached, self.cached.unwrap_or(self.input)), (usage.output, self.output)];

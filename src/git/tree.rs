@@ -123,12 +123,14 @@ impl Repo {
 
     /// `tree` with these paths set, or removed where there is no entry.
     pub fn edit(&self, tree: ObjectId, edits: impl IntoIterator<Item = (PathBuf, Option<Entry>)>) -> Result<ObjectId> {
+        // Before the lock is taken, since they may be read from this repository as they are made.
+        let edits: BTreeMap<_, _> = edits.into_iter().collect();
         let objects = self.objects();
         let original = objects.find_tree(tree.0)?;
         let (mut removals, mut additions) =
             (git2::build::TreeUpdateBuilder::new(), git2::build::TreeUpdateBuilder::new());
         let (mut removes, mut adds) = (false, false);
-        for (path, new) in edits.into_iter().collect::<BTreeMap<_, _>>() {
+        for (path, new) in edits {
             let old = original.get_path(&path).ok().map(|entry| Entry::of(&entry));
             // libgit2 replaces an entry only with one of the same kind.
             if old.is_some_and(|old| new.is_none_or(|new| new.mode != old.mode)) {

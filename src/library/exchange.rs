@@ -44,7 +44,16 @@ pub fn read(source: &Path) -> Result<Lesson> {
     let folder = files::resolved(&std::path::absolute(source)?.with_file_name(""));
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     if !is_yaml(source) {
-        return Lesson::from_skill(Skill::load(&folder, &name)?);
+        let mut skill = Skill::load(&folder, &name)?;
+        for link in files::below(&folder).filter(|path| path.is_symlink()) {
+            let (inner, target) = (link.strip_prefix(&folder)?, files::resolved(&link));
+            let content = target.strip_prefix(&folder).ok().and_then(|target| skill.files.get(target)).cloned();
+            let content = content.with_context(|| {
+                format!("{} links to a folder, or out of the skill\nhint: put a copy in its place", inner.display())
+            })?;
+            skill.files.insert(inner.to_owned(), content);
+        }
+        return Lesson::from_skill(skill);
     }
     ensure!(source.metadata()?.len() <= skill::LARGEST, "it is over {} MB", skill::LARGEST >> 20);
     from_yaml(&files::read(source)?.unwrap_or_default(), &name)

@@ -57,7 +57,14 @@ impl Lesson {
         );
         let cases = skill.files.remove(Path::new(skill::TESTS_FILE)).map(|cases| yaml::<Option<_>>(&cases));
         let cases = cases.transpose().context(skill::TESTS_FILE)?.flatten().unwrap_or_default();
-        Self::assemble(&skill.name, fields_of(front.as_bytes())?, body, cases, skill.files)
+        let mut fields = fields_of(front.as_bytes())
+            .or_else(|error| fields_of(with_values_quoted(&front).as_bytes()).map_err(|_| error))?;
+        // Another tool may mean something else by it. A person decides whether it is active.
+        if fields.get("status").is_some_and(|word| status_named(&fields::words(word)).is_err()) {
+            let theirs = fields.insert("status".into(), "draft".into());
+            fields.extend(theirs.map(|word| ("given-status".to_owned(), word)));
+        }
+        Self::assemble(&skill.name, fields, body, cases, skill.files)
     }
 
     pub(super) fn assemble(
@@ -69,12 +76,13 @@ impl Lesson {
     ) -> Result<Self> {
         let mut extras: BTreeMap<_, _> =
             fields.iter().map(|(name, value)| (name.clone(), scalar(name, value))).collect();
-        let is_for_people = extras.get("disable-model-invocation").is_some_and(|value| value == "true");
+        let is_for_people = extras
+            .get("disable-model-invocation")
+            .is_some_and(|value| !["false", "no"].contains(&&*value.to_lowercase()));
         let mut take = |name: &str| extras.remove(name).filter(|value| !value.is_empty());
         ensure!(take("ralph").is_none_or(|it| it == FORMAT), "it was written by a newer ralph\nhint: upgrade ralph");
         let status = match take("status") {
-            Some(word) => clap::ValueEnum::from_str(&word, true)
-                .map_err(|_| anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated"))?,
+            Some(word) => status_named(&word)?,
             None if is_for_people => SkillStatus::Draft,
             None => SkillStatus::Active,
         };
@@ -92,6 +100,11 @@ impl Lesson {
             extras,
         };
         ensure!(!lesson.body.is_empty(), "it has no instructions");
+        let is_made = |name: &&str| lesson.files.contains_key(Path::new(name));
+        ensure!(
+            ![skill::MAIN_FILE, skill::TESTS_FILE].iter().any(is_made),
+            "`files` cannot hold SKILL.md or tests.yaml\nhint: use `prose` and `test_cases`"
+        );
         lesson.files.keys().try_for_each(|path| ensure_inside(path))?;
         lesson.to_skill().validate()?;
         lesson.cases()?;
@@ -151,6 +164,13 @@ impl Lesson {
 
     pub fn cases(&self) -> Result<Vec<Case>> {
         let read = |(index, case): (usize, &Value)| {
+            let keys = case.as_object().into_iter().flat_map(|case| case.keys());
+            if let Some(key) = keys
+                .filter(|key| *key != "verify")
+                .find(|key| strsim::damerau_levenshtein(&key.to_lowercase(), "verify") <= 2)
+            {
+                anyhow::bail!("test case {} has `{key}`\nhint: did you mean `verify`?", index + 1);
+            }
             let field = |names: &str| names.split(' ').find_map(|name| case.get(name));
             let task =
                 case.as_str().map(str::to_owned).or(field("task input prompt description name").map(fields::words));
@@ -173,6 +193,21 @@ impl Lesson {
         };
         self.cases.iter().enumerate().map(read).collect()
     }
+}
+
+fn status_named(word: &str) -> Result<SkillStatus> {
+    clap::ValueEnum::from_str(word, true)
+        .map_err(|_| anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated"))
+}
+
+/// Claude Code takes `description: a: b` and `argument-hint: [a] [b]` as text, so people write them.
+fn with_values_quoted(front: &str) -> String {
+    let loose = regex!(r#"(?m)^([\w-]+): +([^"'|>\s].*)$"#);
+    let quote = |line: &regex::Captures| match yaml::<Value>(line[0].as_bytes()) {
+        Ok(_) => line[0].to_owned(),
+        Err(_) => format!("{}: {}", &line[1], Value::from(line[2].trim())),
+    };
+    loose.replace_all(front, quote).into_owned()
 }
 
 fn ensure_inside(path: &Path) -> Result<()> {
@@ -210,11 +245,11 @@ fn scalar(name: &str, value: &Value) -> String {
 }
 
 fn yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let source = str::from_utf8(bytes).context("it is not UTF-8\nhint: save it as UTF-8")?;
+    let source = str::from_utf8(bytes).ok().context("it is not UTF-8\nhint: save it as UTF-8")?;
     // Or `no` and `on` would not stay words.
     serde_saphyr::from_str_with_options(source, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
         anyhow!(
-            "invalid YAML: {}\nhint: quote any value that holds a colon",
+            "invalid YAML: {}\nhint: put quotes round any value that holds a colon or a bracket",
             text::one_line(error.to_string().lines().next().unwrap_or_default(), 200)
         )
     })

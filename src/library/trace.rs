@@ -79,7 +79,7 @@ impl Records<'_> {
         })
     }
 
-    /// An attempt's id, or else the trace itself. It is never taken for a path.
+    /// An attempt's id, a story's id for its last failure, or else the trace itself. It is never taken for a path.
     pub fn given<'t>(&self, trace: &'t str, library: &Library) -> Result<Trace<'t>> {
         ensure!(
             !trace.trim().is_empty(),
@@ -92,6 +92,11 @@ impl Records<'_> {
         );
         if let Ok(id) = trace.trim().parse() {
             return self.attempt(id);
+        }
+        if !trace.trim().contains(|c: char| c.is_whitespace() || c == '{') && trace.len() < 200 {
+            let story = self.backlog.as_ref().and_then(|(backlog, _)| backlog.named(trace.trim()).ok()?.pop());
+            let failure = story.map(|story| self.last_failure(&story.key)).transpose()?.flatten();
+            return failure.with_context(|| format!("`{}` is no story that has failed\nhint: give an attempt's id, or the text of the trace and not its path", trace.trim()));
         }
         // A name of one word turns up by chance, so it must be marked as a skill's.
         let marks = regex!(r#"(?i)skills?(?:_used|_name)?[\\/"'`:= ]+(\[[^\]]*|[a-z0-9-]+)"#).captures_iter(trace);
@@ -110,8 +115,12 @@ impl Records<'_> {
 
     /// The last failure of the story that `lesson` was written for, if it is known here.
     pub fn origin(&self, lesson: &Lesson) -> Result<Option<Trace<'static>>> {
+        lesson.extras.get(STORY).map_or(Ok(None), |key| self.last_failure(key))
+    }
+
+    fn last_failure(&self, key: &str) -> Result<Option<Trace<'static>>> {
         let failure = self.journal.history(|history| {
-            let record = history.stories.get(lesson.extras.get(STORY)?)?;
+            let record = history.stories.get(key)?;
             history.ends(&record.attempts).rfind(|end| end.verdict.is_failure()).map(|end| end.attempt)
         });
         failure.map(|id| self.attempt(id)).transpose()

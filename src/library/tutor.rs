@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
@@ -18,10 +18,11 @@ use crate::bench::Stage;
 use crate::git::Repo;
 use crate::model::clock::Time;
 use crate::model::{Cause, Event, ObjectId, Role, SkillStatus, Stop, template, text};
+use crate::skill;
 
 /// A draft that fails is refined, until there have been this many.
 const ROUNDS: usize = 2;
-pub(super) const MOST_CASES: usize = 5;
+const MOST_CASES: usize = 5;
 
 pub struct Tutor<'a> {
     pub harness: &'a Harness,
@@ -61,10 +62,10 @@ impl<'a> Tutor<'a> {
 
     pub(super) fn start(&self, trace: Option<&Trace>) -> Result<ObjectId> {
         let tree = trace.map_or_else(|| self.store.tree_of(self.store.resolve("HEAD")), |trace| Ok(trace.start))?;
-        self.store.edit(
-            tree,
-            self.held_out.iter().filter(|path| self.store.entry(tree, path).is_some()).map(|path| (path.clone(), None)),
-        )
+        // A worker must not read the test cases, nor an older version of the skill.
+        let library = self.library.names().into_iter().map(|name| Path::new(skill::FOLDER).join(name));
+        let hidden = library.chain(self.held_out.clone()).filter(|path| self.store.entry(tree, path).is_some());
+        self.store.edit(tree, hidden.map(|path| (path, None)))
     }
 
     /// Writes `lesson` to the library, as the remedy for the stories of `traces` if it is active.
@@ -146,7 +147,7 @@ impl<'a> Tutor<'a> {
         let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
             && lesson.status == SkillStatus::Draft;
         let lesson = Lesson { status: if stays { draft.status } else { lesson.status }, ..lesson };
-        self.save(&lesson, "tested", &[]).map(|()| lesson)
+        self.save(&lesson, if stays { "it did not pass, and its status stays" } else { "tested" }, &[]).map(|()| lesson)
     }
 
     pub(super) fn set_aside(&self, draft: &Lesson) -> Result<()> {
@@ -197,11 +198,9 @@ impl<'a> Tutor<'a> {
         let (start, exam) = (self.start(trace)?, trace.and_then(|trace| trace.exam.as_ref()));
         if exam.is_none() && cases.is_empty() {
             return Ok(Err("there is nothing to test it on: it has no test case, and no story of its own".to_owned()));
-        } else if cases.len() > MOST_CASES {
-            return Ok(Err(format!("it has {} test cases, and may have {MOST_CASES}", cases.len())));
         }
         let (mut solution, mut elsewhere) = (String::new(), String::new());
-        for case in exam.map(|_| None).into_iter().chain(cases.iter().map(Some)) {
+        for case in exam.map(|_| None).into_iter().chain(cases.iter().take(MOST_CASES).map(Some)) {
             let subject = case.map_or("the story", |case| &case.story.id);
             self.phase(format!("testing {} on {subject}", lesson.name))?;
             let (verdict, patch) = match (case, exam) {

@@ -20,7 +20,7 @@ use crate::report::{library, summary};
 /// For one call, where `max_time` is not set.
 const LONGEST_CALL: Duration = Duration::from_mins(30);
 
-/// The id of an attempt of `ralph loop`; or a session of any agent, as text or JSON Lines.
+/// The id of an attempt of `ralph loop`, or of a story that failed; or a session of any agent, as text or JSON Lines.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "an attempt's id, or text")]
 #[schemars(inline)]
@@ -191,6 +191,7 @@ impl Session {
         caller: Caller,
         job: impl FnOnce(&Tutor, &Records) -> Result<Value>,
     ) -> Result<Value> {
+        ensure!(budget.max_cost.is_none_or(|dollars| dollars > 0.0), "`max_cost` must be above 0");
         let (mut spent, mut project) = (lock(&self.spent), Project::open(&self.flags)?);
         let Settings { max_cost, max_tokens, max_time, .. } = &mut project.settings;
         *max_cost =

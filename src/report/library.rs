@@ -40,7 +40,8 @@ fn headings(words: &str) -> Vec<String> {
 pub fn list(lessons: &[Lesson], history: &History) -> String {
     let row = |lesson: &Lesson| {
         let evidence = Evidence::of(history, lesson);
-        let about = [lesson.name.clone(), text::one_line(&lesson.version, 20), lesson.status.to_string()];
+        let flag = if lesson.findings.as_ref().is_some_and(|it| !it.is_empty()) { ", did not pass" } else { "" };
+        let about = [lesson.name.clone(), text::one_line(&lesson.version, 20), format!("{}{flag}", lesson.status)];
         [&about[..], &cells(&evidence.arms), &[evidence.action(lesson).map_or("-".to_owned(), |it| it.to_string())]]
             .concat()
     };

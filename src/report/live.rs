@@ -70,7 +70,7 @@ impl Lines {
                 format!("{story}   skill: {} v{}{how}", skill.name, skill.version)
             }
             Event::SkillChanged { skill, status, why, .. } => {
-                format!("skill {} v{} is now {status}: {why}", skill.name, skill.version)
+                format!("skill {} v{} is {status}: {why}", skill.name, skill.version)
             }
             Event::Repaired(repair) => repaired(repair),
             Event::Phase { text, .. } => text.clone(),

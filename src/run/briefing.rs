@@ -9,17 +9,7 @@ use crate::attempt::checks::Baseline;
 use crate::attempt::prompt::{Advice, Earlier, Prompt};
 use crate::attempt::{Guard, Harness, Instructions, file};
 use crate::backlog::Story;
-use crate::library::{Library, search::Index};
-use crate::model::{Cause, ObjectId, SkillStatus};
-
-pub fn library(harness: &Harness) -> Library {
-    Library::of(&harness.repo.root, &harness.reporter.journal.dir)
-}
-
-/// The active skills, and what to tell the user about the rest.
-pub fn index(harness: &Harness) -> (Index, Vec<String>) {
-    library(harness).index(&harness.settings, |lesson| lesson.status == SkillStatus::Active)
-}
+use crate::model::{Cause, ObjectId};
 
 pub struct Briefing {
     /// The files to start from.

@@ -13,6 +13,7 @@ mod recovery;
 pub mod remote;
 pub mod repair;
 mod scheduler;
+mod shelf;
 mod start;
 pub mod status;
 
@@ -31,9 +32,9 @@ use crate::backlog::{Backlog, Standing};
 use crate::config::{Review, Sandbox, Settings};
 use crate::git::{Custody, Repo, Worktree};
 use crate::journal::{History, Journal, Reporter, RunLock};
-use crate::library::search::Index;
+use crate::library::{Library, search::Index};
 use crate::model::clock::Time;
-use crate::model::{Event, Role, RunStarted, Stop, Usage, files, lock, text};
+use crate::model::{Event, Role, RunStarted, SkillStatus, Stop, Usage, files, lock, text};
 use crate::process::family;
 use crate::skill::Skill;
 use books::Books;
@@ -61,6 +62,8 @@ struct Run<'a> {
     branch: &'a str,
     skill: Skill,
     library: Mutex<Arc<Index>>,
+    /// The library that the user saw, before the checkout went to the branch.
+    skills_at_start: Vec<String>,
     queue: Queue<'a>,
     /// The checkout's ignored paths, from which workers get their copies.
     ignored: BTreeSet<PathBuf>,
@@ -134,7 +137,8 @@ pub fn preview(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Pa
     let state = books::State { commit, tree: harness.repo.tree_of(commit)?, backlog, progress, agents: Arc::default() };
     let next = harness.reporter.journal.history(|history| status::next(&state.backlog, history));
     let Some(story) = next else { return Ok(None) };
-    let (index, library) = (briefing::index(&harness).0, briefing::library(&harness));
+    let library = Library::of(&harness.repo.root, &harness.reporter.journal.dir);
+    let (index, _) = library.index(&harness.settings, |lesson| lesson.status == SkillStatus::Active);
     let choice =
         index.choose(&harness, &state.backlog, story, harness.reporter.journal.history(History::next_attempt))?;
     let shown = choice.iter().flat_map(|choice| &choice.shown);
@@ -205,6 +209,7 @@ impl<'a> Run<'a> {
         })?;
         let signs = harness.repo.rehearse_commit()?;
         let earlier = archive::predecessor(journal, books, written)?;
+        let skills_at_start = Library::of(&harness.repo.root, &journal.dir).names();
         let (state, checkout) = start::open(harness, books, branch, flight)?;
         let mut line =
             Line { harness, books, flight, branch, signs, state, baseline: Baseline::default(), checkout: None };
@@ -236,6 +241,7 @@ impl<'a> Run<'a> {
                 flight,
                 branch,
                 skill,
+                skills_at_start,
                 library: Mutex::new(Arc::new(Index::by_words(Vec::new()))),
                 queue: Queue::new(line),
                 ignored,
@@ -313,9 +319,11 @@ impl<'a> Run<'a> {
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.queue.lock().line.state.backlog.clone();
         backlog.ready().try_for_each(|story| scheduler.park_if_spent(story))?;
-        if scope == Scope::Parked {
-            scheduler.repairs = self.harness.reporter.journal.history(|history| Repairs::of_parked(&backlog, history));
-        }
+        scheduler.repairs = self.harness.reporter.journal.history(|history| match scope {
+            Scope::Parked => Repairs::of_parked(&backlog, history),
+            Scope::Open if self.harness.settings.learn => Repairs::overdue(&backlog, history),
+            Scope::Open => Repairs::default(),
+        });
         scheduler.work_through()
     }
 
@@ -347,9 +355,7 @@ impl<'a> Run<'a> {
                 .notice(format!("`{}` is already failing, {outlook}", self.harness.mask(&red.command)))?;
         }
         self.queue.lock().line.baseline = baseline;
-        let (index, notices) = briefing::index(self.harness);
-        *lock(&self.library) = Arc::new(index);
-        notices.iter().try_for_each(|notice| self.harness.notice_once(notice, || notice.clone()))?;
+        self.load_library()?;
         Ok(workspace)
     }
 

@@ -10,7 +10,7 @@ use crate::attempt::Workspace;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::journal::{History, Hold};
 use crate::library::{Records, Tutor};
-use crate::model::{AttemptId, Cause, Event, Repair, StoryRef};
+use crate::model::{AttemptId, Cause, Event, Repair, StoryRef, Usage};
 
 /// What a run does about parked stories.
 #[derive(Default)]
@@ -44,6 +44,20 @@ impl Repairs {
         Self { scope: Some(parked.map(|status| status.story.key.clone()).collect()), due, ..Self::default() }
     }
 
+    /// The parked stories whose last failure no run has learned from to the end.
+    pub fn overdue(backlog: &Backlog, history: &History) -> Self {
+        let was_repaired = |story: &StoryRef| {
+            let failed = history
+                .last_failure(&story.key)
+                .and_then(|end| history.attempts.get(&end.attempt))
+                .map(|it| it.started);
+            let since = history.runs.iter().filter(|run| Some(run.ended) >= failed);
+            since.filter_map(|run| run.repair.as_ref()).any(|repair| repair.parked.contains(&story.id))
+        };
+        let parked = repairable(backlog, history).into_iter().map(Story::reference);
+        Self { due: parked.filter(|story| !was_repaired(story)).collect(), ..Self::default() }
+    }
+
     pub fn allows(&self, story: &Story) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.contains(&story.key))
     }
@@ -58,25 +72,31 @@ impl Repairs {
         }
     }
 
-    /// No attempt may be running: the library is in the checkout, so the run steps back from it as for a pause.
+    /// No attempt may be running. Where the library is in the checkout, the run steps back from it as for a pause.
     pub(super) fn carry_out(&mut self, run: &Run, first: &mut Option<Workspace>) -> Result<()> {
         let (harness, due) = (run.harness, std::mem::take(&mut self.due));
         let (journal, backlog) = (&harness.reporter.journal, run.queue.lock().line.state.backlog.clone());
-        self.tried.extend(due.clone());
         let records = Records { repo: &harness.repo, journal, backlog: Some((backlog, run.books.prd.name().into())) };
         let failures: Vec<_> = journal.history(|history| {
             due.iter().filter_map(|story| Some(history.last_failure(&story.key)?.attempt)).collect()
         });
         let traces = failures.into_iter().map(|attempt| records.attempt(attempt)).collect::<Result<Vec<_>>>()?;
 
-        run.rest()?;
-        let before = harness.meter.spent();
-        let learned = Tutor::new(harness, &harness.repo, super::briefing::library(harness), run.ignored.clone())?
-            .learn_from(&traces);
+        let (library, is_apart, before) = (run.load_library()?, run.keeps_library_apart(), harness.meter.spent());
+        if !is_apart {
+            run.rest()?;
+        }
+        let learned = Tutor::new(harness, &harness.repo, library, run.ignored.clone())?.learn_from(&traces);
         self.report.learning += harness.meter.spent() - before;
         let learned = learned?;
+        self.tried.extend(due.clone());
         self.report.skills.extend(learned.iter().map(|(lesson, _)| lesson.reference()));
-        run.wake(first)?;
+        if is_apart {
+            learned.iter().try_for_each(|(lesson, _)| run.add_to_branch(lesson))?;
+            run.load_library()?;
+        } else {
+            run.wake(first)?;
+        }
 
         // A loop has just tried them without a new skill.
         let is_helped = |story: &StoryRef| {
@@ -95,7 +115,7 @@ impl Repairs {
     }
 
     pub(super) fn conclude(self, run: &Run) -> Result<()> {
-        if self.tried.is_empty() {
+        if self.tried.is_empty() && self.report.learning == Usage::default() {
             return Ok(());
         }
         let (backlog, reporter) = (run.queue.lock().line.state.backlog.clone(), &run.harness.reporter);

@@ -84,7 +84,8 @@ impl Skill {
     /// Links within the folder are left out: they could lead anywhere.
     pub fn load(folder: &Path, name: &str) -> Result<Self> {
         let (folder, mut files, mut size) = (files::resolved(folder), BTreeMap::new(), 0);
-        for path in files::below(&folder).filter(|path| !path.is_symlink()) {
+        let is_own = |path: &PathBuf| !path.is_symlink() && !path.starts_with(folder.join(".git"));
+        for path in files::below(&folder).filter(is_own) {
             size += path.metadata()?.len();
             ensure!(
                 size <= LARGEST,

@@ -10,6 +10,7 @@ import reprlib
 import sys
 import threading
 import traceback
+import types
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,15 @@ class Scope(dict):  # type: ignore[type-arg]
         return stored[name]
 
 
+class Main(types.ModuleType):
+    """Where pickle, and so multiprocessing, looks for what the code has defined."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in scope:
+            raise AttributeError(name)
+        return scope[name]
+
+
 class Sketch(reprlib.Repr):
     """Looks far enough into a value to notice most changes in place."""
 
@@ -38,7 +48,7 @@ class Sketch(reprlib.Repr):
         self.maxlist = self.maxtuple = self.maxdict = self.maxset = self.maxdeque = 40
 
     def repr_instance(self, x: Any, level: int) -> str:
-        has_fields = level > 0 and hasattr(x, "__dict__") and not isinstance(x, type(sys))
+        has_fields = level > 0 and hasattr(x, "__dict__") and not isinstance(x, types.ModuleType)
         return self.repr1(dict(vars(x)), level - 1) if has_fields else super().repr_instance(x, level)
 
 
@@ -92,15 +102,13 @@ def run(code: str, name: str) -> None:
 
 stored: dict[str, str] = {}
 scope = Scope(__name__="__main__", llm_query=llm_query)
+runtime, sys.modules["__main__"] = sys.modules["__main__"], Main("__main__")
 sys.path[0] = ""
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
 before = survey()
 for number, line in enumerate(iter(REQUESTS.readline, "")):
-    request = json.loads(line)
-    with open(request["output"], "ab") as output:
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
-    run(request["code"], f"<call {number + 1}>")
+    run(json.loads(line)["code"], f"<call {number + 1}>")
     after = survey()
     changed = [f"{name}: {seen[0]}" for name, seen in after.items() if before.get(name) != seen]
     send({"changed": changed + [f"{name}: deleted" for name in before if name not in after], "names": list(after)})

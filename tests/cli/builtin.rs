@@ -205,11 +205,13 @@ fn the_runtime_describes_what_changed_and_says_what_a_restart_lost() {
             ),
             "child\né\nTrue",
         ),
+        (python("import pickle; pickle.loads(pickle.dumps(size)) is size"), "True"),
+        (bash("echo first; echo second >/dev/stderr; printf 'a\\0b'; (sleep 600 &)"), "first\nsecond\na␀b"),
         (python("input()"), "EOFError"),
         (python("print('y' * 20000); del same"), "[changed same: deleted]"),
         (
             python("import os; os._exit(3)"),
-            "it crashed (exit status: 3). Lost: this call's variables, and rows, size, subprocess",
+            "it crashed (exit status: 3). Lost: this call's variables, and rows, size, subprocess, pickle",
         ),
         (python("later = len(out1); print(later); rows"), "20001\nTraceback"),
         (python("while True: pass"), "it timed out after 3s. Lost: this call's variables, and later"),
@@ -236,6 +238,7 @@ fn it_recovers_from_malformed_calls_edits_exactly_and_needs_no_python() {
         (raw(json!([])), "Your message was empty"),
         (json!({"text": "<tool_call>{\"name\": \"bash\"</tool_call>"}), "nothing ran"),
         (python("1"), "Python is not installed"),
+        (edit("$VARS/x", "", "x"), "not expanded"),
         (edit("a.txt", "one", "1"), "more than once"),
         (edit("a.txt", "four", "4"), "does not occur"),
         (edit("a.txt", "", "gone"), "exists"),
@@ -288,6 +291,30 @@ fn its_failures_have_the_same_classes_as_any_agents() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn a_reply_that_is_no_use_is_neither_believed_nor_paid_for_again_and_again() {
+    let world = World::new(1);
+    let rules: String = (1..=400).map(|n| format!("This is rule number {n}.\n")).collect();
+    world.write("AGENTS.md", &rules).commit();
+    let body = |finish: &str, usage: Value| json!({"body": {"choices": [{"finish_reason": finish, "message": {"content": "Half"}}], "usage": usage}});
+    let ran = world.play(vec![body("content_filter", json!({})); 9].into(), &[], LOOP).exits(1).says("content filter");
+    assert_eq!((ran.causes(), world.requests().len()), (vec!["no_change".to_owned()], 3));
+    assert!(world.requests()[0].contains("rule number 200.") && world.requests()[0].contains("rule number 400."));
+
+    let script = json!([{"body": {}}, body("insufficient_system_resource", json!({})), {"text": "Whole"}]);
+    world.play(script, &[], "$RALPH agent --model m go").exits(0).says("Whole");
+    world.play(json!([bash("ls"), bash("ls")]), &[], "RALPH_BUILTIN={max_steps=1} $RALPH agent --model m go").exits(1);
+    for budget in ["RALPH_MAX_TOKENS=9000", "RALPH_MAX_COST=5 RALPH_PRICES={input=1}"] {
+        let world = World::new(1);
+        world
+            .play(vec![body("length", Value::Null); 9].into(), &[], &format!("{budget} {LOOP}"))
+            .exits(2)
+            .says("cannot be enforced");
+        assert_eq!(world.requests().len(), 1);
+    }
+}
+
+#[test]
 fn a_missing_model_or_key_is_found_before_any_attempt() {
     let world = World::new(1);
     world.ralph("loop --agent builtin").exits(2).says("has no model");
@@ -309,7 +336,7 @@ fn on_its_own_it_confines_itself_and_it_serves_the_other_roles() {
     world.write(".ralph/skills/a/SKILL.md", "---\nname: a\ndescription: d\nmetadata:\n  status: draft\n---\nDo.");
     world.write(".ralph/skills/a/tests.yaml", "- {task: Go, verify: test -e gone}");
     let script = json!([bash("touch gone"), done(), {"text": "<review>accept</review>"}]);
-    world.play(script, &[], "$RALPH skill test a --agent builtin --model m").exits(0).says("is now active");
+    world.play(script, &[], "$RALPH skill test a --agent builtin --model m").exits(0).says("is active");
 
     let lesson = "printf -- '---\\nname: b\\ndescription: d\\n---\\nBe new.\\n' >$RALPH_SKILL_DIR/SKILL.md";
     let client = format!(

@@ -54,7 +54,7 @@ fn skills_from_other_tools_come_in_valid_and_go_out_whole() {
         .says("deploy v1 (draft)")
         .says("css v1 (active)")
         .says("css is in the library already");
-    world.ralph("skill import ../other").exits(0).says("date-parsing v1.10 (active)");
+    world.ralph("skill import ../other").exits(0).says("date-parsing v1.10 (draft)");
     world.validate(".ralph/skills");
     assert_eq!(
         world.sh("test -x .ralph/skills/css/scripts/lint; cat .ralph/skills/date-parsing/scripts/parse.py"),
@@ -91,6 +91,8 @@ fn an_import_or_export_replaces_nothing_unasked_and_stays_in_its_folder() {
         ("name: iterate", "ralph's own skills"),
         ("name: a\ncode_tools: {../../x: y}", "not a plain relative path"),
         ("name: a\ntest_cases: [{task: t, files: {/x: y}}]", "not a plain relative path"),
+        ("name: a\ntest_cases: [{task: t, verfy: x}]", "did you mean `verify`?"),
+        ("name: a\nfiles: {SKILL.md: x}", "cannot hold SKILL.md"),
         ("name: a\nstatus: great", "not a status"),
         ("name: a\nmetadata: {ralph: '2'}", "newer ralph"),
         ("name: a: b", "invalid YAML"),
@@ -100,6 +102,25 @@ fn an_import_or_export_replaces_nothing_unasked_and_stays_in_its_folder() {
         world.ralph("skill import ../bad.yaml").exits(2).says(complaint);
     }
     assert_eq!(world.sh("ls .ralph/skills"), "css");
+}
+
+#[test]
+fn a_skill_that_only_a_lenient_tool_could_read_is_imported_whole() {
+    let world = World::new(1);
+    world.write(
+        "../loose/SKILL.md",
+        "---\ndescription: Use when: deploying\nargument-hint: [env] [tag]\nmetadata:\n  status: stable\n---\nGo.",
+    );
+    world
+        .write("../loose/references/a.md", "text")
+        .sh("cd ../loose; git init -q; ln -s references/a.md b.md; ln -s ../repo/README out");
+    world.ralph("skill import ../loose").exits(2).says("out links to a folder, or out of the skill");
+    world.sh("rm ../loose/out");
+    world.ralph("skill import ../loose").exits(0).says("loose v1 (draft)");
+    assert_eq!(
+        (world.about("loose")["description"].clone(), world.read(".ralph/skills/loose/b.md")),
+        (json!("Use when: deploying"), "text".into())
+    );
 }
 
 #[test]
@@ -165,7 +186,7 @@ fn a_skill_is_retired_for_doing_worse_than_its_control_and_not_for_hard_stories(
         "{about}"
     );
     world.ralph("skill list").exits(0).says("-100 points").says("retire");
-    world.ralph("skill improve").exits(0).says("is now deprecated");
+    world.ralph("skill improve").exits(0).says("is deprecated");
     world.ralph("story retry --all").exits(0);
     world.ralph(QUICKLY).exits(0);
 
@@ -208,7 +229,7 @@ fn improve_patches_a_failure_that_recurs_and_keeps_the_old_version_until_a_new_o
         .exits(0)
         .says("the library is left as it was");
     assert_eq!(world.about("invoices")["version"], "1");
-    world.write("../out/patch", "Mind the odd.\n").ralph("skill improve").exits(0).says("invoices v2 is now active");
+    world.write("../out/patch", "Mind the odd.\n").ralph("skill improve").exits(0).says("invoices v2 is active");
     assert_eq!(world.about("invoices")["action"], "explore");
 }
 
@@ -223,7 +244,7 @@ fn improve_splits_a_skill_that_works_in_one_context_only() {
 #[test]
 fn improve_compresses_a_steady_skill() {
     let world = tried_on(&["even"; 3], &format!("Be careful.\n{}", "Padding of all kinds.\n".repeat(30)));
-    world.ralph("skill improve").exits(0).says("invoices: compress").says("invoices v2 is now active");
+    world.ralph("skill improve").exits(0).says("invoices: compress").says("invoices v2 is active");
     assert!(!world.read(".ralph/skills/invoices/SKILL.md").contains("Padding"));
 }
 

@@ -64,7 +64,7 @@ fn an_attempt_is_tried_again_before_its_skill_is_activated() {
     world.write("../out/calls", "");
     let calls = json!([
         call("backlog_status", json!({})),
-        call("evolve", json!({"trace": 1})),
+        call("evolve", json!({"trace": "S1"})),
         call("refine_from_trace", json!({"trace": "2"}))
     ]);
     let [status, evolved, refined] = &values(&session(&world, "", calls))[..] else { panic!() };
@@ -90,7 +90,7 @@ fn no_name_and_no_writer_leads_out_of_the_library_or_to_held_out_data() {
         );
     }
     calls.extend(
-        [json!(99), json!(""), json!({"path": "/etc/passwd"})]
+        [json!(99), json!("/etc/passwd"), json!(""), json!({"path": "/etc/passwd"})]
             .map(|trace| call("generate_skill", json!({"trace": trace}))),
     );
     let ran = session(learner(&world), "", calls.into());

@@ -106,9 +106,10 @@ fn a_loop_that_learns_recovers_as_it_goes_and_gives_each_story_one_repair() {
         learner(&world)
             .ralph(&format!("loop --learn --max-attempts 1 {housing}"))
             .exits(0)
-            .says("skill signing v1 is now active");
+            .says("skill signing v1 is active");
         assert_eq!(world.landed().len(), 3, "{housing}");
         assert!(world.sh("git show ralph/work:.ralph/skills/signing/SKILL.md").contains("Sign every file."));
+        world.assert_clean();
     }
     let world = World::with(&about_invoices(1));
     learner(&world).agent(&LEARNER.replace("\nclaim", "\ngrep -qs ralph/work .git/HEAD && touch broken; claim"));
@@ -147,4 +148,34 @@ fn on_a_bench_repair_is_set_beside_a_retry_with_the_same_budget() {
         .ralph("repair --bench --split validation --split sealed")
         .exits(0)
         .says("not shown better than a plain retry");
+}
+
+#[test]
+fn a_run_uses_its_branchs_library_and_says_what_that_lacks() {
+    let world = World::with(&about_invoices(3));
+    learner(&world).ralph("loop --learn --worktree --max-attempts 1 --max-iterations 2").exits(3);
+    world.skill("later", "Exporting an invoice", "Only on main.").commit();
+    world
+        .write("../out/calls", "")
+        .ralph("loop --learn --worktree --max-attempts 1")
+        .exits(0)
+        .says("lacks the skills later");
+    assert!(world.read("../out/learn..1").contains("the nearest skill, `signing`"));
+    assert!(!world.prompt("S2", 1).contains("Only on main."));
+    world.sh("git merge -q --no-edit ralph/work");
+}
+
+#[test]
+fn a_loop_that_learns_takes_up_an_earlier_runs_failures_once() {
+    let world = after_a_bad_night();
+    world.write("../out/rule", "Do your best.\n").ralph("loop --max-attempts 1").exits(1).says("`ralph repair` learns");
+    world.ralph("loop --learn --max-attempts 1").exits(1).says("recovered 0 of 2").never_says("`ralph repair` learns");
+    world.commit().write("../out/calls", "").ralph("loop --learn").exits(1);
+    assert_eq!(world.calls(), [""; 0]);
+
+    world
+        .agent(&format!("cat .ralph/skills/*/tests.yaml >>$OUT/peeked\n{LEARNER}"))
+        .ralph("skill test signing")
+        .exits(1);
+    assert_eq!((world.has("../out/peeked"), world.read("../out/peeked")), (true, String::new()));
 }
