@@ -100,13 +100,13 @@ fn killing_the_warden_frees_nothing() {
     assert!(world.processes().is_empty());
 }
 
-/// The runner's peak memory in megabytes, and what it printed.
+/// The runner's peak memory in megabytes, and what it printed. Its code is left out: a debug build has several times a release's.
 fn peak(world: &World, flags: &str) -> (u64, Ran) {
     let (mut live, mut peak) = (world.start(&format!("loop --review never {flags}")), 0);
     while live.child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", live.child.id())).unwrap_or_default();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        peak = line.map_or(peak, |line| line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1000);
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().trim_end_matches(" kB").parse::<u64>().ok());
+        peak = peak.max(field("VmHWM:").zip(field("RssFile:")).map_or(0, |(all, code)| (all - code) / 1000));
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     (peak, live.finish())
@@ -129,7 +129,7 @@ fn floods_of_output_take_little_memory_and_disk() {
             .agent("flood; work; claim");
         for flags in ["--agent claude --check '! test -e S1.txt || ! flood' --max-attempts 1", "--max-attempts 2"] {
             let (megabytes, ran) = peak(&world, flags);
-            assert!((1..50).contains(&megabytes), "{megabytes} MB for {flood}");
+            assert!((1..30).contains(&megabytes), "{megabytes} MB for {flood}");
             ran.exits(i32::from(flags.contains("claude")));
             world.ralph("story retry --all");
         }
