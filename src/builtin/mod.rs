@@ -6,6 +6,7 @@ mod capture;
 mod chat;
 mod edit;
 mod python;
+mod reply;
 mod shell;
 mod variables;
 
@@ -19,9 +20,10 @@ use serde_json::{Value, json};
 use crate::agent::{Brief, Failure, FailureClass, Report};
 use crate::memory::AGENTS_FILE;
 use crate::model::{Stop, files, template, text};
+use chat::Chat;
 pub use chat::Unfinished;
-use chat::{Chat, ToolCall};
 use python::Python;
+use reply::ToolCall;
 use shell::Shell;
 use variables::Variables;
 

@@ -103,7 +103,13 @@ fn find(project: &Project, query: &str, json: bool) -> Result<()> {
 fn each<T>(items: Vec<T>, verb: &str, copy: impl Fn(&T) -> Result<String>) -> Result<()> {
     let mut faults = 0;
     for item in &items {
-        copy(item).map_or_else(|error| (print_error(format!("error: {error:#}")), faults += 1).0, print);
+        match copy(item) {
+            Ok(done) => print(done),
+            Err(error) => {
+                print_error(format!("error: {error:#}"));
+                faults += 1;
+            }
+        }
     }
     ensure!(faults == 0, "{faults} of {} could not be {verb}", text::count(items.len(), "skill"));
     Ok(())

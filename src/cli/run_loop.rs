@@ -20,6 +20,21 @@ pub struct Args {
     #[arg(value_name = "N", conflicts_with = "max_iterations")]
     #[serde(skip)]
     iterations: Option<u64>,
+    /// When a story is parked, write a skill from its failure and try it again
+    #[arg(long)]
+    learn: bool,
+    /// Print the next prompt, and change nothing
+    #[arg(long)]
+    #[serde(skip)]
+    dry_run: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    run: RunFlags,
+}
+
+/// What `loop` and `repair` have in common.
+#[derive(clap::Args, Serialize)]
+pub struct RunFlags {
     #[command(flatten)]
     #[serde(flatten)]
     prd: PrdFlag,
@@ -41,17 +56,10 @@ pub struct Args {
     /// As --push, and open or update a pull request
     #[arg(long)]
     pr: bool,
-    /// When a story is parked, write a skill from its failure and try it again
-    #[arg(long)]
-    learn: bool,
-    /// Print the next prompt, and change nothing
-    #[arg(long)]
-    #[serde(skip)]
-    dry_run: bool,
     /// Print one JSON event a line
     #[arg(long)]
     #[serde(skip)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
     #[serde(flatten)]
     attempts: AttemptFlags,
@@ -74,7 +82,7 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         return Ok(0);
     }
-    work(&project, Scope::Open, args.json)
+    work(&project, Scope::Open, args.run.json)
 }
 
 pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {

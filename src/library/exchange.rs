@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::lesson::fields_of;
+use super::yaml::fields_of;
 use super::{Lesson, Library};
 use crate::backlog::fields;
 use crate::model::{files, text};

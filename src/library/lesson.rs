@@ -5,9 +5,9 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::yaml::{self, line, scalar};
 use crate::backlog::fields;
 use crate::backlog::schema::UserStory;
 use crate::model::{SkillRef, SkillStatus, fingerprint, regex, text};
@@ -55,10 +55,9 @@ impl Lesson {
             !front.is_empty(),
             "it has no front matter\nhint: start it with `name` and `description` between `---` lines"
         );
-        let cases = skill.files.remove(Path::new(skill::TESTS_FILE)).map(|cases| yaml::<Option<_>>(&cases));
+        let cases = skill.files.remove(Path::new(skill::TESTS_FILE)).map(|cases| yaml::parse::<Option<_>>(&cases));
         let cases = cases.transpose().context(skill::TESTS_FILE)?.flatten().unwrap_or_default();
-        let mut fields = fields_of(front.as_bytes())
-            .or_else(|error| fields_of(with_values_quoted(&front).as_bytes()).map_err(|_| error))?;
+        let mut fields = yaml::front_matter(&front)?;
         // Another tool may mean something else by it. A person decides whether it is active.
         if fields.get("status").is_some_and(|word| status_named(&fields::words(word)).is_err()) {
             let theirs = fields.insert("status".into(), "draft".into());
@@ -200,16 +199,6 @@ fn status_named(word: &str) -> Result<SkillStatus> {
         .map_err(|_| anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated"))
 }
 
-/// Claude Code takes `description: a: b` and `argument-hint: [a] [b]` as text, so people write them.
-fn with_values_quoted(front: &str) -> String {
-    let loose = regex!(r#"(?m)^([\w-]+): +([^"'|>\s].*)$"#);
-    let quote = |line: &regex::Captures| match yaml::<Value>(line[0].as_bytes()) {
-        Ok(_) => line[0].to_owned(),
-        Err(_) => format!("{}: {}", &line[1], Value::from(line[2].trim())),
-    };
-    loose.replace_all(front, quote).into_owned()
-}
-
 fn ensure_inside(path: &Path) -> Result<()> {
     let is_plain = |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
     ensure!(
@@ -218,59 +207,6 @@ fn ensure_inside(path: &Path) -> Result<()> {
         path.display()
     );
     Ok(())
-}
-
-/// Quoted, since the reference validator reads only a strict subset of YAML, and ends at any `---`.
-fn line((name, value): (&str, &String)) -> String {
-    let quote = |text: &str| Value::from(text::plain(text)).to_string().replace("---", r"--\u002d");
-    let plain = |text: &str| {
-        if regex!("^[a-z]+(?:-[a-z0-9]+)*$").is_match(text)
-            && !regex!("^(?:true|false|null|yes|no|on|off|y|n)$").is_match(text)
-        {
-            text.to_owned()
-        } else {
-            quote(text)
-        }
-    };
-    format!("{}: {}\n", plain(name), plain(value))
-}
-
-fn scalar(name: &str, value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.trim().to_owned(),
-        Value::Array(_) if name == "allowed-tools" => fields::list(Some(value)).join(" "),
-        other => other.to_string(),
-    }
-}
-
-fn yaml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let source = str::from_utf8(bytes).ok().context("it is not UTF-8\nhint: save it as UTF-8")?;
-    // Or `no` and `on` would not stay words.
-    serde_saphyr::from_str_with_options(source, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
-        anyhow!(
-            "invalid YAML: {}\nhint: put quotes round any value that holds a colon or a bracket",
-            text::one_line(error.to_string().lines().next().unwrap_or_default(), 200)
-        )
-    })
-}
-
-/// A YAML mapping, with its `metadata` merged in.
-pub(super) fn fields_of(source: &[u8]) -> Result<Map<String, Value>> {
-    /// As text, or 1.10 would become 1.1.
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: Option<String>,
-        metadata: Option<Box<Versioned>>,
-    }
-    let (mut fields, written): (Map<_, _>, Versioned) = (yaml(source)?, yaml(source)?);
-    let metadata = fields.shift_remove("metadata");
-    for (name, value) in metadata.iter().filter_map(Value::as_object).flatten() {
-        fields.entry(name).or_insert(value.clone());
-    }
-    let version = written.version.or(written.metadata.and_then(|it| it.version));
-    fields.extend(version.map(|version| ("version".to_owned(), version.into())));
-    Ok(fields)
 }
 
 #[cfg(test)]

@@ -12,7 +12,9 @@ pub mod search;
 mod trace;
 mod trial;
 mod tutor;
+mod vetting;
 mod writer;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 

@@ -20,6 +20,7 @@ pub(super) type Sitting = (Verdict, String);
 
 impl Tutor<'_> {
     pub(super) fn try_story(&self, lesson: &Lesson, exam: &Exam, start: ObjectId) -> Result<Sitting> {
+        self.phase(format!("testing {} on {}", lesson.name, exam.story().id))?;
         let attempt = self.attempt(Some(exam.story()), "story");
         let Some((lab, task)) = exam.bench else {
             return self.sit(
@@ -37,6 +38,7 @@ impl Tutor<'_> {
     }
 
     pub(super) fn try_case(&self, lesson: &Lesson, case: &Case, start: ObjectId) -> Result<Sitting> {
+        self.phase(format!("testing {} on {}", lesson.name, case.story.id))?;
         let given: Vec<_> = case.files.iter().map(|(path, text)| (path.as_path(), text.as_bytes())).collect();
         let exam = Exam {
             backlog: Backlog::of_one(case.story.clone())?,

@@ -148,4 +148,15 @@ fn claude_code_evolves_a_skill_with_the_documented_configuration() {
         "RALPH_AGENT_CMD=agent RALPH_ALLOW_WRITE=../out claude -p go --mcp-config .mcp.json --allowedTools mcp__ralph";
     world.scripted("claude", &script, &[], claude).finish().exits(0).says(r#""status":"active""#);
     assert_eq!(world.about("signing")["status"], "active");
+
+    // Left to itself, the server has a second Claude Code write the skill.
+    let write = "echo 'Date it too.' >>$RALPH_SKILL_DIR/SKILL.md";
+    let refine = json!({"tool": "mcp__ralph__refine_skill", "arguments": {"name": "signing", "feedback": "More."}});
+    let script =
+        json!([refine, {"tool": "Bash", "arguments": {"command": write}}, {"text": "Done."}, {"text": "{last}"}]);
+    world
+        .scripted("claude", &script, &[], &claude[claude.find("claude").unwrap()..])
+        .finish()
+        .exits(0)
+        .says("Date it too.");
 }

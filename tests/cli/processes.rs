@@ -105,7 +105,9 @@ fn peak(world: &World, flags: &str) -> (u64, Ran) {
     let (mut live, mut peak) = (world.start(&format!("loop --review never {flags}")), 0);
     while live.child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", live.child.id())).unwrap_or_default();
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().trim_end_matches(" kB").parse::<u64>().ok());
+        let field = |name| {
+            status.lines().find_map(|line| line.strip_prefix(name)?.trim().trim_end_matches(" kB").parse::<u64>().ok())
+        };
         peak = peak.max(field("VmHWM:").zip(field("RssFile:")).map_or(0, |(all, code)| (all - code) / 1000));
         std::thread::sleep(std::time::Duration::from_millis(20));
     }

@@ -140,6 +140,7 @@ fn on_a_bench_repair_is_set_beside_a_retry_with_the_same_budget() {
     let recovered = |arm: &str| result[arm]["recovered"].as_array().unwrap().len();
     assert_eq!((result["failed"].as_u64(), recovered("repair"), recovered("retry")), (Some(4), 4, 0));
     assert_eq!([&result["repair"]["agent_calls"], &result["retry"]["agent_calls"]], [8, 8]);
+    world.ralph("skill list").exits(0);
     assert!(!world.has(".ralph"), "what hidden tests taught stays out of the library");
 
     let lucky = "[ $RALPH_ROLE = work ] || exit 0; work; once $ID || echo signed >>$ID.txt; claim";

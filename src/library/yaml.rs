@@ -1,0 +1,77 @@
+//! YAML as people and other tools write it, and as the strictest of them reads it.
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::backlog::fields;
+use crate::model::{regex, text};
+
+/// Quoted, since the reference validator reads only a strict subset of YAML, and ends at any `---`.
+pub fn line((name, value): (&str, &String)) -> String {
+    let quote = |text: &str| Value::from(text::plain(text)).to_string().replace("---", r"--\u002d");
+    let plain = |text: &str| {
+        if regex!("^[a-z]+(?:-[a-z0-9]+)*$").is_match(text)
+            && !regex!("^(?:true|false|null|yes|no|on|off|y|n)$").is_match(text)
+        {
+            text.to_owned()
+        } else {
+            quote(text)
+        }
+    };
+    format!("{}: {}\n", plain(name), plain(value))
+}
+
+pub fn scalar(name: &str, value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.trim().to_owned(),
+        Value::Array(_) if name == "allowed-tools" => fields::list(Some(value)).join(" "),
+        other => other.to_string(),
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let source = str::from_utf8(bytes).ok().context("it is not UTF-8\nhint: save it as UTF-8")?;
+    // Or `no` and `on` would not stay words.
+    serde_saphyr::from_str_with_options(source, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
+        anyhow!(
+            "invalid YAML: {}\nhint: put quotes round any value that holds a colon or a bracket",
+            text::one_line(error.to_string().lines().next().unwrap_or_default(), 200)
+        )
+    })
+}
+
+/// A YAML mapping, with its `metadata` merged in.
+pub fn fields_of(source: &[u8]) -> Result<Map<String, Value>> {
+    /// As text, or 1.10 would become 1.1.
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: Option<String>,
+        metadata: Option<Box<Versioned>>,
+    }
+    let (mut fields, written): (Map<_, _>, Versioned) = (parse(source)?, parse(source)?);
+    let metadata = fields.shift_remove("metadata");
+    for (name, value) in metadata.iter().filter_map(Value::as_object).flatten() {
+        fields.entry(name).or_insert(value.clone());
+    }
+    let version = written.version.or(written.metadata.and_then(|it| it.version));
+    fields.extend(version.map(|version| ("version".to_owned(), version.into())));
+    Ok(fields)
+}
+
+/// Claude Code takes `description: a: b` and `argument-hint: [a] [b]` as text, so people write them.
+fn with_values_quoted(front: &str) -> String {
+    let loose = regex!(r#"(?m)^([\w-]+): +([^"'|>\s].*)$"#);
+    let quote = |line: &regex::Captures| match parse::<Value>(line[0].as_bytes()) {
+        Ok(_) => line[0].to_owned(),
+        Err(_) => format!("{}: {}", &line[1], Value::from(line[2].trim())),
+    };
+    loose.replace_all(front, quote).into_owned()
+}
+
+/// The same for a skill's front matter, which is often not quite YAML.
+pub fn front_matter(front: &str) -> Result<Map<String, Value>> {
+    fields_of(front.as_bytes()).or_else(|error| fields_of(with_values_quoted(front).as_bytes()).map_err(|_| error))
+}
