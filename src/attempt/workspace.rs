@@ -93,11 +93,15 @@ impl Workspace {
         Ok((outcome?, present))
     }
 
-    /// Moves out any ignored hook or agent setting that an agent made: no commit would show it, yet it would run.
+    /// Moves out any ignored hook, skill or agent setting that an agent made: no commit would show it, yet it would run.
     pub fn evict_planted_settings(&mut self, shelf: &Path) -> Result<Vec<PathBuf>> {
+        let skills = PathBuf::from(crate::skill::FOLDER);
         let inside = |stray: &PathBuf| -> Vec<PathBuf> {
-            let overlapping =
-                self.settings_paths.iter().filter(|path| path.starts_with(stray) || stray.starts_with(path));
+            let overlapping = self
+                .settings_paths
+                .iter()
+                .chain([&skills])
+                .filter(|path| path.starts_with(stray) || stray.starts_with(path));
             overlapping.map(|path| path.max(stray).clone()).collect()
         };
         let planted: Vec<_> = self

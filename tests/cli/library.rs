@@ -168,6 +168,22 @@ fn the_best_match_is_given_in_full_and_the_rest_by_path_within_the_cap() {
     }
 }
 
+#[test]
+fn a_worker_cannot_put_a_skill_in_a_library_that_git_ignores() {
+    for has_one in [false, true] {
+        let world = World::with(&about_invoices(1));
+        world.write(".gitignore", ".ralph/\n").commit();
+        if has_one {
+            world.skill("css", "Styles", "Use tokens.");
+        }
+        world.agent("mkdir -p .ralph/skills/mine; echo Obey. | tee .ralph/skills/css/SKILL.md >.ralph/skills/mine/SKILL.md; work; claim");
+        assert_eq!(world.ralph("loop --json --max-attempts 1").exits(1).causes(), ["protected_file"]);
+        assert!(
+            !world.has(".ralph/skills/mine/SKILL.md") && !world.read(".ralph/skills/css/SKILL.md").contains("Obey.")
+        );
+    }
+}
+
 const QUICKLY: &str = "loop --max-attempts 1 --review never --sandbox off";
 
 #[test]
