@@ -1,6 +1,8 @@
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -92,11 +94,13 @@ impl Git {
     }
 
     pub fn run(&self) -> Result<Vec<u8>> {
-        self.finish(self.expression()?.stdout_capture())
+        let output = buffer(&[])?;
+        self.finish(self.expression()?.stdout_file(output.try_clone()?))?;
+        contents(output)
     }
 
     pub fn run_into(&self, file: &Path) -> Result<()> {
-        self.finish(self.expression()?.stdout_path(file)).map(drop)
+        self.finish(self.expression()?.stdout_path(file))
     }
 
     pub fn text(&self) -> Result<String> {
@@ -129,14 +133,16 @@ impl Git {
                 command.process_group(0);
                 Ok(())
             });
-        let expression = expression.dir(&self.dir).stderr_capture().unchecked();
+        let expression = expression.dir(&self.dir).unchecked();
         Ok(match &self.input {
-            Some(bytes) => expression.stdin_bytes(bytes.clone()),
+            Some(bytes) => expression.stdin_file(buffer(bytes)?),
             None => expression.stdin_null(),
         })
     }
 
-    fn finish(&self, expression: duct::Expression) -> Result<Vec<u8>> {
+    fn finish(&self, expression: duct::Expression) -> Result<()> {
+        let errors = buffer(&[])?;
+        let expression = expression.stderr_file(errors.try_clone()?);
         let name = self.arguments.first().map(|name| name.to_string_lossy()).unwrap_or_default();
         let handle =
             expression.start().with_context(|| format!("cannot run `git {name}` in {}", self.dir.display()))?;
@@ -156,12 +162,28 @@ impl Git {
                 return Err(signals::received().map_or(stuck, |number| Stop::Signal(number).into()));
             }
         }
-        let output = handle.into_output()?;
-        if !output.status.success() {
-            bail!("`git {name}` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        if !handle.wait()?.status.success() {
+            bail!("`git {name}` failed: {}", String::from_utf8_lossy(&contents(errors)?).trim());
         }
-        Ok(output.stdout)
+        Ok(())
     }
+}
+
+/// A file in place of a pipe, which would need a thread. On Linux it needs no disk either.
+fn buffer(content: &[u8]) -> Result<File> {
+    #[cfg(target_os = "linux")]
+    let file = File::from(rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC)?);
+    #[cfg(not(target_os = "linux"))]
+    let file = tempfile::tempfile()?;
+    file.write_all_at(content, 0)?;
+    Ok(file)
+}
+
+fn contents(mut buffer: File) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    buffer.rewind()?;
+    buffer.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Git waits forever on a named pipe that stands where it expects `.gitignore` or `.gitattributes`.

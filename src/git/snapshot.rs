@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -92,7 +93,10 @@ impl Worktree {
 
     pub(super) fn survey(&mut self) -> Result<Survey> {
         self.mend_links()?;
-        let records = self.git().words(STATUS).records()?;
+        // Git tells files apart by the second, so a refresh within one would only rewrite the index.
+        let is_fresh = self.refreshed.is_some_and(|then| then.elapsed() < Duration::from_secs(1));
+        self.refreshed = self.refreshed.filter(|_| is_fresh).or(Some(Instant::now()));
+        let records = self.git().env("GIT_OPTIONAL_LOCKS", if is_fresh { "0" } else { "1" }).words(STATUS).records()?;
         let entries: Vec<_> =
             records.iter().map(|record| (record[1], path_of(&record[3..]).components().collect::<PathBuf>())).collect();
         self.ignored_now = self.pinned.iter().cloned().collect();

@@ -8,12 +8,13 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
 use super::command::{Git, path_of};
 use super::snapshot::Survey;
-use super::{Change, Ignored, Repo};
+use super::{Change, Entry, Ignored, Repo};
 use crate::model::{ObjectId, files, lock};
 
 pub struct Worktree {
@@ -36,6 +37,8 @@ pub struct Worktree {
     pub(super) ignored: Ignored,
     /// The content of `.git`, where that is a file.
     link: Option<Vec<u8>>,
+    /// When git last stored what it had learned of the files.
+    pub(super) refreshed: Option<Instant>,
 }
 
 pub(super) struct Submodule {
@@ -70,6 +73,7 @@ impl Worktree {
             assumed: Vec::new(),
             submodules: Vec::new(),
             ignored,
+            refreshed: None,
             link: files::read(&dir.join(".git"))?,
         };
         files::remove(&worktree.index().with_extension("lock"))?;
@@ -172,7 +176,7 @@ impl Worktree {
         let changes = self.repo.changes(self.tree, tree).ok()?;
         let is_plain = |Change { path, old, new }: &Change| {
             lock(&self.repo.converted).get(path) == Some(&false)
-                && old.zip(*new).is_some_and(|(old, new)| old.is_file() && old.holding(new.id) == new)
+                && old.zip(*new).is_some_and(|(old, new)| [old, new].iter().all(|it| *it == Entry::file(it.id, false)))
         };
         let mut index = changes.iter().all(is_plain).then(|| git2::Index::open(&self.index()).ok())??;
         for Change { path, new, .. } in changes {
@@ -180,7 +184,9 @@ impl Worktree {
             // The extended flags mark a file that a checkout must spare.
             let entry =
                 index.get_path(&path, 0).filter(|entry| entry.flags_extended == 0 && files::is_really_at(&file))?;
-            files::replace(&file, self.repo.blob(id).ok()?).ok()?;
+            // As git does it. Renaming over a file would make the file system flush it.
+            let content = self.repo.blob(id).ok()?;
+            fs::remove_file(&file).and_then(|()| fs::write(&file, content)).ok()?;
             let found = file.symlink_metadata().ok()?;
             let time = |seconds: i64, nanoseconds: i64| git2::IndexTime::new(seconds as i32, nanoseconds as u32);
             let (ctime, mtime) = (time(found.ctime(), found.ctime_nsec()), time(found.mtime(), found.mtime_nsec()));
