@@ -144,7 +144,9 @@ impl Attempt<'_> {
         let usage = if has_started { priced(agent, transcript.usage) } else { transcript.usage };
         self.charge(call.role, agent.to_string(), usage, started.elapsed().as_secs_f64())?;
         has_tools.then(|| self.settle_tools(workspace)).transpose()?;
-        if matches!(ending, Ok(Ending::Exited(0))) && transcript.failure.is_none() {
+        if matches!(ending, Ok(Ending::Exited(code)) if code == 0 || transcript.finished)
+            && transcript.failure.is_none()
+        {
             harness.meter.ensure_measured(agent, &priced(agent, transcript.usage))?;
         }
         private_home.iter().try_for_each(PrivateHome::keep_login)?;
@@ -172,8 +174,10 @@ impl Attempt<'_> {
             child.set("RALPH_SKILL_DIR", dir);
         }
         let access = if call.role == Role::Work { Access::Write } else { Access::Read };
-        let policy =
-            self.confine(workspace, &mut child, access, home.as_ref().map_or(&[], |home| &home.login_variables))?;
+        // Another agent may log in with the same key as the built-in one.
+        let shared = (!agent.is_builtin()).then_some(self.harness.settings.builtin.key_variable.as_str());
+        let logins: Vec<_> = home.iter().flat_map(|home| home.login_variables.clone()).chain(shared).collect();
+        let policy = self.confine(workspace, &mut child, access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
         let Some(home) = home else { return Ok((child, None)) };
         for path in home.login_files().chain(home.login_paths.clone()) {

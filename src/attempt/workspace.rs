@@ -149,9 +149,13 @@ impl Attempt<'_> {
         logins: &[&str],
     ) -> Result<&'c mut Policy> {
         let (harness, dir) = (self.harness, &workspace.files.dir);
-        child.withhold_credentials(
-            &logins.iter().map(|name| (*name).to_owned()).chain(harness.settings.pass_env.clone()).collect::<Vec<_>>(),
-        );
+        let passed: Vec<_> =
+            logins.iter().map(|name| (*name).to_owned()).chain(harness.settings.pass_env.clone()).collect();
+        child.withhold_credentials(&passed);
+        // The built-in agent could read its key through a check that it has written.
+        child
+            .env
+            .extend(harness.settings.builtin_key().filter(|key| !passed.contains(key)).map(|key| (key.clone(), None)));
         child.env.extend(git::REPOSITORY_VARIABLES.map(|name| (name.to_owned(), None)));
         if !workspace.is_checkout {
             child.env.extend(

@@ -128,7 +128,7 @@ impl Agent {
             }
             for (index, call) in reply.calls.iter().enumerate() {
                 let text = self.traced(&call.name, &call.arguments, |this| match call.name.as_str() {
-                    "bash" => this.shell.run(call.argument("command")?, &this.variables),
+                    "bash" => this.shell.run(call.argument("command")?, &mut this.variables),
                     "edit" => {
                         edit::replace(call.argument("path")?.as_ref(), call.argument("old")?, call.argument("new")?)
                     }

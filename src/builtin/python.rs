@@ -21,8 +21,6 @@ pub struct Python {
     program: PathBuf,
     /// Started when it is first needed.
     runtime: Option<Runtime>,
-    /// What a restart would lose.
-    names: Vec<String>,
     /// About a restart in a call that was cancelled, whose result nobody read.
     unheard: String,
 }
@@ -45,15 +43,10 @@ type Query<'a> = &'a dyn Fn(&str) -> Result<String>;
 
 impl Python {
     pub fn find() -> Option<Self> {
-        which::which("python3").ok().map(|program| Self {
-            program,
-            runtime: None,
-            names: Vec::new(),
-            unheard: String::new(),
-        })
+        which::which("python3").ok().map(|program| Self { program, runtime: None, unheard: String::new() })
     }
 
-    pub fn run(&mut self, code: &str, shell: &Shell, variables: &Variables, query: Query) -> Result<String> {
+    pub fn run(&mut self, code: &str, shell: &Shell, variables: &mut Variables, query: Query) -> Result<String> {
         let output = variables.open()?;
         let mut runtime = self.runtime.take().map_or_else(|| Runtime::start(&self.program, shell, variables), Ok)?;
         runtime.printed.redirect(Some(&output))?;
@@ -61,7 +54,7 @@ impl Python {
         runtime.printed.redirect(None)?;
         let note = match outcome {
             Ok((changed, names)) => {
-                (self.runtime, self.names) = (Some(runtime), names);
+                (self.runtime, variables.in_python) = (Some(runtime), names);
                 if changed.is_empty() {
                     "no variable changed".to_owned()
                 } else {
@@ -69,10 +62,10 @@ impl Python {
                 }
             }
             Err(why) => {
-                let lost = if self.names.is_empty() {
+                let lost = if variables.in_python.is_empty() {
                     "nothing".to_owned()
                 } else {
-                    text::head(&std::mem::take(&mut self.names).join(", "), 1000).into_owned()
+                    text::head(&std::mem::take(&mut variables.in_python).join(", "), 1000).into_owned()
                 };
                 format!(
                     "Python was restarted, because {why}. Lost: this call's variables, and {lost} from before. Those in $VARS remain"

@@ -55,7 +55,7 @@ impl Shell {
     }
 
     /// What it leaves in the background goes on until the warden ends it, with the attempt.
-    pub fn run(&self, command: &str, variables: &Variables) -> Result<String> {
+    pub fn run(&self, command: &str, variables: &mut Variables) -> Result<String> {
         let (script, output) = (variables.scratch_file("command.sh", command)?, variables.open()?);
         let (bash, (capture, pipe)) = (which::which("bash").unwrap_or("/bin/sh".into()), Capture::start()?);
         capture.redirect(Some(&output))?;

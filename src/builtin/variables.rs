@@ -1,6 +1,5 @@
 //! Long text that stays out of the window. Each variable is a file, so that any tool can read it.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -13,14 +12,16 @@ pub struct Variables {
     scratch: tempfile::TempDir,
     /// Describes those that were there from the start.
     pub starting: Vec<String>,
+    /// The names that code has defined. A restart loses them, and no output takes one.
+    pub in_python: Vec<String>,
     threshold: usize,
-    made: Cell<u32>,
+    made: u32,
 }
 
 impl Variables {
     pub fn new(documents: &[(String, PathBuf)], threshold: usize) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("ralph-agent-").tempdir()?;
-        let mut this = Self { scratch, starting: Vec::new(), threshold, made: Cell::new(0) };
+        let mut this = Self { scratch, starting: Vec::new(), in_python: Vec::new(), threshold, made: 0 };
         files::make_private(&this.dir())?;
         for (name, path) in documents {
             // The sandbox may hide one.
@@ -47,22 +48,19 @@ impl Variables {
 
     /// An empty file, for something to write its output to.
     pub fn open(&self) -> Result<PathBuf> {
-        self.made.update(|made| made + 1);
-        let path = self.dir().join(format!("out{}", self.made.get()));
-        files::write(&path, "").map(|()| path)
+        self.scratch_file("output", "")
     }
 
     /// What the model sees of a file from [`Self::open`]: all of it, or else its name, its size and both its ends.
-    pub fn close(&self, path: &Path) -> Result<String> {
+    pub fn close(&mut self, path: &Path) -> Result<String> {
         let size = path.metadata()?.len();
         let whole = part(path, 0, self.threshold)?;
         if size <= self.threshold as u64 && whole.len() <= self.threshold {
-            // Its number is free again, unless another has been taken since.
-            self.made.update(|made| made - u32::from(path.ends_with(format!("out{made}"))));
-            return files::remove(path).map(|()| whole);
+            return Ok(whole);
         }
-        let (name, reach) = (path.file_name().unwrap_or_default().display(), self.threshold / 6);
+        let (name, reach) = (self.next_name(), self.threshold / 6);
         let end = part(path, size.saturating_sub(reach as u64), reach)?;
+        files::relocate(path, &self.dir().join(&name))?;
         Ok(format!(
             "[{size} bytes, in the variable {name}]\n{}\n[…]\n{}",
             text::head(&whole, reach),
@@ -70,9 +68,14 @@ impl Variables {
         ))
     }
 
-    pub fn of_text(&self, content: &str) -> Result<String> {
-        let path = self.open()?;
-        files::write(&path, content).and_then(|()| self.close(&path))
+    pub fn of_text(&mut self, content: &str) -> Result<String> {
+        self.close(&self.scratch_file("output", content)?)
+    }
+
+    fn next_name(&mut self) -> String {
+        self.made += 1;
+        let name = format!("out{}", self.made);
+        if self.in_python.contains(&name) { self.next_name() } else { name }
     }
 }
 

@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<u8> {
         Ok(text) => show(&Report::Finished { text }),
         Err(error) if error.is::<Unfinished>() => {
             show(&Report::Finished { text: format!("Stopped: {error}.\n<status>unfinished</status>") });
-            return Ok(u8::from(!args.json));
+            return Ok(1);
         }
         Err(error) => {
             let failure: Failure = error.downcast()?;

@@ -172,6 +172,12 @@ impl Settings {
         let Self { agent, agent_cmd, agent_format, agent_args, model, prices, .. } = self.clone();
         AgentChoice { agent, agent_cmd, agent_format, agent_args, model, prices }
     }
+
+    /// The variable that holds the built-in agent's key, if it has any role.
+    pub fn builtin_key(&self) -> Option<&String> {
+        let mut agents = self.roles.values().chain(&self.fallback).map(|choice| choice.agent).chain([self.agent]);
+        agents.any(|agent| agent == Some(AgentKind::Builtin)).then_some(&self.builtin.key_variable)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

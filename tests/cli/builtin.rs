@@ -95,6 +95,21 @@ fn it_works_and_reviews_in_each_sandbox_and_keeps_its_key_from_its_commands() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn checks_and_hooks_get_its_key_only_on_request_and_another_agent_keeps_it() {
+    for (flag, expected) in [("", "hook:\ncheck:\n"), ("--pass-env OPENAI_API_KEY", "hook:yes\ncheck:yes\n")] {
+        let world = World::new(1);
+        let tell = |who: &str| format!("[ ! -e made ] || echo {who}:${{OPENAI_API_KEY:+yes}} >>$HOME/.cache/seen");
+        world.write(".git/hooks/pre-commit", &format!("#!/bin/sh\n{}", tell("hook")));
+        let reviewer = r#"[ -n "$OPENAI_API_KEY" ] && echo "<review>accept</review>""#;
+        world.configure(&format!("[roles.review]\nagent_cmd = '{reviewer}'"));
+        let command = format!("{} {flag} --check '{}'", LOOP.replace("never", "always"), tell("check"));
+        world.play(json!([bash("touch made"), done()]), &[], &command).exits(0);
+        assert_eq!(world.read("../home/.cache/seen"), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn a_fold_deletes_the_branchs_steps_from_the_window_and_not_from_the_trace() {
     let world = World::new(1);
     let script = json!([
@@ -214,6 +229,8 @@ fn the_runtime_describes_what_changed_and_says_what_a_restart_lost() {
             "it crashed (exit status: 3). Lost: this call's variables, and rows, size, subprocess, pickle",
         ),
         (python("later = len(out1); print(later); rows"), "20001\nTraceback"),
+        (python("out2 = 'mine'; print('z' * 20000)"), "in the variable out3"),
+        (python("out2 + out3[:2]"), "minezz"),
         (python("while True: pass"), "it timed out after 3s. Lost: this call's variables, and later"),
         (bash("echo begun; sleep 600"), "begun\n[killed: it timed out"),
     ];
@@ -345,6 +362,9 @@ fn on_its_own_it_confines_itself_and_it_serves_the_other_roles() {
         json!([call("generate_skill", json!({"trace": "It failed"}))])
     );
     world.play(json!([bash(lesson), done()]), &[], &client).exits(0).says("Be new.");
+
+    world.configure("[builtin]\nmax_steps = 1");
+    world.play(json!([bash("true"), done()]), &[], "$RALPH agent --model m --json Go").exits(1).says("unfinished");
 }
 
 #[test]
