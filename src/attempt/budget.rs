@@ -14,6 +14,9 @@ use crate::model::{AttemptId, Stop, Usage, lock};
 /// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
 pub(super) const WORST_CASE: Prices = Prices { input: 15.0, cached: Some(1.5), output: 75.0, per_call: 0.0 };
 
+/// Of an even share. With less, an agent could only overspend.
+const LEAST_SHARE: f64 = 0.01;
+
 pub struct Meter {
     max_cost: Option<f64>,
     max_tokens: Option<u64>,
@@ -29,6 +32,19 @@ struct Tally {
     time_carried: Duration,
     /// For each running agent, its usage so far and the dollars that it was allowed.
     live: HashMap<AttemptId, (Usage, f64)>,
+}
+
+/// What one agent may spend. Dropping it frees the money, so nobody waits for an agent that never started.
+pub(super) struct Share<'a> {
+    meter: &'a Meter,
+    attempt: AttemptId,
+    pub dollars: Option<f64>,
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        lock(&self.meter.tally).live.remove(&self.attempt);
+    }
 }
 
 impl Meter {
@@ -119,15 +135,27 @@ impl Meter {
             || self.max_time.is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
     }
 
-    /// Registers an agent that is about to start. Returns its share of the money that no other has been promised.
-    pub(super) fn open(&self, attempt: AttemptId) -> Option<f64> {
-        let mut tally = lock(&self.tally);
-        let promised: f64 = tally.live.values().map(|(_, allowance)| allowance).sum();
-        let takers = self.jobs.saturating_sub(tally.live.len()).max(1) as f64;
-        let allowance =
-            self.max_cost.map(|cap| (cap - tally.finished.cost.unwrap_or(0.0) - promised).max(0.0) / takers);
-        tally.live.insert(attempt, (Usage::default(), allowance.unwrap_or(0.0)));
-        allowance
+    /// Registers an agent that is about to start. Returns its share of the money that no other has been promised,
+    /// and waits while there is none: what the others leave, it may have.
+    pub(super) fn open(&self, attempt: AttemptId, go_on: impl Fn() -> Result<()>) -> Result<Share<'_>> {
+        loop {
+            go_on()?;
+            self.exhausted().map_or(Ok(()), Err)?;
+            let mut tally = lock(&self.tally);
+            let promised: f64 = tally.live.values().map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0))).sum();
+            let takers = self.jobs.saturating_sub(tally.live.len()).max(1) as f64;
+            let share = self.max_cost.map(|cap| (cap - tally.finished.cost.unwrap_or(0.0) - promised) / takers);
+            let least = self
+                .max_cost
+                .filter(|_| !tally.live.is_empty())
+                .map_or(0.0, |cap| cap * LEAST_SHARE / self.jobs as f64);
+            if share.is_none_or(|share| share > least) {
+                tally.live.insert(attempt, (Usage::default(), share.unwrap_or(0.0)));
+                return Ok(Share { meter: self, attempt, dollars: share });
+            }
+            drop(tally);
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     pub(super) fn update(&self, attempt: AttemptId, usage: Usage) {

@@ -111,10 +111,11 @@ impl Attempt<'_> {
     }
 
     fn turn(&self, workspace: &mut Workspace, call: &Call, agent: &Agent) -> Result<Turn> {
-        let (harness, started) = (self.harness, Instant::now());
+        let harness = self.harness;
+        let share = harness.meter.open(self.id, || self.go_on())?;
+        let (allowance, started) = (share.dollars, Instant::now());
         let usage_file = workspace.temporary_dir().join("ralph-usage.json");
         files::remove(&usage_file)?;
-        let allowance = harness.meter.open(self.id);
         let argv = agent.argv(&Launch {
             dir: &workspace.files.dir,
             usage_file: &usage_file,

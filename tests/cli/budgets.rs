@@ -28,9 +28,18 @@ fn workers_share_the_money_that_is_left() {
     let mut all = stories(8);
     all.iter_mut().for_each(|story| story["priority"] = 1.into());
     let world = World::with(&all);
-    world.impostor("claude", "until [ $(wc -l <$OUT/argv) -ge 4 ]; do sleep 0.05; done; work; result");
+    // Three still hold their shares when the fifth attempt begins, so there is nothing left for it.
+    let others = format!(
+        "until [ -e {}/.git/ralph/attempts/5/prompt.md ]; do sleep 0.05; done; sleep 0.5",
+        world.repo.display()
+    );
+    let wait = format!(
+        "until [ $(wc -l <$OUT/argv) -ge 4 ]; do sleep 0.05; done; [ $RALPH_STORY_ID = S1 ] || {{ {others}; }}"
+    );
+    world.impostor("claude", &format!("{wait}; work; result"));
     world.ralph("loop --jobs 4 --max-cost 1 --review never").exits(3);
     assert_eq!((world.read("../out/argv").matches("--max-budget-usd 0.2500").count(), world.landed().len()), (4, 4));
+    assert_eq!(world.read("../out/argv").lines().count(), 4);
 }
 
 #[test]
