@@ -129,10 +129,14 @@ impl Meter {
 
     /// Whether some budget would be passed, were all that has been spent to grow by this factor.
     pub fn would_run_out(&self, growth: f64) -> bool {
+        self.would_overspend(growth) || self.max_time.is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
+    }
+
+    /// The same for money and tokens alone.
+    pub fn would_overspend(&self, growth: f64) -> bool {
         let spent = self.spent();
         self.max_cost.is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
             || self.max_tokens.is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
-            || self.max_time.is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
     }
 
     /// Registers an agent that is about to start. Returns its share of the money that no other has been promised,

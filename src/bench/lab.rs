@@ -24,6 +24,8 @@ pub struct Lab {
     pub store: Arc<Repo>,
     pub ignored: BTreeSet<PathBuf>,
     attempts: AtomicU64,
+    /// How many Slurm jobs have shown what one consumes.
+    pub(super) jobs_charged: AtomicUsize,
     _in_use: RunLock,
 }
 
@@ -61,6 +63,7 @@ impl Lab {
             bench,
             store,
             attempts: AtomicU64::new(1),
+            jobs_charged: AtomicUsize::new(0),
             _in_use: in_use,
         })
     }

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -15,12 +16,14 @@ use crate::attempt::Harness;
 use crate::config::{AgentChoice, Executor, Settings};
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter};
-use crate::model::{Event, Role, Rollout, Stop, files, fingerprint, text};
+use crate::model::{Event, Role, Rollout, Stop, Usage, files, fingerprint, text};
 use crate::skill::Skill;
 
 const JOB: &str = "job.json";
 const OUTCOME: &str = "outcome.json";
 const SUBMISSIONS: usize = 3;
+/// Under a budget, this many jobs may be in flight for each whose cost is known.
+const RAMP: usize = 4;
 const POLL: Duration = Duration::from_millis(200);
 /// The controller serves everybody, so it is asked less often than the files are looked at.
 const QUEUE_POLL: Duration = Duration::from_secs(3);
@@ -93,11 +96,10 @@ impl Lab {
 
     fn attend<'a>(&self, orders: &[&'a Order], submitted: &mut Vec<Submission<'a>>) -> Result<()> {
         let (harness, mut waiting, mut asked) = (&self.harness, orders.iter(), Instant::now());
-        // One job is the default for this machine, and no reason to leave a cluster idle.
-        let most = if harness.settings.jobs == 1 { usize::MAX } else { harness.settings.jobs };
+
         while waiting.len() > 0 || !submitted.is_empty() {
             harness.halt().or(harness.meter.exhausted()).map_or(Ok(()), Err)?;
-            while submitted.len() < most
+            while self.has_room_beside(submitted.len())
                 && let Some(order) = waiting.next()
             {
                 submitted.push(self.submit(order, 0)?);
@@ -112,6 +114,17 @@ impl Lab {
             }
         }
         Ok(())
+    }
+
+    /// What a job spends is seen only when it ends, so a budget must cover those in flight at the mean so far.
+    fn has_room_beside(&self, in_flight: usize) -> bool {
+        let (Settings { jobs, max_cost, max_tokens, .. }, known) =
+            (&self.harness.settings, self.jobs_charged.load(Ordering::Relaxed));
+        let is_affordable = max_cost.is_none() && max_tokens.is_none()
+            || in_flight < RAMP * known
+                && !self.harness.meter.would_overspend((known + in_flight + 1) as f64 / known as f64);
+        // One job is the default for this machine, and no reason to leave a cluster idle.
+        in_flight == 0 || is_affordable && (*jobs == 1 || in_flight < *jobs)
     }
 
     /// Takes over the job that an earlier process left for this order, if there is one.
@@ -176,6 +189,7 @@ impl Lab {
     fn retire(&self, Submission { dir, id, .. }: &Submission) -> Result<()> {
         let usage = Journal::open(dir.clone())?.history(|history| history.usage);
         self.harness.meter.carry(usage, Duration::ZERO);
+        self.jobs_charged.fetch_add((usage != Usage::default()).into(), Ordering::Relaxed);
         self.harness.reporter.emit(Event::AgentFinished {
             attempt: 0,
             role: Role::Work,

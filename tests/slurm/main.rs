@@ -28,7 +28,15 @@ fn rollouts_run_as_jobs_confined_and_are_charged() {
         (&1.into(), &4.into(), &1.0.into())
     );
     assert_eq!((world.sh("sort -u $OUT/jobs | grep -c ."), world.read("../out/seen")), ("4".into(), String::new()));
-    world.ralph(&format!("{RUN} --jobs 2 --repeats 5 --max-cost 1")).exits(3);
+}
+
+#[test]
+fn no_more_jobs_are_submitted_than_the_budget_will_pay_for() {
+    for flags in ["--max-cost 1.5", "--max-tokens 6000", "--max-cost 1.5 --jobs 4"] {
+        let world = cluster(12);
+        world.impostor("claude", "work; result").ralph(&format!("{RUN} --repeats 5 {flags}")).exits(3);
+        assert_eq!(world.calls().len(), 6, "{flags}");
+    }
 }
 
 #[test]
