@@ -27,6 +27,8 @@ pub struct Brief {
     pub limits: Builtin,
     /// `None` where only the tools that need no model are wanted.
     pub endpoint: Option<Endpoint>,
+    /// The variable that its commands must not get.
+    pub guarded_key: Option<String>,
     pub prices: Option<Prices>,
     /// What is left of the run's budgets.
     pub max_cost: Option<f64>,

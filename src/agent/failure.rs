@@ -72,7 +72,7 @@ impl Failure {
         let says = |phrases: &str| phrases.split('|').any(|phrase| lower.contains(phrase));
         let reset = reset::stated_in(message, now);
         let class = if says(
-            "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|maximum model length|request too large|input token count",
+            "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|maximum model length|request too large|input token count|input tokens exceed|reduce the length of the messages",
         ) {
             FailureClass::ContextOverflow
         } else if says("usage limit|hit your|limit reached|daily quota") && !says("rate limit reached|spend cap")

@@ -114,6 +114,11 @@ impl Agent {
         clis().find(|kind| is_installed(*kind))
     }
 
+    /// All that decides what is started.
+    pub fn invocation(&self) -> impl fmt::Debug {
+        (&self.program, &self.model, &self.arguments)
+    }
+
     pub fn is_builtin(&self) -> bool {
         matches!(self.program, Program::Known(AgentKind::Builtin))
     }

@@ -1,6 +1,6 @@
 //! Money, tokens and time, counted across all the agents of a run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -9,19 +9,21 @@ use anyhow::{Result, ensure};
 use crate::agent::Agent;
 use crate::config::{Prices, Settings};
 use crate::model::clock::Time;
-use crate::model::{AttemptId, Stop, Usage, lock};
+use crate::model::{AgentKind, AttemptId, Role, Stop, Usage, lock};
 
 /// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
 pub(super) const WORST_CASE: Prices = Prices { input: 15.0, cached: Some(1.5), output: 75.0, per_call: 0.0 };
 
-/// Of an even share. With less, an agent could only overspend.
-const LEAST_SHARE: f64 = 0.01;
+/// A call is taken to need this many times the dearest of its kind so far.
+const HEADROOM: f64 = 1.5;
+const CENT: f64 = 0.01;
 
 pub struct Meter {
     max_cost: Option<f64>,
     max_tokens: Option<u64>,
     max_time: Option<Duration>,
-    jobs: usize,
+    /// Every agent reports its cost as it goes, so none has to be held to a share.
+    sees_all: bool,
     started: Time,
     tally: Mutex<Tally>,
 }
@@ -32,6 +34,9 @@ struct Tally {
     time_carried: Duration,
     /// For each running agent, its usage so far and the dollars that it was allowed.
     live: HashMap<AttemptId, (Usage, f64)>,
+    expected: usize,
+    /// The most dollars, and the most tokens, that one call has taken.
+    most: BTreeMap<Role, (f64, u64)>,
 }
 
 /// What one agent may spend. Dropping it frees the money, so nobody waits for an agent that never started.
@@ -49,12 +54,12 @@ impl Drop for Share<'_> {
 
 impl Meter {
     pub fn new(settings: &Settings) -> Self {
-        let Settings { max_cost, max_tokens, max_time, jobs, .. } = *settings;
+        let Settings { max_cost, max_tokens, max_time, .. } = *settings;
         Self {
             max_cost,
             max_tokens,
             max_time: max_time.map(|span| span.0),
-            jobs,
+            sees_all: settings.named_agents().all(|kind| kind == Some(AgentKind::Builtin)),
             started: Time::now(),
             tally: Mutex::default(),
         }
@@ -139,23 +144,37 @@ impl Meter {
             || self.max_tokens.is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
     }
 
-    /// Registers an agent that is about to start. Returns its share of the money that no other has been promised,
-    /// and waits while there is none: what the others leave, it may have.
-    pub(super) fn open(&self, attempt: AttemptId, go_on: impl Fn() -> Result<()>) -> Result<Share<'_>> {
+    /// How many attempts the money has to be shared among just now.
+    pub fn expect(&self, attempts: usize) {
+        lock(&self.tally).expected = attempts;
+    }
+
+    /// Registers an agent that is about to start, with its share of the money that no other has been promised.
+    /// It waits for the others while too little is left for it to finish: half-done work is money lost.
+    pub(super) fn open(
+        &self,
+        attempt: AttemptId,
+        role: Role,
+        agent: &Agent,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<Share<'_>> {
         loop {
             go_on()?;
             self.exhausted().map_or(Ok(()), Err)?;
             let mut tally = lock(&self.tally);
+            let (dearest, longest) = tally.most.get(&role).copied().unwrap_or_default();
+            let need = (dearest * HEADROOM).max(agent.prices.map_or(0.0, |prices| prices.per_call));
+            let left = self.max_cost.map(|cap| cap - tally.finished.cost.unwrap_or(0.0));
             let promised: f64 = tally.live.values().map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0))).sum();
-            let takers = self.jobs.saturating_sub(tally.live.len()).max(1) as f64;
-            let share = self.max_cost.map(|cap| (cap - tally.finished.cost.unwrap_or(0.0) - promised) / takers);
-            let least = self
-                .max_cost
-                .filter(|_| !tally.live.is_empty())
-                .map_or(0.0, |cap| cap * LEAST_SHARE / self.jobs as f64);
-            if share.is_none_or(|share| share > least) {
+            let free = left.map(|left| left - promised);
+            let tokens_needed = tally.finished.tokens() + longest * (tally.live.len() as u64 + 1);
+            let has_room = free.is_none_or(|free| free >= need.max(CENT))
+                && self.max_tokens.is_none_or(|cap| tokens_needed <= cap);
+            if has_room || tally.live.is_empty() {
+                let takers = tally.expected.saturating_sub(tally.live.len()).max(1) as f64;
+                let share = free.map(|free| (free / takers).max(need).min(free));
                 tally.live.insert(attempt, (Usage::default(), share.unwrap_or(0.0)));
-                return Ok(Share { meter: self, attempt, dollars: share });
+                return Ok(Share { meter: self, attempt, dollars: if self.sees_all { left } else { share } });
             }
             drop(tally);
             std::thread::sleep(Duration::from_millis(50));
@@ -166,8 +185,10 @@ impl Meter {
         lock(&self.tally).live.entry(attempt).or_default().0 = usage;
     }
 
-    pub(super) fn close(&self, attempt: AttemptId, usage: Usage) {
+    pub(super) fn close(&self, attempt: AttemptId, role: Role, usage: Usage) {
         let mut tally = lock(&self.tally);
+        let (dollars, tokens) = tally.most.entry(role).or_default();
+        (*dollars, *tokens) = (dollars.max(usage.cost.unwrap_or(0.0)), usage.tokens().max(*tokens));
         tally.live.remove(&attempt);
         tally.finished += usage;
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Attempt, Workspace, equipment, file};
 use crate::agent::{self, Agent, Failure, FailureClass, Launch, PrivateHome, Reply, Transcript};
-use crate::model::{Event, Role, Stop, Usage, files};
+use crate::model::{Event, Role, Stop, Usage, files, template};
 use crate::process::sandbox::{Access, Backend};
 use crate::process::{Child, Ending, Log, Observer, Stream};
 
@@ -18,6 +18,7 @@ const FALSE_STARTS: u32 = 3;
 /// How long a silent agent may stay after its final message.
 const LINGER: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Call<'a> {
     pub(super) role: Role,
     pub(super) prompt: &'a str,
@@ -59,11 +60,12 @@ impl Attempt<'_> {
         let harness = self.harness;
         let (wanted, before) = (harness.agent_over(call.role, self.choice(call.role))?, workspace.files.tree);
         files::write(&self.dir.join(call.file(file::PROMPT)), &*harness.mask(call.prompt))?;
-        let mut false_starts = 0;
+        let (mut false_starts, mut prompt) = (0, call.prompt.to_owned());
         loop {
             harness.meter.exhausted().map_or(Ok(()), Err)?;
             let agent = self.available(&wanted)?;
-            let Turn { transcript, ending, took, allowance } = self.turn(workspace, call, &agent)?;
+            let Turn { transcript, ending, took, allowance } =
+                self.turn(workspace, &Call { prompt: &prompt, ..call.clone() }, &agent)?;
             self.go_on()?;
             let unusable = |why: String| Err(Stop::AgentUnusable(format!("{agent}: {why}")).into());
             let class = transcript.failure.as_ref().map(|failure| failure.class);
@@ -79,7 +81,11 @@ impl Attempt<'_> {
                 }
                 (_, Some(FailureClass::Allowance)) if harness.meter.exhausted().is_some() => {}
                 // It spent its share. If other workers left some, it may go on.
-                (_, Some(FailureClass::Allowance)) if allowance.is_some() && transcript.usage.cost >= allowance => {}
+                (_, Some(FailureClass::Allowance)) if allowance.is_some() && transcript.usage.cost >= allowance => {
+                    harness
+                        .reporter
+                        .notice(format!("{agent} has spent its share of --max-cost, and starts again with a new one"))?
+                }
                 (_, Some(FailureClass::Allowance)) if allowance.is_some() => {
                     return Err(Stop::Budget("--max-cost".into()).into());
                 }
@@ -107,12 +113,15 @@ impl Attempt<'_> {
                     });
                 }
             }
+            if call.role == Role::Work && self.settle(workspace)? != before {
+                prompt = format!("{}\n{}", call.prompt, template::render("prompts/restart.md", ())?);
+            }
         }
     }
 
     fn turn(&self, workspace: &mut Workspace, call: &Call, agent: &Agent) -> Result<Turn> {
         let harness = self.harness;
-        let share = harness.meter.open(self.id, || self.go_on())?;
+        let share = harness.meter.open(self.id, call.role, agent, || self.go_on())?;
         let (allowance, started) = (share.dollars, Instant::now());
         let usage_file = workspace.temporary_dir().join("ralph-usage.json");
         files::remove(&usage_file)?;
@@ -199,7 +208,7 @@ impl Attempt<'_> {
         let harness = self.harness;
         let guess = harness.meter.worst_case(&usage);
         usage.cost = usage.cost.or(guess);
-        harness.meter.close(self.id, usage);
+        harness.meter.close(self.id, role, usage);
         self.usage.set(self.usage() + usage);
         harness.reporter.emit(Event::AgentFinished { attempt: self.id, role, agent: agent.clone(), usage, seconds })?;
         if guess.is_some() {

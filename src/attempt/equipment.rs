@@ -49,6 +49,7 @@ impl Attempt<'_> {
             limits: settings.builtin.clone(),
             endpoint: model.map(|model| Endpoint::of(&settings.builtin, Some(model))).transpose()?,
             prices: if gets_tools { settings.builtin.prices.or(allowance.map(|_| WORST_CASE)) } else { agent.prices },
+            guarded_key: settings.guarded_key(),
             max_cost: allowance,
             max_tokens: settings.max_tokens.map(|cap| cap.saturating_sub(self.harness.meter.spent().tokens())),
             documents: call.documents.iter().map(|(name, path)| ((*name).to_owned(), path.clone())).collect(),
@@ -66,7 +67,7 @@ impl Attempt<'_> {
                 child,
             )?;
         } else {
-            child.env.push((settings.builtin.key_variable.clone(), None));
+            child.env.extend(settings.guarded_key().map(|key| (key, None)));
         }
         Ok(gets_tools)
     }

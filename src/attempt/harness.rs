@@ -26,6 +26,8 @@ pub struct Harness {
     pub hooks_dir: PathBuf,
     /// The scripts in the project that run unconfined: git's filters, and lifecycle hooks.
     pub(super) unconfined_scripts: Vec<PathBuf>,
+    /// The checkout's when the run began, which its dependencies are taken to match.
+    pub(super) first_manifests: String,
     /// Whether the user's checkout and records are hidden, as on a bench.
     pub(super) is_sealed: bool,
     pub(super) supervisor: Supervisor,
@@ -44,6 +46,11 @@ impl Harness {
         let scratch = Self::new_scratch()?;
         let mut policy = base_policy(&settings, &repo.root, &[&repo.common_dir, &reporter.journal.dir])?;
         policy.set(Access::Hidden, scratch.path().parent()).set(Access::Read, [scratch.path()]);
+        // What an agent reads of hidden tests could end up in a skill, or in AGENTS.md.
+        policy.set(
+            Access::Hidden,
+            [journal::BENCHES, journal::EXPERIMENTS].map(|name| journal::state_dir(&repo).join(name)),
+        );
         if let (config, true) = repo.config_without_logins()? {
             files::write(&scratch.path().join("config"), config)?;
             policy.mount(Access::Read, &scratch.path().join("config"), &repo.common_dir.join("config"));
@@ -62,6 +69,7 @@ impl Harness {
             custody: Mutex::default(),
             hooks_dir: repo.hooks_dir(),
             unconfined_scripts: super::guard::scripts_in(&hooks.join("\n"), &repo.root),
+            first_manifests: super::provision::manifests_in(&repo.root)?,
             is_sealed: false,
             supervisor: Supervisor::new(backend, Secrets::known_in(&repo.root)?),
             outages: Outages::default(),

@@ -31,12 +31,22 @@ impl Hooks<'_> {
 
     /// Offers the workspace's tree to the hooks. They may change it, and `message`.
     pub fn before_commit(&self, workspace: &mut Workspace, message: &mut String) -> Result<Option<Verdict>> {
+        self.offer(workspace, &BEFORE_COMMIT, message)
+    }
+
+    /// Asks only whether `pre-commit` accepts the workspace's tree, which stays as it is.
+    pub fn judge_unchanged(&self, workspace: &mut Workspace) -> Result<Option<Verdict>> {
+        let (tree, refusal) = (workspace.files.tree, self.offer(workspace, &["pre-commit"], &mut String::new())?);
+        workspace.files.checkout(tree).map(|()| refusal)
+    }
+
+    fn offer(&self, workspace: &mut Workspace, names: &[&str], message: &mut String) -> Result<Option<Verdict>> {
         let (offered, draft) = (workspace.files.tree, message.clone());
-        let mut refusal = self.run(workspace, &BEFORE_COMMIT, message)?;
+        let mut refusal = self.run(workspace, names, message)?;
         // Formatters refuse once, to say that they have fixed something.
         if refusal.is_some() && workspace.files.tree != offered {
             *message = draft;
-            refusal = self.run(workspace, &BEFORE_COMMIT, message)?;
+            refusal = self.run(workspace, names, message)?;
         }
         Ok(refusal.map(|outcome| {
             Verdict::new(Cause::HookFailed, format!("the {} hook refused the commit", outcome.command))

@@ -61,6 +61,8 @@ pub struct Attempt<'a> {
     pub dir: PathBuf,
     /// The worker, where it is not the story's or the run's.
     pub worker: Option<AgentChoice>,
+    /// From its processes, beyond what the whole run hides.
+    pub hidden: &'a [PathBuf],
     usage: Cell<Usage>,
 }
 
@@ -73,6 +75,7 @@ impl<'a> Attempt<'a> {
             story,
             dir: harness.reporter.journal.attempt_dir(id),
             worker: None,
+            hidden: &[],
             usage: Cell::default(),
         }
     }

@@ -25,11 +25,16 @@ struct Outage {
     why: String,
 }
 
+/// Not its name, which leaves out most of a command.
+fn identity(agent: &Agent) -> String {
+    format!("{:?}", agent.invocation())
+}
+
 impl Outages {
     pub fn begin(&self, agent: &Agent, failure: &Failure) -> Result<(), Stop> {
         let (now, mut outages) = (Time::now(), lock(&self.0));
         let outage =
-            outages.entry(agent.to_string()).or_insert(Outage { since: now, until: now, tries: 0, why: String::new() });
+            outages.entry(identity(agent)).or_insert(Outage { since: now, until: now, tries: 0, why: String::new() });
         let backoff =
             |first: u64, longest: u64| now + Duration::from_secs((first << outage.tries.min(16)).min(longest));
         let (until, is_stated) = match failure.class {
@@ -54,11 +59,11 @@ impl Outages {
     }
 
     pub fn end(&self, agent: &Agent) {
-        lock(&self.0).retain(|name, outage| *name != agent.to_string() || outage.until > Time::now());
+        lock(&self.0).retain(|name, outage| *name != identity(agent) || outage.until > Time::now());
     }
 
     fn current(&self, agent: &Agent) -> Option<Outage> {
-        lock(&self.0).get(&agent.to_string()).filter(|outage| outage.until > Time::now()).cloned()
+        lock(&self.0).get(&identity(agent)).filter(|outage| outage.until > Time::now()).cloned()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use super::{Attempt, Workspace};
 use crate::model::{Globs, files, fingerprint};
@@ -11,6 +11,20 @@ use crate::model::{Globs, files, fingerprint};
 /// When one of these changes, what is installed may be out of date.
 const MANIFESTS: &str = "package.json package-lock.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb pyproject.toml requirements.txt \
     requirements-dev.txt uv.lock poetry.lock Cargo.lock go.sum Gemfile.lock composer.lock";
+
+/// The command for a worker that has these paths.
+const INSTALLERS: [(&str, &str); 7] = [
+    ("node_modules pnpm-lock.yaml", "pnpm install --prefer-offline"),
+    ("node_modules yarn.lock", "yarn install"),
+    ("node_modules bun.lock", "bun install"),
+    ("node_modules package.json", "npm install --no-save --no-audit --no-fund --prefer-offline"),
+    (".venv uv.lock", "uv sync --inexact"),
+    (".venv poetry.lock", "poetry install"),
+    (".venv requirements.txt", ".venv/bin/python -m pip install -r requirements.txt"),
+];
+
+/// Says what the set-up command last ran on.
+const SET_UP: &str = "ralph-set-up";
 
 /// Where tools keep what they have compiled. On a bench, that is later code.
 const TOOL_CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
@@ -23,10 +37,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         let chosen = Globs::new(&self.harness.settings.copy)?;
-        let manifests =
-            MANIFESTS.split_whitespace().map(|name| files::read(&checkout.join(name)).map(Option::unwrap_or_default));
-        let (stamp, stamp_file) =
-            (fingerprint(manifests.collect::<Result<Vec<_>>>()?), workspace.files.git_dir.join("ralph-copied"));
+        let (stamp, stamp_file) = (manifests_in(checkout)?, workspace.files.git_dir.join("ralph-copied"));
         let is_current = files::read_text(&stamp_file)? == stamp;
         files::remove(&stamp_file)?;
         let named = self.harness.settings.copy.iter().map(|path| PathBuf::from(path.trim_matches('/')));
@@ -50,32 +61,48 @@ impl Attempt<'_> {
             }
         }
         if !is_current {
+            // The new copies have replaced whatever was installed here.
+            if workspace.files.git_dir.join(SET_UP).exists() {
+                files::write(&workspace.files.git_dir.join(SET_UP), "out of date")?;
+            }
             [".venv", "venv"].iter().try_for_each(|name| relocate_virtualenv(&dir.join(name), checkout, dir))?;
         }
         files::write(&stamp_file, stamp)
     }
 
     /// Runs the set-up command, unless it has already run on these manifests.
+    /// Without one, it brings the copied dependencies up to date once a story has changed them.
     pub fn set_up(&self, workspace: &mut Workspace) -> Result<()> {
-        let Some(command) = self.harness.settings.setup.as_ref().filter(|_| !workspace.is_checkout) else {
+        let (harness, dir) = (self.harness, &workspace.files.dir);
+        let has = |paths: &str| paths.split(' ').all(|path| dir.join(path).exists());
+        let usual =
+            || INSTALLERS.iter().find(|(paths, _)| !harness.is_sealed && has(paths)).map(|(_, command)| *command);
+        let given = harness.settings.setup.as_deref();
+        let Some(command) = (!workspace.is_checkout).then(|| given.or_else(usual)).flatten() else { return Ok(()) };
+        let (manifests, stamp_file) = (manifests_in(dir)?, workspace.files.git_dir.join(SET_UP));
+        let (stamp, last) = (fingerprint([&manifests, command]), files::read_text(&stamp_file)?);
+        if last == stamp || given.is_none() && last.is_empty() && manifests == harness.first_manifests {
             return Ok(());
-        };
-        let (repo, tree) = (&workspace.files.repo, workspace.files.tree);
-        let manifests =
-            MANIFESTS.split_whitespace().filter_map(|name| Some(repo.entry(tree, name.as_ref())?.id.to_string()));
-        let (stamp, stamp_file) =
-            (fingerprint(manifests.chain([command.clone()])), workspace.files.git_dir.join("ralph-set-up"));
-        if files::read_text(&stamp_file)? != stamp {
-            files::remove(&stamp_file)?;
-            let outcome = self.run_command(workspace, command, &|| false)?;
-            self.undo_changes(workspace, tree, "the set-up command")?;
-            if !outcome.passed {
-                bail!(SetupFailed(format!("the set-up command `{command}` failed:\n{}", outcome.digest)));
-            }
-            files::write(&stamp_file, stamp)?;
         }
-        Ok(())
+        if given.is_none() {
+            harness.notice_once(SET_UP, || format!("the dependencies have changed, so each worker runs `{command}`\nhint: your checkout may need that too; `setup` names another command"))?;
+        }
+        files::write(&stamp_file, "unfinished")?;
+        let (tree, outcome) = (workspace.files.tree, self.run_command(workspace, command, &|| false)?);
+        self.undo_changes(workspace, tree, "the set-up command")?;
+        // After a guess that failed, the checks say whether it matters.
+        ensure!(
+            outcome.passed || given.is_none(),
+            SetupFailed(format!("the set-up command `{command}` failed:\n{}", outcome.digest))
+        );
+        files::write(&stamp_file, stamp)
     }
+}
+
+pub(super) fn manifests_in(dir: &Path) -> Result<String> {
+    let contents =
+        MANIFESTS.split_whitespace().map(|name| files::read_untrusted(&dir.join(name)).map(Option::unwrap_or_default));
+    Ok(fingerprint(contents.collect::<Result<Vec<_>>>()?))
 }
 
 /// A story's fault if it changed the manifests, and otherwise the settings'.

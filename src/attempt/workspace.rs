@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Attempt, Guard, Harness, Keeper};
 use crate::git::{self, Worktree};
-use crate::model::{Globs, ObjectId, files};
+use crate::model::{AgentKind, Globs, ObjectId, files};
 use crate::process::Child;
 use crate::process::sandbox::{Access, Backend, Policy};
 
@@ -153,9 +153,9 @@ impl Attempt<'_> {
             logins.iter().map(|name| (*name).to_owned()).chain(harness.settings.pass_env.clone()).collect();
         child.withhold_credentials(&passed);
         // The built-in agent could read its key through a check that it has written.
-        child
-            .env
-            .extend(harness.settings.builtin_key().filter(|key| !passed.contains(key)).map(|key| (key.clone(), None)));
+        if harness.settings.named_agents().any(|kind| kind == Some(AgentKind::Builtin)) {
+            child.env.extend(harness.settings.guarded_key().filter(|key| !passed.contains(key)).map(|key| (key, None)));
+        }
         child.env.extend(git::REPOSITORY_VARIABLES.map(|name| (name.to_owned(), None)));
         if !workspace.is_checkout {
             child.env.extend(
@@ -170,6 +170,7 @@ impl Attempt<'_> {
 
         let policy = child.policy.insert(harness.policy.clone());
         policy
+            .set(Access::Hidden, self.hidden)
             .set(Access::Read, [&workspace.scratch])
             .set(access, [dir])
             .set(Access::Write, [workspace.temporary_dir()]);

@@ -50,7 +50,7 @@ pub struct Experiment {
 }
 
 pub fn folder(state_dir: &Path) -> PathBuf {
-    state_dir.join("experiments")
+    state_dir.join(crate::journal::EXPERIMENTS)
 }
 
 impl Experiment {

@@ -98,9 +98,10 @@ impl Lab {
                 }
             }
         };
-        std::thread::scope(|scope| {
-            (0..self.harness.settings.jobs.min(orders.len())).for_each(|_| drop(scope.spawn(work)))
-        });
+        let workers = self.harness.settings.jobs.min(orders.len());
+        self.harness.meter.expect(workers);
+        std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+        self.harness.meter.expect(1);
         Ok(stop.into_inner().map_or(Ok(()), Err)?)
     }
 

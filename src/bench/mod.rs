@@ -111,7 +111,7 @@ impl Task {
 }
 
 pub fn folder(state_dir: &Path) -> PathBuf {
-    state_dir.join("benches")
+    state_dir.join(crate::journal::BENCHES)
 }
 
 /// Reads a stored file whose `v` says which release's form it has.

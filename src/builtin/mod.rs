@@ -50,6 +50,11 @@ fn tool_result(call: &ToolCall, content: &str) -> Value {
     json!({"role": "tool", "tool_call_id": call.id, "content": content})
 }
 
+fn affects_every_request(error: &anyhow::Error) -> bool {
+    let is_general = |failure: &Failure| !matches!(failure.class, FailureClass::ContextOverflow | FailureClass::Other);
+    error.downcast_ref().is_some_and(is_general) || matches!(error.downcast_ref(), Some(Unfinished::Unmeasured))
+}
+
 impl Agent {
     pub fn new(brief: Brief, report: Box<dyn Fn(&Report) + Send + Sync>) -> Result<Self> {
         // Or a command could read the key out of this process.
@@ -60,9 +65,8 @@ impl Agent {
     }
 
     fn at_depth(chat: Arc<Chat>, documents: &[(String, PathBuf)], depth: u32) -> Result<Self> {
-        let limits = &chat.brief.limits;
-        let variables = Variables::new(documents, limits.output_bytes)?;
-        Ok(Self { shell: Shell::new(limits, &variables), python: Python::find(), variables, chat, depth })
+        let variables = Variables::new(documents, chat.brief.limits.output_bytes)?;
+        Ok(Self { shell: Shell::new(&chat.brief, &variables), python: Python::find(), variables, chat, depth })
     }
 
     pub fn has_python(&self) -> bool {
@@ -201,7 +205,17 @@ impl Agent {
     fn run_python(&mut self, code: &str) -> Result<String> {
         let Self { chat, variables, shell, python, depth } = self;
         let python = python.as_mut().context("Python is not installed; use the other tools")?;
-        python.run(code, shell, variables, &|prompt| Self::query(chat, prompt, *depth + 1, &shell.stop))
+        // The code may catch the exception, so what has to end the agent is kept until it is done.
+        let mut fatal = None;
+        let printed = python.run(code, shell, variables, &mut |prompt| {
+            fatal.as_ref().map_or(Ok(()), |error| Err(format!("{error:#}")))?;
+            Self::query(chat, prompt, *depth + 1, &shell.stop).map_err(|error| {
+                let words = format!("{error:#}");
+                fatal = Some(error).filter(affects_every_request);
+                words
+            })
+        });
+        fatal.map_or(printed, Err)
     }
 
     fn query(chat: &Arc<Chat>, prompt: &str, depth: u32, stop: &Arc<OnceLock<Stop>>) -> Result<String> {

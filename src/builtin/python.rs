@@ -39,7 +39,7 @@ enum Message {
     Done { changed: Vec<String>, names: Vec<String> },
 }
 
-type Query<'a> = &'a dyn Fn(&str) -> Result<String>;
+type Query<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
 
 impl Python {
     pub fn find() -> Option<Self> {
@@ -114,7 +114,7 @@ impl Runtime {
                 Ok(Message::Done { changed, names }) => return Ok((changed, names)),
                 Ok(Message::Query { query: prompt }) => {
                     let asked = Instant::now();
-                    request = Some(json!(query(&prompt).map_err(|error| format!("{error:#}"))));
+                    request = Some(json!(query(&prompt)));
                     // The model's time is not the code's.
                     started += asked.elapsed();
                 }

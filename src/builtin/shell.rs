@@ -10,32 +10,34 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Variables;
 use super::capture::Capture;
-use crate::config::{Builtin, Span};
+use crate::agent::Brief;
+use crate::config::Span;
 use crate::model::Stop;
 
 pub const TICK: Duration = Duration::from_millis(50);
 const LARGEST_OUTPUT: u64 = 256 << 20;
 
 pub struct Shell {
-    key_variable: String,
+    guarded_key: Option<String>,
     variables: PathBuf,
     timeout: Span,
     pub stop: Arc<OnceLock<Stop>>,
 }
 
 impl Shell {
-    pub fn new(limits: &Builtin, variables: &Variables) -> Self {
+    pub fn new(brief: &Brief, variables: &Variables) -> Self {
         Self {
-            key_variable: limits.key_variable.clone(),
+            guarded_key: brief.guarded_key.clone(),
             variables: variables.dir(),
-            timeout: limits.command_timeout,
+            timeout: brief.limits.command_timeout,
             stop: Arc::default(),
         }
     }
 
     /// Without the key, and in a process group of its own.
     pub fn command(&self, program: &Path, arguments: &[&Path]) -> duct::Expression {
-        let command = duct::cmd(program, arguments).env_remove(&self.key_variable).env("VARS", &self.variables);
+        let command = duct::cmd(program, arguments).env("VARS", &self.variables);
+        let command = self.guarded_key.iter().fold(command, |command, key| command.env_remove(key));
         command.env("PAGER", "cat").env("GIT_EDITOR", "true").unchecked().before_spawn(|command| {
             command.process_group(0);
             Ok(())

@@ -75,7 +75,7 @@ impl Variables {
     fn next_name(&mut self) -> String {
         self.made += 1;
         let name = format!("out{}", self.made);
-        if self.in_python.contains(&name) { self.next_name() } else { name }
+        if self.in_python.contains(&name) || self.dir().join(&name).exists() { self.next_name() } else { name }
     }
 }
 

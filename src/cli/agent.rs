@@ -115,6 +115,7 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
         prices,
         limits,
         endpoint,
+        guarded_key: settings.guarded_key(),
         max_cost,
         max_tokens,
         documents: books.map(|(name, path)| (name.to_owned(), path)).collect(),
@@ -124,7 +125,7 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
     argv.splice(2..2, ["--brief".into(), file.into_os_string()]);
     let mut child = Child::new(argv, &std::env::current_dir()?, Duration::MAX);
     child.set("TMPDIR", scratch.path()).withhold_credentials(&settings.pass_env);
-    child.env.push((settings.builtin.key_variable.clone(), None));
+    child.env.extend(settings.guarded_key().map(|key| (key, None)));
 
     // As `--agent-cmd`, it is confined already, and one sandbox cannot start inside another.
     let backend = if is_under_runner() { Backend::Off } else { settings.sandbox.backend()? };

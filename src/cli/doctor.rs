@@ -58,7 +58,7 @@ fn of_git(project: &Project) -> Result<String> {
 }
 
 fn of_prd(project: &Project) -> Result<String> {
-    let (path, backlog) = (project.prd()?, project.backlog()?);
+    let (path, backlog) = (project.prd()?, project.backlog(&project.journal()?)?);
     let name = path.strip_prefix(&project.root).unwrap_or(&path).display();
     Ok(format!("{name}: {}, {} open", text::count(backlog.stories().len(), "story"), backlog.count(Standing::Open)))
 }

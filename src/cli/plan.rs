@@ -128,7 +128,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
-    let backlog = project.backlog()?;
+    let backlog = project.backlog(&project.journal()?)?;
     let left = backlog.open().filter(|story| story.title != EXAMPLE).count() + backlog.count(Standing::Blocked);
     ensure!(
         left == 0,

@@ -35,9 +35,10 @@ pub fn run(args: &Args) -> Result<u8> {
     if let Some(name) = &args.bench {
         return on_bench(&project, name.as_deref(), args).map(|()| 0);
     }
-    let backlog = project.backlog()?;
+    let journal = project.journal()?;
+    let backlog = project.backlog(&journal)?;
     let may_find_some = project.settings.push || project.settings.pr;
-    if may_find_some || project.journal()?.history(|history| !repair::repairable(&backlog, history).is_empty()) {
+    if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty()) {
         return super::run_loop::work(&project, Scope::Parked, args.run.json);
     }
     match args.run.json {

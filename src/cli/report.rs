@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
         ),
         None => evolutions.next_back().filter(|last| files::changed_at(&last.dir) > last_run),
     };
-    let morning = evolution.is_none().then(|| project.backlog()).transpose()?.map(|backlog| {
+    let morning = evolution.is_none().then(|| project.backlog(&journal)).transpose()?.map(|backlog| {
         journal.history(|history| {
             let morning = Morning::of(&backlog, history, project.is_live());
             if args.html.is_some() {

@@ -100,17 +100,24 @@ pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {
     let remote = (settings.push || settings.pr).then(pull).transpose()?;
     let stop = run::work(settings, repo.clone(), reporter, &project.prd()?, scope, &lock)?;
     drop(lock);
-    present(project, &stop, json);
+    present(project, &stop, scope, json);
     remote.iter().try_for_each(|remote| publish(project, remote, json))?;
     Ok(stop.exit_code())
 }
 
-fn present(project: &Project, stop: &Stop, json: bool) {
+fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
+    let mut sequel = if project.settings.learn { "loop --learn" } else { "loop" };
     // After a full disk there may be nothing to summarise, and the reason for the stop matters more.
-    if !json && let (Ok(backlog), Ok(journal)) = (project.backlog(), project.journal()) {
+    if !json
+        && let Ok(journal) = project.journal()
+        && let Ok(backlog) = project.backlog(&journal)
+    {
         print(format!("\n{}", journal.history(|history| summary::of_last_run(&backlog, history))));
         if journal.history(|history| run::repair::Repairs::overdue(&backlog, history).is_due()) {
-            print("`ralph repair` learns from the parked stories' failures, and tries them again.");
+            match scope {
+                Scope::Parked => sequel = "repair",
+                Scope::Open => print("`ralph repair` learns from the parked stories' failures, and tries them again."),
+            }
         }
     }
     match stop {
@@ -118,7 +125,7 @@ fn present(project: &Project, stop: &Stop, json: bool) {
         _ if json => {}
         Stop::Complete => print("No story is left to do."),
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),
-        _ => print(format!("Stopped: {stop}\nhint: `ralph loop` goes on from here")),
+        _ => print(format!("Stopped: {stop}\nhint: `ralph {sequel}` goes on from here")),
     }
 }
 
@@ -132,7 +139,7 @@ fn publish(project: &Project, remote: &Remote, json: bool) -> Result<()> {
         "There is nothing to review; pushed the records."
     }
     .to_owned();
-    let (backlog, wants_request) = (project.backlog()?, has_branch && project.settings.pr && !is_gitlab);
+    let (backlog, wants_request) = (project.backlog(&journal)?, has_branch && project.settings.pr && !is_gitlab);
     if wants_request {
         let body = journal.history(|history| Morning::of(&backlog, history, false).render("md"))?;
         outcome += &format!(" {}", remote.propose(&morning::title(&backlog), &body)?);

@@ -18,9 +18,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
-    let (backlog, is_live) = (project.backlog()?, project.is_live());
+    let journal = project.journal()?;
+    let (backlog, is_live) = (project.backlog(&journal)?, project.is_live());
     let (total, passed) = (backlog.stories().len(), backlog.count(Standing::Done));
-    project.journal()?.history(|history| {
+    journal.history(|history| {
         if args.json {
             return print_json(&summary::status(&backlog, history, is_live));
         }

@@ -25,9 +25,10 @@ pub fn hint(args: &HintArgs) -> Result<()> {
         "a hint can be at most {LONGEST_HINT} bytes\nhint: put the rest in a file, and name that"
     );
     let stories = match &args.story {
-        Some(name) => {
-            super::story::open_stories(&project.backlog()?, std::slice::from_ref(name))?.into_iter().map(Some).collect()
-        }
+        Some(name) => super::story::open_stories(&project.backlog(&project.journal()?)?, std::slice::from_ref(name))?
+            .into_iter()
+            .map(Some)
+            .collect(),
         None => vec![None],
     };
     project.record(stories.into_iter().map(|story| Event::Hint { text: text.clone(), story }))?;

@@ -71,7 +71,8 @@ pub fn run(args: Args) -> Result<()> {
         Action::Add(addition) => add(addition),
         Action::Retry { ids, all, prd } => {
             let project = Project::open(&prd)?;
-            let (backlog, journal) = (project.backlog()?, project.journal()?);
+            let journal = project.journal()?;
+            let backlog = project.backlog(&journal)?;
             let mut stories = open_stories(&backlog, &ids)?;
             let is_parked = |key: &str| {
                 journal.history(|history| matches!(history.hold(key), Some(crate::journal::Hold::Parked(_))))
@@ -86,7 +87,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         Action::Skip { ids, prd } => {
             let project = Project::open(&prd)?;
-            let stories = open_stories(&project.backlog()?, &ids)?;
+            let stories = open_stories(&project.backlog(&project.journal()?)?, &ids)?;
             project.record(stories.iter().cloned().map(|story| Event::Skipped { story }))?;
             report(&stories, "will be left out until `ralph story retry`");
             Ok(())
@@ -122,14 +123,10 @@ fn add(addition: Addition) -> Result<()> {
     // While a run is going on, only it writes the PRD.
     let lock = if project.is_live() { None } else { RunLock::take(&repo.git_dir)? };
     lock.iter().try_for_each(|lock| run::recover(&repo, &project.reporter()?, lock))?;
-    let backlog = match lock {
-        Some(_) => Backlog::load(&path)?,
-        None => project.backlog().and_then(|backlog| {
-            Ok(backlog.extended(&project.journal()?.history(|history| history.queued.clone())).unwrap_or(backlog))
-        })?,
-    };
-    let id = id.unwrap_or_else(|| backlog.next_id());
-    ensure!(backlog.named(&id).is_err(), "there is already a story {id}\nhint: choose another `--id`, or leave it out");
+    let known = project.backlog(&project.journal()?)?;
+    let backlog = if lock.is_some() { Backlog::load(&path)? } else { known.clone() };
+    let id = id.unwrap_or_else(|| known.next_id());
+    ensure!(known.named(&id).is_err(), "there is already a story {id}\nhint: choose another `--id`, or leave it out");
     let story = UserStory {
         id: id.clone(),
         title,

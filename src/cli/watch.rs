@@ -14,5 +14,6 @@ pub fn run(prd: &PrdFlag) -> Result<()> {
     );
     let project = Project::open(prd)?;
     signals::listen()?;
-    watch::run(&*project.repo()?, &project.journal()?, &|| project.backlog())
+    let journal = project.journal()?;
+    watch::run(&*project.repo()?, &journal, &|| project.backlog(&journal))
 }

@@ -173,10 +173,15 @@ impl Settings {
         AgentChoice { agent, agent_cmd, agent_format, agent_args, model, prices }
     }
 
-    /// The variable that holds the built-in agent's key, if it has any role.
-    pub fn builtin_key(&self) -> Option<&String> {
-        let mut agents = self.roles.values().chain(&self.fallback).map(|choice| choice.agent).chain([self.agent]);
-        agents.any(|agent| agent == Some(AgentKind::Builtin)).then_some(&self.builtin.key_variable)
+    /// The main agent, each role's and the fallback. `None` is a command, or whichever CLI is installed.
+    pub fn named_agents(&self) -> impl Iterator<Item = Option<AgentKind>> {
+        let others = self.roles.values().chain(&self.fallback).map(|choice| choice.clone().or(self.choice()));
+        others.chain([self.choice()]).map(|choice| choice.agent.filter(|_| choice.agent_cmd.is_none()))
+    }
+
+    /// The variable that holds the built-in agent's key, unless the user lets commands have it.
+    pub fn guarded_key(&self) -> Option<String> {
+        Some(self.builtin.key_variable.clone()).filter(|key| !self.pass_env.contains(key))
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use git2::{MergeFileInput, MergeFileOptions};
 
 use super::{Change, Entry, Repo};
-use crate::model::{ObjectId, Work};
+use crate::model::{ObjectId, Work, regex};
 
 pub struct Merged {
     /// Text that conflicts is in it between markers. Any other conflict keeps what had landed.
@@ -39,6 +39,15 @@ impl Repo {
             }
         }
         Ok(Merged { tree: self.edit(onto, edits)?, conflicts })
+    }
+
+    pub fn adds_conflict_markers(&self, change: &Change) -> Result<bool> {
+        let count = |entry| {
+            let markers = regex!(r"(?mR)^(?:<{7} landed meanwhile|\|{7} before both|>{7} this story)$");
+            self.text(entry).map(|text| markers.find_iter(&text).count())
+        };
+        let now = count(change.new)?;
+        Ok(now > 0 && now > count(change.old)?)
     }
 
     fn merge_file(&self, old: Option<Entry>, landed: Entry, new: Entry) -> Result<(Entry, bool)> {

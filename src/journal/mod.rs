@@ -27,6 +27,9 @@ pub use reporter::{Display, Reporter};
 const VERSION: u32 = 1;
 
 pub const FILE: &str = "journal.jsonl";
+/// Folders beside it.
+pub const BENCHES: &str = "benches";
+pub const EXPERIMENTS: &str = "experiments";
 
 /// One line of the journal, and of `--json`.
 #[derive(Serialize, Deserialize)]

@@ -106,6 +106,19 @@ impl Library {
         self.put(&lesson.to_skill(), &self.folder(&lesson.name)?)
     }
 
+    /// Moves each skill that differs from its copy in `backup` to `shelf`, and puts that copy back.
+    pub fn go_back_to(&self, backup: &Path, shelf: &Path) -> Result<()> {
+        for name in self.names() {
+            let (now, then) = (self.dir.join(&name), backup.join(&name));
+            let content = |folder| Skill::load(folder, &name).ok().map(|skill| skill.files);
+            if !now.is_symlink() && content(&now) != content(&then) {
+                files::relocate(&now, &shelf.join(&name))?;
+                files::is_present(&then).then(|| files::relocate(&then, &now)).transpose()?;
+            }
+        }
+        Ok(())
+    }
+
     fn put(&self, skill: &Skill, folder: &Path) -> Result<()> {
         skill::shelve(folder, &self.state_dir.join("replaced-skills"))?;
         skill.write(folder)

@@ -69,6 +69,10 @@ impl Tutor<'_> {
         let checked = attempt.check(&mut stage.workspace, &suite, None, &mut Known::new(), &|| false)?;
         let verify_was_red = checked.outcomes[suite.project.len()..].iter().any(|outcome| !outcome.passed);
         let before = suite.baseline(checked);
+        if let Some(red) = before.opaque().next() {
+            let command = self.harness.mask(&red.command);
+            self.harness.notice_once("trial", || format!("`{command}` fails in the trial's copy of the project before any work\nhint: if it needs ignored files, name them in `copy`, or give a `setup`"))?;
+        }
 
         let (skill, advice) = (&self.iterate()?, Some(&lesson.shown()));
         let assignment = Assignment {

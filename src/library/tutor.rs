@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::lesson::STORY;
+use super::lesson::{CHANGE, STORY};
 use super::search::Index;
 use super::{Change, Commission, Lesson, Library, Records, Trace};
 use crate::attempt::{Attempt, Harness};
 use crate::backlog::Story;
+use crate::bench::Bench;
 use crate::git::Repo;
+use crate::journal;
 use crate::model::clock::Time;
 use crate::model::{Event, ObjectId, Role, SkillStatus, Stop, text};
 use crate::skill;
@@ -26,8 +28,8 @@ pub struct Tutor<'a> {
     pub(super) store: &'a Repo,
     /// The checkout's ignored paths, from which a trial gets its copies.
     pub(super) ignored: BTreeSet<PathBuf>,
-    /// Paths in the project that no agent here may see.
-    pub held_out: Vec<PathBuf>,
+    /// What the benches were imported from, which no agent here may see.
+    held_out: Vec<PathBuf>,
     /// Where the prompts and traces go.
     pub dir: PathBuf,
     steps: Cell<u32>,
@@ -41,11 +43,15 @@ impl<'a> Tutor<'a> {
     pub fn new(harness: &'a Harness, store: &'a Repo, library: Library, ignored: BTreeSet<PathBuf>) -> Result<Self> {
         [Role::Learn, Role::Work, Role::Review].into_iter().try_for_each(|role| harness.agent(role).map(drop))?;
         let dir = harness.reporter.journal.dir.join("lessons").join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
-        Ok(Self { harness, library, store, ignored, held_out: Vec::new(), dir, steps: Cell::new(0) })
+        let state_dir = journal::state_dir(&harness.repo);
+        let benches = Bench::names(&state_dir).into_iter().map(|name| Bench::open(&state_dir, Some(&name)));
+        let held_out = benches.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|bench| bench.sources).collect();
+        Ok(Self { harness, library, store, ignored, held_out, dir, steps: Cell::new(0) })
     }
 
     pub(super) fn attempt<'s>(&'s self, story: Option<&'s Story>, step: &str) -> Attempt<'s> {
         let mut attempt = Attempt::new(self.harness, 0, 1, story);
+        attempt.hidden = &self.held_out;
         self.steps.update(|steps| steps + 1);
         attempt.dir = self.dir.join(format!("{}-{step}", self.steps.get()));
         attempt
@@ -59,7 +65,10 @@ impl<'a> Tutor<'a> {
         let tree = trace.map_or_else(|| self.store.tree_of(self.store.resolve("HEAD")), |trace| Ok(trace.start))?;
         // A worker must not read the test cases, nor an older version of the skill.
         let library = self.library.names().into_iter().map(|name| Path::new(skill::FOLDER).join(name));
-        let hidden = library.chain(self.held_out.clone()).filter(|path| self.store.entry(tree, path).is_some());
+        let held_out = self.held_out.iter().filter_map(|source| self.harness.repo.relative(source));
+        let hidden = library
+            .chain(held_out.filter(|path| path.file_name().is_some()))
+            .filter(|path| self.store.entry(tree, path).is_some());
         self.store.edit(tree, hidden.map(|path| (path, None)))
     }
 
@@ -124,7 +133,11 @@ impl<'a> Tutor<'a> {
             || !self.library.get(&lesson.name).is_ok_and(|it| it.status == SkillStatus::Active)
         {
             let is_for_them = matches!(change, Change::Generate | Change::Patch);
-            self.save(&lesson, &change.to_string(), if is_for_them { &traces } else { &[] })?;
+            self.save(
+                &lesson,
+                lesson.extras.get(CHANGE).map_or("", String::as_str),
+                if is_for_them { &traces } else { &[] },
+            )?;
         } else {
             self.set_aside(&lesson)?;
         }
@@ -137,7 +150,11 @@ impl<'a> Tutor<'a> {
         if draft.status == SkillStatus::Draft {
             self.library.save(&Lesson { status: SkillStatus::Test, ..draft.clone() })?;
         }
-        let lesson = self.promote(draft.clone(), &Vec::from_iter(&origin))?;
+        let lesson = self.promote(draft.clone(), &Vec::from_iter(&origin));
+        if lesson.is_err() && draft.status == SkillStatus::Draft {
+            self.library.save(&draft)?;
+        }
+        let lesson = lesson?;
         // Only a draft goes back to being one.
         let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
             && lesson.status == SkillStatus::Draft;
@@ -157,7 +174,20 @@ impl<'a> Tutor<'a> {
     }
 
     pub(super) fn develop(&self, commission: Commission) -> Result<Lesson> {
-        let mut lesson = self.promote(self.write(&commission)?, &commission.traces)?;
+        let promote = |draft: Lesson| {
+            // If the run ends here, what has been paid for is not lost.
+            let (name, folder) = (draft.name.clone(), self.dir.join(&draft.name));
+            draft.to_skill().write(&folder)?;
+            self.promote(draft, &commission.traces).or_else(|error| {
+                let (folder, advice) =
+                    (folder.display(), format!("`ralph skill import` it, and run `ralph skill test {name}`"));
+                self.harness
+                    .reporter
+                    .notice(format!("an untested draft is in {folder}\nhint: to go on with it, {advice}"))
+                    .and(Err(error))
+            })
+        };
+        let mut lesson = promote(self.write(&commission)?)?;
         for _ in 1..ROUNDS {
             if lesson.status == SkillStatus::Active {
                 break;
@@ -168,8 +198,7 @@ impl<'a> Tutor<'a> {
                 _ => Commission { change: Change::Patch, parent: Some(lesson.clone()), notes, ..commission.clone() },
             };
             let Some(refined) = self.unless_stuck(self.write(&again))? else { break };
-            lesson =
-                self.promote(Lesson { version: lesson.version, extras: lesson.extras, ..refined }, &commission.traces)?;
+            lesson = promote(Lesson { version: lesson.version, extras: lesson.extras, ..refined })?;
         }
         Ok(lesson)
     }

@@ -17,10 +17,7 @@ const MOST_CASES: usize = 5;
 
 impl Tutor<'_> {
     /// Tests a draft and then audits it. It comes back active, or as a draft with its findings.
-    pub(super) fn promote(&self, mut lesson: Lesson, traces: &[&Trace]) -> Result<Lesson> {
-        // If the run ends here, what has been paid for is not lost.
-        (lesson.status, lesson.findings) = (SkillStatus::Test, None);
-        lesson.to_skill().write(&self.dir.join(&lesson.name))?;
+    pub(super) fn promote(&self, lesson: Lesson, traces: &[&Trace]) -> Result<Lesson> {
         let findings = match self.test(&lesson, traces)? {
             Ok(solution) => self.audit(&lesson, traces, solution)?,
             Err(finding) => vec![finding],

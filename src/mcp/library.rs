@@ -5,7 +5,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -202,7 +202,7 @@ impl Session {
         *max_time = Some(Span(max_time.map_or(LONGEST_CALL, |span| span.0).min(asked)));
         let (outcome, usage) = project.study(Box::new(caller.clone()), caller.stop, job)?;
         *spent += usage;
-        let mut answer = outcome?;
+        let mut answer = outcome.map_err(|error| anyhow!("{error:#}\nagents: {usage}"))?;
         answer["usage"] = json!(usage);
         Ok(answer)
     }
@@ -309,7 +309,8 @@ impl Session {
 
     fn status(&self, _: Nothing, _: Caller) -> Result<Value> {
         let project = Project::open(&self.flags)?;
-        let backlog = project.backlog()?;
-        Ok(project.journal()?.history(|history| summary::status(&backlog, history, project.is_live())))
+        let journal = project.journal()?;
+        let backlog = project.backlog(&journal)?;
+        Ok(journal.history(|history| summary::status(&backlog, history, project.is_live())))
     }
 }

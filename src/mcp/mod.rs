@@ -6,7 +6,7 @@ pub mod worker;
 use std::sync::{Arc, OnceLock, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
@@ -45,9 +45,18 @@ impl Tool {
         run: impl Fn(A, Caller) -> Result<Value> + Send + Sync + 'static,
     ) -> Self {
         let about = rmcp::model::Tool::new(name, description, serde_json::Map::new()).with_input_schema::<A>();
+        let properties = about.input_schema.get("properties").and_then(Value::as_object);
+        let known: Vec<_> = properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect();
         Self {
             about,
             run: Box::new(move |arguments, caller| {
+                // A misspelt budget must not pass for none.
+                if let Some(stray) =
+                    arguments.as_object().into_iter().flat_map(|given| given.keys()).find(|key| !known.contains(key))
+                {
+                    bail!("`{name}` has no argument `{stray}`; it takes [{}]", known.join(", "));
+                }
+
                 run(serde_json::from_value(arguments).context("bad arguments")?, caller)
             }),
         }

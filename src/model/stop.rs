@@ -40,10 +40,10 @@ impl fmt::Display for Stop {
         match self {
             Self::Complete => write!(f, "every story is done"),
             Self::Stuck(why) | Self::Error(why) => write!(f, "{why}"),
-            Self::Requested => write!(f, "stopped by `ralph stop`"),
+            Self::Requested => write!(f, "you asked for it to stop"),
             Self::Budget(flag) => write!(f, "the {flag} budget ran out"),
             Self::AgentUnusable(why) => write!(f, "the agent is unusable: {why}"),
-            Self::Signal(number) => write!(f, "stopped by signal {number}"),
+            Self::Signal(number) => write!(f, "signal {number} was received"),
         }
     }
 }

@@ -42,8 +42,13 @@ impl Project {
         backlog::locate(self.settings.prd.as_deref().or(in_flight.as_deref()), &self.here, &self.root)
     }
 
-    pub fn backlog(&self) -> Result<Backlog> {
-        status::current_backlog(self.repo.as_ref(), &self.prd()?)
+    /// With the stories that are queued in `journal`.
+    pub fn backlog(&self, journal: &Journal) -> Result<Backlog> {
+        let (backlog, queued) = (
+            status::current_backlog(self.repo.as_ref(), &self.prd()?)?,
+            journal.history(|history| history.queued.clone()),
+        );
+        Ok(if queued.is_empty() { backlog } else { backlog.extended(&queued).unwrap_or(backlog) })
     }
 
     /// Empty outside a repository.

@@ -1,13 +1,12 @@
 //! Changing the library between runs.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 
 use super::Project;
 use crate::attempt::Harness;
-use crate::bench::{self, Bench};
+use crate::bench;
 use crate::journal::{Display, Journal, Reporter, RunLock};
 use crate::library::{Library, Records, Tutor};
 use crate::model::{Stop, Usage};
@@ -36,19 +35,12 @@ impl Project {
         let (_lock, repo, state_dir) = (self.claim()?, self.repo()?, self.state_dir()?);
         let reporter = Reporter::new(Journal::unread(state_dir.join("learning")), self.with_hooks(display)?);
         let mut harness = Harness::new(self.settings.clone(), repo.clone(), reporter)?;
-        let benches = Bench::names(&state_dir).into_iter().map(|name| Bench::open(&state_dir, Some(&name)));
-        let sources: Vec<PathBuf> =
-            benches.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|bench| bench.sources).collect();
-        harness.seal(&sources);
+        harness.seal(&[]);
         harness.stop = stop;
 
-        let mut tutor = Tutor::new(&harness, &repo, self.library(), bench::ignored_to_copy(&harness)?)?;
-        tutor.held_out = sources
-            .iter()
-            .filter_map(|source| repo.relative(source))
-            .filter(|path| path.file_name().is_some())
-            .collect();
-        let backlog = self.backlog().ok().zip(self.prd().ok().map(|prd| repo.relative(&prd).unwrap_or(prd)));
-        Ok((job(&tutor, &Records { repo: &repo, journal: &self.journal()?, backlog }), harness.meter.spent()))
+        let (tutor, journal) =
+            (Tutor::new(&harness, &repo, self.library(), bench::ignored_to_copy(&harness)?)?, self.journal()?);
+        let backlog = self.backlog(&journal).ok().zip(self.prd().ok().map(|prd| repo.relative(&prd).unwrap_or(prd)));
+        Ok((job(&tutor, &Records { repo: &repo, journal: &journal, backlog }), harness.meter.spent()))
     }
 }

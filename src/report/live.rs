@@ -92,6 +92,9 @@ fn opening(run: &RunStarted) -> String {
 }
 
 pub fn repaired(Repair { parked, recovered, skills, learning, reruns }: &Repair) -> String {
+    if parked.is_empty() {
+        return format!("repair was cut short before any story was rerun (learning: {learning})");
+    }
     let (stories, skills) = (text::count(parked.len(), "parked story"), text::count(skills.len(), "skill"));
     format!("repair recovered {} of {stories}, with {skills} (learning: {learning}; reruns: {reruns})", recovered.len())
 }

@@ -16,8 +16,6 @@ pub struct Briefing {
     pub tree: ObjectId,
     pub prompt: String,
     pub guard: Guard,
-    /// The files that start with conflict markers in them.
-    pub conflicts: Vec<PathBuf>,
     /// Of the attempt before if the checks failed it, and otherwise of the start of the run.
     pub check_log: PathBuf,
 }
@@ -32,8 +30,8 @@ pub struct Briefer<'a> {
 impl Briefer<'_> {
     pub fn brief(&self, state: &State, story: &Story, checks: &[String], baseline: &Baseline) -> Result<Briefing> {
         let Self { harness, books, instructions, advice } = self;
-        let (tree, earlier) = self.carry_over(state, story)?;
         let guard = Guard::new(harness, &books.repo, state.tree, checks, story)?;
+        let (tree, earlier) = self.carry_over(state, story, &guard)?;
         let hints = harness.reporter.journal.history(|history| {
             history
                 .hints
@@ -42,7 +40,7 @@ impl Briefer<'_> {
                 .map(|hint| format!("- {hint}"))
                 .collect()
         });
-        let conflicts = earlier.as_ref().map(|earlier| earlier.conflicts.clone()).unwrap_or_default();
+
         let check_log = earlier
             .as_ref()
             .and_then(|it| it.log.clone())
@@ -61,11 +59,11 @@ impl Briefer<'_> {
             hints,
             earlier,
         };
-        Ok(Briefing { tree, prompt: prompt.render()?, guard, conflicts, check_log })
+        Ok(Briefing { tree, prompt: prompt.render()?, guard, check_log })
     }
 
     /// The last attempt's files are kept, unless they are no use or it failed just as the one before it did.
-    fn carry_over(&self, state: &State, story: &Story) -> Result<(ObjectId, Option<Earlier>)> {
+    fn carry_over(&self, state: &State, story: &Story, guard: &Guard) -> Result<(ObjectId, Option<Earlier>)> {
         let journal = &self.harness.reporter.journal;
         let latest: Vec<_> = journal.history(|history| {
             let failures = history.stories.get(&story.key).map(|record| &record.failures[..]).unwrap_or_default();
@@ -78,6 +76,8 @@ impl Briefer<'_> {
                 && latest.get(1).is_some_and(|before| before.verdict.signature() == last.verdict.signature());
         let is_usable = |work: &crate::model::Work| {
             work.base != work.tree && [work.base, work.tree].iter().all(|tree| self.books.repo.has_tree(*tree))
+            // An interrupted attempt may never have come before the guard.
+            && self.books.repo.changes(work.base, work.tree).is_ok_and(|changes| guard.judge(&changes).is_none())
         };
         let kept = last.work.filter(|work| cause.keeps_files() && !is_going_round && is_usable(work));
         let merged = kept.map(|work| self.books.merge(work, state)).transpose()?;

@@ -77,6 +77,9 @@ impl<'a, 'r> Job<'a, 'r> {
     fn judge(&mut self) -> Result<Verdict> {
         let (attempt, settings) = (self.attempt, &self.attempt.harness.settings);
         pool::reset(attempt, self.run.books, self.workspace, &self.base)?;
+        if self.run.queue.lock().line.is_baseline_stale {
+            self.baseline = self.run.take_baseline(attempt, self.workspace)?;
+        }
         let checks_before = checks::for_project(settings, &self.workspace.files.dir);
         let instructions = &attempt.instructions(self.workspace, &self.run.skill, self.story)?;
         let advice = &self.consult_library()?;
@@ -86,7 +89,7 @@ impl<'a, 'r> Job<'a, 'r> {
             &checks_before,
             &self.baseline,
         )?;
-        let verify_was_red = settings.review == Review::Auto && self.verify_is_red()?;
+        let verify_was_red = settings.review == Review::Auto && self.verify()?.is_some();
         self.workspace.files.checkout(briefing.tree)?;
 
         let [prd, progress] =
@@ -110,6 +113,7 @@ impl<'a, 'r> Job<'a, 'r> {
         let mut message = self.commit_message();
         fail_on!(self.settle_lock_files(&entry)?);
         fail_on!(self.pass_hooks(&briefing, &entry, &mut message)?);
+        fail_on!(self.pass_verify_alone(&entry)?);
         fail_on!(self.pass_review(&entry, &checks_before, claimed, verify_was_red)?);
 
         let (work, finished) = (self.work.unwrap_or(work), self.finished(Verdict::passed(), None));
@@ -127,10 +131,11 @@ impl<'a, 'r> Job<'a, 'r> {
         choice.shown.iter().map(|lesson| Advice::handed_out(&lesson.shown(), &self.workspace.scratch)).collect()
     }
 
-    fn verify_is_red(&mut self) -> Result<bool> {
+    /// Runs the story's own commands on the workspace as it is.
+    fn verify(&mut self) -> Result<Option<Verdict>> {
         let suite = Suite { verify: self.story.verify.clone(), ..Suite::default() };
         let checked = self.run.queue.check(self.attempt, self.workspace, &suite, Some(&self.baseline), &|| false)?;
-        Ok(suite.judge(&self.baseline, &checked).is_some())
+        Ok(suite.judge(&self.baseline, &checked))
     }
 
     /// Separates what the agent did to the project from what it did to the books.
@@ -150,6 +155,7 @@ impl<'a, 'r> Job<'a, 'r> {
 
     fn trespass(&mut self, briefing: &Briefing, work: Work) -> Result<Option<Verdict>> {
         let repo = &self.run.books.repo;
+        let changes = repo.changes(work.base, work.tree)?;
         let planted = self.workspace.evict_planted_settings(&self.attempt.dir.join("set-aside"))?;
         let in_submodules = self.workspace.files.restore_submodules(&self.attempt.label())?;
         let in_submodules = in_submodules
@@ -161,23 +167,18 @@ impl<'a, 'r> Job<'a, 'r> {
                 path.display(),
                 place.display()
             );
-            return Ok(briefing
-                .guard
-                .judge(&repo.changes(work.base, work.tree)?)
-                .or(Some(Verdict::new(Cause::Unfinished, summary))));
+            return Ok(briefing.guard.judge(&changes).or(Some(Verdict::new(Cause::Unfinished, summary))));
         }
         let mut unresolved = Vec::new();
-        for path in &briefing.conflicts {
-            unresolved.extend(
-                repo.text(repo.entry(work.tree, path))?.contains("<<<<<<< landed meanwhile").then(|| path.display()),
-            );
+        for change in &changes {
+            unresolved.extend(repo.adds_conflict_markers(change)?.then(|| change.path.display()));
         }
         let markers = (!unresolved.is_empty()).then(|| {
             Verdict::new(Cause::Unfinished, format!("conflict markers remain in {}", text::listing(unresolved, ", ")))
         });
         Ok(briefing
             .guard
-            .judge(&repo.changes(work.base, work.tree)?)
+            .judge(&changes)
             .or(Guard::refusal(planted))
             .or(Guard::refusal(in_submodules.collect()))
             .or(markers))
@@ -203,13 +204,26 @@ impl<'a, 'r> Job<'a, 'r> {
         let offered = self.workspace.files.tree;
         let refusal = hooks.before_commit(self.workspace, message)?;
         let (books, found) = (self.run.books, self.workspace.files.tree);
-        let changed = books.repo.changes(offered, found)?.into_iter().map(|change| change.path);
-        // A formatter may have been at the patterns too; those are written anew when the story lands.
-        let not_agents = changed.filter(|path| books.agents.in_git() != Some(path));
-        let work = books.strip(work.base, books.repo.graft(work.tree, found, not_agents)?)?;
+        let committed = books.repo.tree_of(self.base.commit)?;
+        // A formatter is also shown the patterns, and any skill or setting that goes in with this story. They stay as they are.
+        let is_ralphs = |change: &Change| {
+            books.agents.in_git() == Some(&change.path)
+                || books.repo.entry(committed, &change.path) != books.repo.entry(work.base, &change.path)
+                    && briefing.guard.judge(std::slice::from_ref(change)).is_some()
+        };
+        let changed = books.repo.changes(offered, found)?.into_iter().filter(|change| !is_ralphs(change));
+        let work = books.strip(work.base, books.repo.graft(work.tree, found, changed.map(|change| change.path))?)?;
         self.work = Some(work);
         self.workspace.displaced.push(found);
         Ok(self.trespass(briefing, work)?.or(refusal))
+    }
+
+    /// In a batch, a later story's work could make this one's `verify` pass.
+    fn pass_verify_alone(&mut self, entry: &Entry) -> Result<Option<Verdict>> {
+        if self.attempt.harness.settings.jobs == 1 || self.story.verify.is_empty() {
+            return Ok(None);
+        }
+        self.stage(entry).and_then(|()| self.verify())
     }
 
     /// Runs the checks ahead of the queue. Returns their outcomes, or the failure.

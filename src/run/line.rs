@@ -9,8 +9,9 @@ use super::flight::{self, Flight, Slot};
 use super::inspection::Inspection;
 use crate::attempt::checks::Baseline;
 use crate::attempt::{Harness, Workspace};
+use crate::backlog::Backlog;
 use crate::git::{Custody, Worktree};
-use crate::model::{AttemptFinished, Event, files, lock, text};
+use crate::model::{AttemptFinished, Event, files, fingerprint, lock, text};
 use crate::process::sandbox::Backend;
 
 pub struct Line<'a> {
@@ -21,6 +22,10 @@ pub struct Line<'a> {
     pub signs: bool,
     pub state: State,
     pub baseline: Baseline,
+    /// The user has committed since the baseline was taken.
+    pub is_baseline_stale: bool,
+    /// How many of the queued stories are only in `state`. They stay in the queue until a commit holds them.
+    pub unlanded: usize,
     /// The user's checkout, when attempts happen elsewhere.
     pub checkout: Option<Worktree>,
 }
@@ -36,6 +41,11 @@ impl Line<'_> {
     /// Whether the checkout shows the branch.
     pub fn is_shown(&self) -> bool {
         self.books.repo.branch().as_deref() == Some(self.branch)
+    }
+
+    /// Keeps the skills that are only in `state`, until a commit holds them.
+    pub fn unlanded_skills(&self) -> PathBuf {
+        self.harness.reporter.journal.dir.join("unlanded").join(fingerprint([self.branch]))
     }
 
     /// In place, the books that git tracks are looked after with the rest of the workspace.
@@ -71,14 +81,41 @@ impl Line<'_> {
     /// Writes the queued stories into the PRD. Returns how many came from the user, and how many from elsewhere.
     pub fn add_queued(&mut self) -> Result<(usize, usize)> {
         let reporter = &self.harness.reporter;
-        let queued = reporter.journal.history(|history| history.queued.clone());
+        let queued = reporter.journal.history(|history| history.queued[self.unlanded..].to_vec());
         if queued.is_empty() {
             return Ok((0, 0));
         }
+        let ids = self.add(&queued)?;
+        let by_user = queued.iter().filter(|(_, by_user)| *by_user).count().min(ids.len());
+        let counts = (by_user, ids.len() - by_user);
+        self.unlanded += queued.len();
+        let is_on_disk = self.is_shown() || self.books.prd.is_loose;
+        let count = if is_on_disk { std::mem::take(&mut self.unlanded) } else { 0 };
+        reporter.emit(Event::Added { count, ids }).map(|()| counts)
+    }
+
+    /// The branch has its own copy of the PRD, with the marks in it; the one that the user saw may have new stories.
+    pub fn take_in(&mut self, written: &Backlog) -> Result<()> {
+        let stories: Vec<_> = written
+            .added_since(&self.state.backlog)
+            .into_iter()
+            .map(|story| written.source(story).to_owned())
+            .collect();
+        match stories.is_empty() {
+            true => Ok(()),
+            // The switch to the branch has taken them out of the file.
+            false if self.is_shown() => self.harness.reporter.emit(Event::Queued { stories, by_user: true }),
+            false => self.add(&stories.into_iter().map(|story| (story, true)).collect::<Vec<_>>()).map(drop),
+        }
+    }
+
+    /// Returns the ids of those that are new.
+    fn add(&mut self, queued: &[(String, bool)]) -> Result<Vec<String>> {
+        let reporter = &self.harness.reporter;
         let before = self.state.backlog.clone();
         // Together first, since one may depend on a later one.
-        let mut backlog = before.extended(&queued).unwrap_or(before.clone());
-        for addition in &queued {
+        let mut backlog = before.extended(queued).unwrap_or(before.clone());
+        for addition in queued {
             match backlog.extended(std::slice::from_ref(addition)) {
                 Ok(extended) => backlog = extended,
                 Err(error) => reporter
@@ -88,9 +125,7 @@ impl Line<'_> {
         let ids: Vec<_> =
             backlog.stories()[before.stories().len()..].iter().map(|story| story.reference().id).collect();
         self.amend(self.books.bind(State { backlog, ..self.state.clone() })?)?;
-        let by_user = queued.iter().filter(|(_, by_user)| *by_user).count().min(ids.len());
-        let counts = (by_user, ids.len() - by_user);
-        reporter.emit(Event::Added { count: queued.len(), ids }).map(|()| counts)
+        Ok(ids)
     }
 
     /// With the sandbox off, notes git's state as the one to put back after each child.
@@ -143,6 +178,7 @@ impl Line<'_> {
             self.flight.hold(Slot::Current, self.books, &loaded)?;
             self.state = loaded;
         }
+        self.is_baseline_stale = true;
         self.harness
             .reporter
             .notice(format!("{} has new commits that are not ralph's; going on from them", self.branch))?;
@@ -194,6 +230,10 @@ impl Line<'_> {
         drop(custody);
         self.state = next.clone();
         self.flight.promote_next()?;
+        if self.unlanded > 0 {
+            reporter.emit(Event::Added { count: std::mem::take(&mut self.unlanded), ids: Vec::new() })?;
+        }
+        files::remove(&self.unlanded_skills())?;
         if workspace.is_checkout {
             workspace.files.publish_index(self.state.tree)?;
         }

@@ -60,6 +60,8 @@ struct Run<'a> {
     books: &'a Books,
     flight: &'a Flight,
     branch: &'a str,
+    /// Attempts happen in the checkout itself.
+    in_place: bool,
     skill: Skill,
     library: Mutex<Arc<Index>>,
     /// The library that the user saw, before the checkout went to the branch.
@@ -120,8 +122,8 @@ pub fn work(
     std::thread::scope(|threads| {
         let (_alive, ended) = mpsc::channel::<()>();
         threads.spawn(|| keep_watch(&harness, &flight, manifest, ended));
-        match Run::open(&harness, &books, &flight, &branch, &written) {
-            Ok((run, checkout)) => Ok(run.see_through(checkout, in_place, scope)),
+        match Run::open(&harness, &books, &flight, &branch, &written, in_place) {
+            Ok((run, checkout)) => Ok(run.see_through(checkout, scope)),
             Err(error) => flight.end().and(Err(error)),
         }
     })
@@ -194,6 +196,7 @@ impl<'a> Run<'a> {
         flight: &'a Flight,
         branch: &'a str,
         written: &Backlog,
+        in_place: bool,
     ) -> Result<(Self, Worktree)> {
         let journal = &harness.reporter.journal;
         let roles = [Role::Work, Role::Review]
@@ -211,8 +214,18 @@ impl<'a> Run<'a> {
         let earlier = archive::predecessor(journal, books, written)?;
         let skills_at_start = Library::of(&harness.repo.root, &journal.dir).names();
         let (state, checkout) = start::open(harness, books, branch, flight)?;
-        let mut line =
-            Line { harness, books, flight, branch, signs, state, baseline: Baseline::default(), checkout: None };
+        let mut line = Line {
+            harness,
+            books,
+            flight,
+            branch,
+            signs,
+            state,
+            baseline: Baseline::default(),
+            is_baseline_stale: false,
+            unlanded: 0,
+            checkout: None,
+        };
         if let Some(earlier) = earlier {
             let (state, folder) = archive::store(books, &line.state, &earlier, line.is_shown())?;
             line.amend(state)?;
@@ -221,15 +234,7 @@ impl<'a> Run<'a> {
                 folder.display()
             ))?;
         }
-        // The branch has its own copy of the PRD, with the marks in it; the checkout's may have new stories.
-        let stories: Vec<_> = written
-            .added_since(&line.state.backlog)
-            .into_iter()
-            .map(|story| written.source(story).to_owned())
-            .collect();
-        if !stories.is_empty() {
-            harness.reporter.emit(Event::Queued { stories, by_user: true })?;
-        }
+        line.take_in(written)?;
         archive::remember(journal, books, line.state.backlog.text().as_bytes())?;
         flight.hold(Slot::Current, books, &line.state)?;
         let (skill, ignored) =
@@ -240,6 +245,7 @@ impl<'a> Run<'a> {
                 books,
                 flight,
                 branch,
+                in_place,
                 skill,
                 skills_at_start,
                 library: Mutex::new(Arc::new(Index::by_words(Vec::new()))),
@@ -256,12 +262,10 @@ impl<'a> Run<'a> {
         self.needs_recovery.store(true, Ordering::Relaxed);
     }
 
-    fn see_through(&self, checkout: Worktree, in_place: bool, scope: Scope) -> Stop {
+    fn see_through(&self, checkout: Worktree, scope: Scope) -> Stop {
         let (reporter, meter) = (&self.harness.reporter, &self.harness.meter);
-        let stop = self
-            .announce()
-            .and_then(|()| self.schedule(checkout, in_place, scope))
-            .unwrap_or_else(|error| Stop::of(&error));
+        let stop =
+            self.announce().and_then(|()| self.schedule(checkout, scope)).unwrap_or_else(|error| Stop::of(&error));
         let finished = |stop: &Stop| Event::RunFinished {
             stop: stop.clone(),
             exit_code: stop.exit_code(),
@@ -313,8 +317,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn schedule(&self, checkout: Worktree, in_place: bool, scope: Scope) -> Result<Stop> {
-        let first = self.first_workspace(checkout, in_place)?;
+    fn schedule(&self, checkout: Worktree, scope: Scope) -> Result<Stop> {
+        let first = self.first_workspace(checkout)?;
         let mut scheduler = Scheduler::new(self, first);
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.queue.lock().line.state.backlog.clone();
@@ -328,10 +332,11 @@ impl<'a> Run<'a> {
     }
 
     /// Takes stock of the checkout: the library, and the baseline. That is taken in the first worker's workspace, which it returns.
-    fn first_workspace(&self, mut checkout: Worktree, in_place: bool) -> Result<Workspace> {
+    fn first_workspace(&self, mut checkout: Worktree) -> Result<Workspace> {
+        self.restore_unlanded_skills()?;
         let (attempt, state) = (Attempt::new(self.harness, 0, 0, None), self.queue.lock().line.state.clone());
         files::remove(&attempt.dir.join(crate::attempt::file::CHECKS))?;
-        let mut workspace = if in_place {
+        let mut workspace = if self.in_place {
             checkout.assume(state.tree)?;
             Workspace::new(self.harness, checkout, "0", Some(self.flight.path(flight::KEPT)), &self.books.ledgers())?
         } else {
@@ -340,9 +345,17 @@ impl<'a> Run<'a> {
         };
         self.queue.lock().line.take_custody()?;
         pool::reset(&attempt, self.books, &mut workspace, &state)?;
+        self.vet_library(&mut workspace)?;
+        self.take_baseline(&attempt, &mut workspace)?;
+        self.load_library()?;
+        Ok(workspace)
+    }
+
+    /// `workspace` must hold the branch as it is.
+    fn take_baseline(&self, attempt: &Attempt, workspace: &mut Workspace) -> Result<Baseline> {
         let suite =
             Suite { project: checks::for_project(&self.harness.settings, &workspace.files.dir), ..Suite::default() };
-        let baseline = Baseline(self.queue.check(&attempt, &mut workspace, &suite, None, &|| false)?.outcomes);
+        let baseline = Baseline(self.queue.check(attempt, workspace, &suite, None, &|| false)?.outcomes);
         for red in baseline.red() {
             let outlook = match &red.failing {
                 Some(tests) => {
@@ -350,13 +363,14 @@ impl<'a> Run<'a> {
                 }
                 None => format!("and the next story has to fix it:\n{}", text::tail(&red.digest, 600)),
             };
-            self.harness
-                .reporter
-                .notice(format!("`{}` is already failing, {outlook}", self.harness.mask(&red.command)))?;
+            let notice = format!("`{}` is already failing, {outlook}", self.harness.mask(&red.command));
+            self.harness.notice_once(&notice, || notice.clone())?;
         }
-        self.queue.lock().line.baseline = baseline;
-        self.load_library()?;
-        Ok(workspace)
+        let line = &mut self.queue.lock().line;
+        if line.state.tree == workspace.files.tree {
+            (line.baseline, line.is_baseline_stale) = (baseline.clone(), false);
+        }
+        Ok(baseline)
     }
 
     /// Until it wakes, the checkout is the user's again.
@@ -368,12 +382,15 @@ impl<'a> Run<'a> {
 
     /// Begins again from the checkout as it now is.
     fn wake(&self, first: &mut Option<Workspace>) -> Result<()> {
-        let in_place = first.take().is_some_and(|workspace| workspace.is_checkout);
+        *first = None;
         self.queue.lock().line.checkout = None;
         let (state, checkout) = start::open(self.harness, self.books, self.branch, self.flight)?;
         self.flight.hold(Slot::Current, self.books, &state)?;
-        self.queue.lock().line.state = state;
-        *first = Some(self.first_workspace(checkout, in_place)?);
+        let mut inner = self.queue.lock();
+        (inner.line.state, inner.line.unlanded) = (state, 0);
+        inner.line.take_in(&Backlog::load(&self.books.prd.path)?)?;
+        drop(inner);
+        *first = Some(self.first_workspace(checkout)?);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use anyhow::Result;
 use super::books::{Entry, State};
 use super::line::{Arrival, Line};
 use crate::attempt::checks::{self, Baseline, Checked, Known, Suite};
-use crate::attempt::{Attempt, SetupFailed, Workspace, file};
+use crate::attempt::{Attempt, Hooks, SetupFailed, Workspace, file};
 use crate::model::{AttemptFinished, AttemptId, Cause, ObjectId, Verdict, Work, files, lock, text};
 
 /// Work that has met every rule but the checks.
@@ -143,22 +143,27 @@ impl<'a> Queue<'a> {
         };
         let verify = batch.members.iter().flat_map(|(waiting, _)| waiting.candidate.verify.clone()).collect();
         let (tree, is_moot) = (batch.members[batch.members.len() - 1].1.tree, Arc::clone(&batch.is_moot));
-        let baseline = inner.line.baseline.clone();
+        let (baseline, first) = (inner.line.baseline.clone(), &batch.members[0].0.candidate);
+        let is_merged = batch.members.len() > 1 || first.work.base != inner.tip().tree;
+        let hooks = Hooks { attempt, branch: inner.line.branch, head: inner.line.state.commit };
         inner.train.push_back(batch);
         self.changed.notify_all();
         drop(inner);
 
         let is_moot = || is_moot.load(Ordering::Relaxed);
         let checked = workspace.files.checkout(tree).and_then(|()| attempt.set_up(workspace)).and_then(|()| {
+            if is_merged && let Some(refusal) = hooks.judge_unchanged(workspace)? {
+                return Ok(Err(refusal));
+            }
             let suite = Suite { project: checks::for_project(&attempt.harness.settings, &workspace.files.dir), verify };
-            Ok((self.check(attempt, workspace, &suite, Some(&baseline), &is_moot)?, suite))
+            Ok(Ok((self.check(attempt, workspace, &suite, Some(&baseline), &is_moot)?, suite)))
         });
         let mut inner = self.lock();
         let is_own = |batch: &Batch| batch.members[0].0.id() == attempt.id;
         inner.train.iter_mut().filter(|batch| is_own(batch)).for_each(|batch| batch.is_checking = false);
         self.changed.notify_all();
         let checked = match checked.map_err(anyhow::Error::downcast::<SetupFailed>) {
-            Ok(checked) => Ok(checked),
+            Ok(checked) => checked,
             Err(Ok(SetupFailed(why))) => {
                 Err(Verdict::new(Cause::CheckFailed, "the set-up command failed").with_detail(why))
             }
@@ -184,19 +189,21 @@ impl Inner<'_> {
         self.train.is_empty()
     }
 
+    /// The branch, should every batch land.
+    fn tip(&self) -> &State {
+        self.train.back().and_then(|batch| batch.members.last()).map_or(&self.line.state, |(_, state)| state)
+    }
+
     /// `None` if the first in line has its verdict already, or must wait for it.
     fn form_batch(&mut self) -> Result<Option<Batch>> {
         if self.train.is_empty() {
             self.line.follow()?;
         }
         let books = self.line.books;
-        let mut state = self
-            .train
-            .back()
-            .and_then(|batch| batch.members.last())
-            .map_or(&self.line.state, |(_, state)| state)
-            .clone();
-        let (mut states, mut limit) = (Vec::new(), usize::MAX);
+        let mut state = self.tip().clone();
+        // Within a batch, one story could fix a failing test and the next break it again, unseen.
+        let (mut states, mut limit) =
+            (Vec::new(), if self.line.baseline.red().next().is_some() { 1 } else { usize::MAX });
         for waiting in &self.waiting {
             limit = limit.min(waiting.limit);
             if states.len() >= limit {
@@ -285,7 +292,7 @@ impl Inner<'_> {
         });
         let before = self.line.state.tree;
         self.line.land(arrivals.collect(), workspace, attempt.dir.join("set-aside"))?;
-        self.line.baseline = suite.baseline(checked);
+        (self.line.baseline, self.line.is_baseline_stale) = (suite.baseline(checked), false);
         self.known.remove(&before);
         let landed = self.train.pop_front().into_iter().flat_map(|batch| batch.members);
         let ids: Vec<_> = landed.map(|(waiting, _)| waiting.id()).collect();

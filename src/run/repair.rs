@@ -86,17 +86,15 @@ impl Repairs {
         if !is_apart {
             run.rest()?;
         }
-        let learned = Tutor::new(harness, &harness.repo, library, run.ignored.clone())?.learn_from(&traces);
+        let tutor = Tutor::new(harness, &harness.repo, library, run.ignored.clone())?;
+        let (backup, learned) = (run.back_up(&tutor.library)?, tutor.learn_from(&traces));
         self.report.learning += harness.meter.spent() - before;
-        let learned = learned?;
+        let mut learned = learned?;
+        if !run.take_up(&tutor, &Vec::from_iter(learned.iter().map(|(lesson, _)| lesson)), &backup, first)? {
+            learned.clear();
+        }
         self.tried.extend(due.clone());
         self.report.skills.extend(learned.iter().map(|(lesson, _)| lesson.reference()));
-        if is_apart {
-            learned.iter().try_for_each(|(lesson, _)| run.add_to_branch(lesson))?;
-            run.load_library()?;
-        } else {
-            run.wake(first)?;
-        }
 
         // A loop has just tried them without a new skill.
         let is_helped = |story: &StoryRef| {

@@ -89,7 +89,8 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         if self.is_idle() && is_paused != self.is_resting && stop.is_none() {
             if is_paused {
                 run.rest()?;
-                harness.reporter.notice("paused; you may edit the PRD or commit, and then `ralph resume`")?
+                let may = if run.queue.lock().line.is_shown() { "edit the PRD or commit" } else { "add stories" };
+                harness.reporter.notice(format!("paused; you may {may}, and then `ralph resume`"))?
             } else {
                 run.wake(&mut self.workspaces[0])?
             }
@@ -103,10 +104,13 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         if !self.is_resting {
             self.take_in_steering()?;
         }
-        while let Some(worker) =
-            self.running.iter().position(Option::is_none).filter(|_| may_start && !self.repairs.is_due())
-        {
-            let Some(story) = self.next_story() else { break };
+        loop {
+            let next = if may_start && !self.repairs.is_due() { self.next_stories() } else { Vec::new() };
+            harness.meter.expect(self.running.iter().flatten().count() + next.len());
+            let Some((worker, story)) = self.running.iter().position(Option::is_none).zip(next.into_iter().next())
+            else {
+                break;
+            };
             self.winding_down = self.spent_budget();
             if self.winding_down.is_some() {
                 break;
@@ -128,23 +132,35 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         Ok(())
     }
 
-    fn next_story(&self) -> Option<Story> {
+    /// Those that the free workers can start now.
+    fn next_stories(&self) -> Vec<Story> {
         let line = &self.run.queue.lock().line;
-        let running = || self.running.iter().flatten();
         // Until a failure that cannot be itemised is fixed, every other story would fail on it too.
-        if line.baseline.opaque().next().is_some() && !self.is_idle() {
-            return None;
-        }
-        let backlog = &line.state.backlog;
-        let next = self.run.harness.reporter.journal.history(|history| {
-            backlog.ready().find(|story| {
-                self.repairs.allows(story)
-                    && history.hold(&story.key).is_none()
-                    && running().all(|other| other.key != story.key)
-            })
-        })?;
-        // A classic PRD means its priorities as an order.
-        (running().all(|other| other.rank == next.rank) || backlog.declares_dependencies()).then(|| next.clone())
+        let most = if line.baseline.opaque().next().is_some() { 1 } else { self.running.len() };
+        let (backlog, mut chosen) = (&line.state.backlog, Vec::from_iter(self.running.iter().flatten()));
+        let (busy, mut ready) = (chosen.len(), backlog.ready());
+        self.run.harness.reporter.journal.history(|history| {
+            let conflict = |story: &Story| {
+                let last = history.ends(&history.stories.get(&story.key)?.failures).next_back()?;
+                (last.verdict.cause == Cause::Conflict).then_some(&last.verdict.summary)
+            };
+            while chosen.len() < most
+                && let Some(story) = ready.next()
+            {
+                // A classic PRD means its priorities as an order.
+                let is_in_turn = backlog.declares_dependencies() || chosen.iter().all(|other| other.rank == story.rank);
+                // Of those that conflicted in the same files, only the first to finish could land.
+                let clashes = |other: &&Story| {
+                    other.key == story.key || conflict(story).is_some_and(|it| conflict(other) == Some(it))
+                };
+                match self.repairs.allows(story) && history.hold(&story.key).is_none() && !chosen.iter().any(clashes) {
+                    true if is_in_turn => chosen.push(story),
+                    true => break,
+                    false => {}
+                }
+            }
+        });
+        chosen[busy..].iter().map(|story| (*story).clone()).collect()
     }
 
     fn spent_budget(&self) -> Option<Stop> {
@@ -242,7 +258,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         }
         harness.reporter.emit(Event::Parked { story: story.reference(), why: verdict.summary })?;
         if let Some(red) = self.run.queue.lock().line.baseline.opaque().next() {
-            let why = format!("`{}` was failing before the run, and {} did not fix it", red.command, story.id);
+            let why = format!("`{}` was failing before {}, which did not fix it", red.command, story.id);
             self.winding_down =
                 Some(Stop::Stuck(format!("{why}\nhint: make it pass, or name other checks with `--check`")));
         }

@@ -1,21 +1,36 @@
 //! Where a run finds its library skills, and where those that it learns go.
 
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::Run;
 use super::books::State;
+use super::{Run, pool};
+use crate::attempt::checks::{self, Baseline, Suite};
+use crate::attempt::{Attempt, Hooks, Workspace};
 use crate::git::Entry;
-use crate::library::{Lesson, Library};
+use crate::library::{Lesson, Library, Tutor};
 use crate::model::{SkillStatus, files, lock, text};
 use crate::skill;
+
+/// How the project's checks, or its hook, fail on the library's files.
+#[derive(Debug)]
+struct Refused(String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let advice = "hint: have that tool skip `.ralph/`, or put those files right";
+        write!(f, "no story could land, since with the uncommitted changes in {} {}\n{advice}", skill::FOLDER, self.0)
+    }
+}
 
 impl Run<'_> {
     /// With `--worktree`, the checkout may show another branch. It is then left alone, unless git ignores the library.
     pub(super) fn keeps_library_apart(&self) -> bool {
         !self.queue.lock().line.is_shown()
-            && !self.harness.repo.is_ignored(&std::path::Path::new(skill::FOLDER).join("any").join(skill::MAIN_FILE))
+            && !self.harness.repo.is_ignored(&Path::new(skill::FOLDER).join("any").join(skill::MAIN_FILE))
     }
 
     /// Makes the active skills those that the next attempts are offered.
@@ -46,10 +61,95 @@ impl Run<'_> {
         notices.iter().try_for_each(|notice| harness.notice_once(notice, || notice.clone())).map(|()| library)
     }
 
+    /// Takes up the skills that an earlier run learned for this branch, and ended without committing.
+    pub(super) fn restore_unlanded_skills(&self) -> Result<()> {
+        let kept = Library::of(&self.queue.lock().line.unlanded_skills(), &self.harness.reporter.journal.dir).all().0;
+        kept.iter().filter(|_| self.keeps_library_apart()).try_for_each(|lesson| self.add_to_branch(lesson))
+    }
+
+    pub(super) fn back_up(&self, library: &Library) -> Result<PathBuf> {
+        let backup = self.harness.scratch().join("library-before");
+        files::remove(&backup)?;
+        library.names().iter().try_for_each(|name| files::copy_all(&library.dir.join(name), &backup.join(name)))?;
+        Ok(backup)
+    }
+
+    /// Goes on with the library as `tutor` has left it or, if the project refuses that, as in `backup`. Says which.
+    pub(super) fn take_up(
+        &self,
+        tutor: &Tutor,
+        learned: &[&Lesson],
+        backup: &Path,
+        first: &mut Option<Workspace>,
+    ) -> Result<bool> {
+        let (is_apart, before) = (self.keeps_library_apart(), self.queue.lock().line.state.clone());
+        let vetted = match first {
+            Some(workspace) if is_apart => {
+                learned.iter().try_for_each(|lesson| self.add_to_branch(lesson))?;
+                let state = self.queue.lock().line.state.clone();
+                pool::reset(&Attempt::new(self.harness, 0, 0, None), self.books, workspace, &state)?;
+                self.vet_library(workspace)
+            }
+            _ => self.wake(first),
+        };
+        let refusal = vetted.err().map(anyhow::Error::downcast::<Refused>).transpose()?;
+        match &refusal {
+            None if is_apart => {
+                let unlanded = self.queue.lock().line.unlanded_skills().join(skill::FOLDER);
+                learned.iter().try_for_each(|lesson| lesson.to_skill().write(&unlanded.join(&lesson.name)))?;
+            }
+            None => return Ok(true),
+            Some(Refused(why)) => {
+                let shelf = tutor.dir.join("refused");
+                tutor.library.go_back_to(backup, &shelf)?;
+                self.harness.reporter.notice(format!(
+                    "what was learned is set aside, since with its files {why}\n\
+                     hint: have that tool skip `.ralph/`, and run `ralph skill import --force {}`",
+                    shelf.display()
+                ))?;
+                match is_apart {
+                    true => self.queue.lock().line.amend(before)?,
+                    false => self.rest().and_then(|()| self.wake(first))?,
+                }
+            }
+        }
+        self.load_library().map(|_| refusal.is_none())
+    }
+
+    /// Uncommitted skills go in with the next story, whose agent may not touch them. So they must not be what fails it.
+    /// `workspace` must hold the branch as it is.
+    pub(super) fn vet_library(&self, workspace: &mut Workspace) -> Result<()> {
+        let (repo, state) = (&self.harness.repo, self.queue.lock().line.state.clone());
+        let without = repo.graft(state.tree, repo.tree_of(state.commit)?, [skill::FOLDER])?;
+        if without == state.tree {
+            return Ok(());
+        }
+        let attempt = &Attempt::new(self.harness, 0, 0, None);
+        let hooks = Hooks { attempt, branch: self.branch, head: state.commit };
+        let suite =
+            Suite { project: checks::for_project(&self.harness.settings, &workspace.files.dir), ..Suite::default() };
+        let mut try_out = |tree| -> Result<_> {
+            workspace.files.checkout(tree)?;
+            Ok((self.queue.check(attempt, workspace, &suite, None, &|| false)?, hooks.judge_unchanged(workspace)?))
+        };
+        let (checked, refusal) = try_out(state.tree)?;
+        if refusal.is_none() && suite.judge(&Baseline::default(), &checked).is_none() {
+            return Ok(());
+        }
+        let before = try_out(without);
+        workspace.files.checkout(state.tree)?;
+        let (baseline, old_refusal) = before.map(|(checked, refusal)| (suite.baseline(checked), refusal))?;
+        let failure = suite.judge(&baseline, &checked).filter(|_| baseline.opaque().next().is_none());
+        match failure.or(refusal.filter(|_| old_refusal.is_none())) {
+            Some(verdict) => bail!(Refused(format!("{verdict}:\n{}", text::tail(&verdict.detail, 600).trim_end()))),
+            None => Ok(()),
+        }
+    }
+
     /// Has `lesson` go in with the next story.
-    pub(super) fn add_to_branch(&self, lesson: &Lesson) -> Result<()> {
+    fn add_to_branch(&self, lesson: &Lesson) -> Result<()> {
         let (repo, line) = (&self.harness.repo, &mut self.queue.lock().line);
-        let folder = std::path::Path::new(skill::FOLDER).join(&lesson.name);
+        let folder = Path::new(skill::FOLDER).join(&lesson.name);
         let old = repo.entry(line.state.tree, &folder).map(|_| (folder.clone(), None));
         let new = lesson.to_skill().files.into_iter().map(|(path, content)| {
             Ok((folder.join(&path), Some(Entry::file(repo.store(&content)?, path.starts_with("scripts")))))

@@ -1,5 +1,6 @@
 //! From the checkout as the user left it to the state that a run begins with.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -128,7 +129,7 @@ fn catch_up(books: &Books, branch: &str, written: &Backlog) -> Result<bool> {
     let withdrawn = theirs
         .open()
         .filter(|story| shared.as_ref().is_some_and(|then| is_wanted(then, story)) && !is_wanted(written, story));
-    let edited: Vec<_> = written.open().filter(is_edited).chain(withdrawn).map(|story| &story.id).collect();
+    let edited: BTreeSet<_> = written.open().filter(is_edited).chain(withdrawn).map(|story| &story.id).collect();
     ensure!(
         edited.is_empty(),
         "{} was edited here, but {branch} has its own {}, which a run would go by\n\

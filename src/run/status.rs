@@ -62,7 +62,16 @@ pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> 
             .filter(|story| on_branch.standing(story) == Standing::Done)
             .map(|story| &story.key)
             .collect();
-        written.stories().iter().filter(|story| done.contains(&story.key)).for_each(|story| backlog.mark(story.index));
+        // Those that were added to the branch alone, unless it has been merged and this file has gone on from there.
+        let is_merged = repo.resolve("HEAD").zip(elsewhere).is_some_and(|(head, tip)| repo.reaches(head, tip));
+        let added = on_branch.added_since(&written).into_iter().filter(|_| !is_merged);
+        let added: Vec<_> = added.map(|story| (on_branch.source(story).to_owned(), true)).collect();
+        if !added.is_empty() {
+            backlog = backlog.extended(&added).unwrap_or(backlog);
+        }
+        let marks: Vec<_> =
+            backlog.stories().iter().filter(|story| done.contains(&story.key)).map(|story| story.index).collect();
+        marks.into_iter().for_each(|index| backlog.mark(index));
     }
     Ok(backlog)
 }

@@ -17,7 +17,8 @@ from typing import Any
 # Private copies, so that nothing the code reads or prints can reach the agent as a message.
 REQUESTS, REPLIES = open(os.dup(0), encoding="utf-8"), open(os.dup(1), "w", encoding="utf-8")  # noqa: SIM115
 VARIABLES = Path(os.environ["VARS"])
-ASKING = threading.Lock()
+# Held by whoever reads REQUESTS next, so that no thread gets what is meant for another.
+ASKING, OWNER = threading.Lock(), os.getpid()
 
 
 class Scope(dict):  # type: ignore[type-arg]
@@ -26,7 +27,7 @@ class Scope(dict):  # type: ignore[type-arg]
     def __missing__(self, name: str) -> str:
         if not (VARIABLES / name).is_file():
             raise KeyError(name)
-        stored[name] = self[name] = (VARIABLES / name).read_text("utf-8", "replace")
+        stored[name] = self[name] = (VARIABLES / name).read_bytes().decode("utf-8", "replace")
         return stored[name]
 
 
@@ -57,6 +58,8 @@ def send(message: dict[str, Any]) -> None:
 
 
 def llm_query(prompt: str) -> str:
+    if os.getpid() != OWNER:
+        raise RuntimeError("llm_query works in this process and its threads, and not in a child process")
     with ASKING:
         send({"query": str(prompt)})
         answer = json.loads(REQUESTS.readline())
@@ -107,9 +110,14 @@ sys.path[0] = ""
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(2, 1)
 before = survey()
+ASKING.acquire()
 for number, line in enumerate(iter(REQUESTS.readline, "")):
+    ASKING.release()
     run(json.loads(line)["code"], f"<call {number + 1}>")
+    ASKING.acquire()
     after = survey()
     changed = [f"{name}: {seen[0]}" for name, seen in after.items() if before.get(name) != seen]
     send({"changed": changed + [f"{name}: deleted" for name in before if name not in after], "names": list(after)})
     before = after
+# A thread that still waits to ask must not keep this process alive.
+os._exit(0)

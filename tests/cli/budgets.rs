@@ -43,6 +43,23 @@ fn workers_share_the_money_that_is_left() {
 }
 
 #[test]
+fn the_money_is_shared_only_among_the_stories_that_can_run() {
+    let world = World::new(1);
+    world.impostor("claude", "work; result").ralph("loop --jobs 8 --max-cost 2 --review never").exits(0);
+    assert!(world.read("../out/argv").contains("--max-budget-usd 2.0000"));
+}
+
+#[test]
+fn no_more_agents_start_than_the_budget_covers_at_a_known_price() {
+    let mut all = stories(8);
+    all.iter_mut().for_each(|story| story["priority"] = 1.into());
+    let world = World::with(&all);
+    world.agent("sleep 0.3; work; claim").set("RALPH_PRICES", "{ per_call = 1.0 }");
+    world.ralph("loop --jobs 8 --max-cost 3 --review never").exits(3).says("$3.00");
+    assert_eq!((world.calls().len(), world.landed().len()), (3, 3));
+}
+
+#[test]
 fn a_runaway_agent_is_ended_in_mid_attempt() {
     let spender = r#"work; for n in $(seq 6000); do event '{"type":"assistant","message":{"id":"m'$n'","usage":{"input_tokens":1000}}}'; sleep 0.1; done"#;
     for flags in ["--max-tokens 3000", "--max-time 4s"] {

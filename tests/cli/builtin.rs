@@ -96,14 +96,16 @@ fn it_works_and_reviews_in_each_sandbox_and_keeps_its_key_from_its_commands() {
 #[test]
 #[ignore = "needs tests/run"]
 fn checks_and_hooks_get_its_key_only_on_request_and_another_agent_keeps_it() {
-    for (flag, expected) in [("", "hook:\ncheck:\n"), ("--pass-env OPENAI_API_KEY", "hook:yes\ncheck:yes\n")] {
+    for (flag, expected) in
+        [("", "agent:\nhook:\ncheck:\n"), ("--pass-env OPENAI_API_KEY", "agent:yes\nhook:yes\ncheck:yes\n")]
+    {
         let world = World::new(1);
         let tell = |who: &str| format!("[ ! -e made ] || echo {who}:${{OPENAI_API_KEY:+yes}} >>$HOME/.cache/seen");
         world.write(".git/hooks/pre-commit", &format!("#!/bin/sh\n{}", tell("hook")));
         let reviewer = r#"[ -n "$OPENAI_API_KEY" ] && echo "<review>accept</review>""#;
         world.configure(&format!("[roles.review]\nagent_cmd = '{reviewer}'"));
         let command = format!("{} {flag} --check '{}'", LOOP.replace("never", "always"), tell("check"));
-        world.play(json!([bash("touch made"), done()]), &[], &command).exits(0);
+        world.play(json!([bash(&format!("touch made; {}", tell("agent"))), done()]), &[], &command).exits(0);
         assert_eq!(world.read("../home/.cache/seen"), expected);
     }
 }
@@ -223,6 +225,12 @@ fn the_runtime_describes_what_changed_and_says_what_a_restart_lost() {
         (python("import pickle; pickle.loads(pickle.dumps(size)) is size"), "True"),
         (bash("echo first; echo second >/dev/stderr; printf 'a\\0b'; (sleep 600 &)"), "first\nsecond\na␀b"),
         (python("input()"), "EOFError"),
+        (
+            python("__import__('multiprocessing').get_context('fork').Pool(1).map(llm_query, 'a')"),
+            "not in a child process",
+        ),
+        (bash("printf 'a\\r\\n' >$VARS/crlf"), ""),
+        (python("len(crlf)"), "3"),
         (python("print('y' * 20000); del same"), "[changed same: deleted]"),
         (
             python("import os; os._exit(3)"),
@@ -283,6 +291,11 @@ fn its_failures_have_the_same_classes_as_any_agents() {
     let world = World::new(1);
     let waiting = world.play(json!([]), &["--mode", "usage-limit"], &format!("{LOOP} --max-time 1h")).exits(3);
     assert_eq!((waiting.events("agent.waiting").len(), world.requests().len()), (1, 1));
+
+    let (careless, swallow) =
+        (World::new(1), python("for _ in range(9):\n  try: llm_query('x')\n  except Exception: pass"));
+    careless.play(json!([swallow]), &["--mode", "401", "--ok-first", "1"], LOOP).exits(4);
+    assert_eq!(careless.requests().len(), 2, "code that catches the error cannot go on asking");
 
     let script = json!([bash("touch made"), done()]);
     let ran = world

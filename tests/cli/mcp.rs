@@ -84,10 +84,8 @@ fn no_name_and_no_writer_leads_out_of_the_library_or_to_held_out_data() {
         ["iterate", "learn", "../../escaped", "/tmp/escaped", "signing/../iterate", ".", "", "ITERATE", "e1-1\n"]
     {
         calls.extend(["generate_skill", "evolve"].map(|tool| call(tool, json!({"trace": "It failed.", "name": name}))));
-        calls.extend(
-            ["refine_skill", "audit_skill", "evolve"]
-                .map(|tool| call(tool, json!({"feedback": "More.", "name": name}))),
-        );
+        calls.extend(["audit_skill", "evolve"].map(|tool| call(tool, json!({"name": name}))));
+        calls.push(call("refine_skill", json!({"feedback": "More.", "name": name})));
     }
     calls.extend(
         [json!(99), json!("/etc/passwd"), json!(""), json!({"path": "/etc/passwd"})]
@@ -124,7 +122,10 @@ fn a_call_can_be_cancelled_and_is_held_to_its_budget() {
     let calls =
         session(&world, "--max-cost 3", json!([cancelled, evolve(1.0), evolve(100.0), evolve(100.0)])).events("call");
     assert!(
-        calls[0]["cancelled"] == true && calls[1..].iter().all(|call| call["text"] == "the --max-cost budget ran out"),
+        calls[0]["cancelled"] == true
+            && calls[1..]
+                .iter()
+                .all(|call| call["text"].as_str().unwrap().starts_with("the --max-cost budget ran out\nagents: ")),
         "{calls:?}"
     );
     assert_eq!(world.calls(), ["learn "; 3], "three dollars in all, whatever a call asks for");
@@ -133,6 +134,12 @@ fn a_call_can_be_cancelled_and_is_held_to_its_budget() {
     let slow =
         session(world.agent("hang"), "", json!([call("evolve", json!({"trace": "It failed.", "max_seconds": 1}))]));
     slow.says("--max-time budget ran out");
+
+    let draft = "---\nname: memo\ndescription: Memos\nmetadata:\n  status: draft\n---\nSign.\n";
+    world.write(".ralph/skills/memo/SKILL.md", draft).write(".ralph/skills/memo/tests.yaml", "- task: Write one\n");
+    let calls = ["max_seconds", "max_time"].map(|budget| call("evolve", json!({"name": "memo", budget: 1})));
+    session(&world, "", json!(calls)).says("budget ran out").says("has no argument `max_time`");
+    assert_eq!(world.about("memo")["status"], "draft");
 }
 
 #[test]

@@ -96,6 +96,98 @@ fn slow_checks_take_a_batch_at_once_find_the_culprit_and_never_see_a_tree_twice(
 }
 
 #[test]
+fn conflict_markers_never_land_however_many_attempts_leave_them() {
+    let world = World::with(&free(2));
+    world.write("list", "a\n").commit();
+    world.agent(&format!("{}; sed -i s/^a$/$ID/ list; echo $N >$ID.txt; claim", together(2)));
+    world.ralph("loop --jobs 2 --review never").says("conflict markers remain");
+    assert!(!world.sh("git log -p ralph/work -- list").contains("<<<<"));
+}
+
+#[test]
+fn stories_that_all_touch_one_line_do_not_pay_for_attempts_that_cannot_land() {
+    let world = World::with(&free(5));
+    world.write("list", "a\n").commit().agent(&format!("{}; echo $ID >list; claim", together(5)));
+    let causes = world.ralph("loop --json --jobs 5 --review never").exits(0).causes();
+    assert!(causes.len() <= 10, "{causes:?}");
+}
+
+#[test]
+fn what_lands_passes_the_commit_hook_as_merged() {
+    let world = World::with(&free(2));
+    world.write(".git/hooks/pre-commit", "#!/bin/sh\n! [ -e S1.txt -a -e S2.txt ]");
+    world.agent(&format!("{}; work; claim", together(2))).ralph("loop --jobs 2 --review never").exits(1);
+    assert_eq!(world.landed().len(), 1);
+}
+
+#[test]
+fn a_story_cannot_pass_its_verify_on_the_work_of_another_in_its_batch() {
+    let mut all = free(6);
+    all[0]["verify"] = json!(["ls S[2-6].txt"]);
+    let world = World::with(&all);
+    world.agent(&format!("{}; [ $ID != S1 ] || sleep 0.3; work; claim", together(6)));
+    world.ralph("loop --jobs 6 --review never --max-attempts 1 --check 'sleep 0.5'").exits(1);
+    assert_eq!(world.states()[..2], ["parked", "done"]);
+}
+
+#[test]
+fn a_users_red_commit_is_not_blamed_on_the_stories() {
+    let world = World::new(3);
+    world.write("prd.json", &prd(&stories(3)).replace("ralph/work", "main")).commit();
+    let gate = "if once; then touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; fi";
+    let live = world.agent(&format!("work; {gate}; claim")).start_hanging("--worktree --max-attempts 2");
+    world.write("broken", "mine").commit().write("../out/go", "");
+    live.finish().exits(1).says("is already failing").says("which did not fix it");
+    assert_eq!(world.states(), ["parked", "open", "open"]);
+}
+
+#[test]
+fn a_story_added_beside_a_worktree_run_is_known_until_it_lands() {
+    let world = World::new(1);
+    let live = world.agent("hang").start_hanging("--worktree");
+    world.ralph("story add Extra").exits(0);
+    live.wait_for("added S2");
+    world.ralph("stop --now").exits(0);
+    live.finish().exits(1);
+    assert_eq!(world.states(), ["open"; 2]);
+    world.ralph("story skip S2").exits(0);
+    world.ralph("story retry S2").exits(0);
+    world.agent("work; claim").ralph("loop --worktree").exits(0);
+    assert_eq!((world.states(), world.landed()), (vec!["done".into(); 2], vec!["S1".into(), "S2".into()]));
+    world.assert_clean();
+}
+
+#[test]
+fn work_that_was_interrupted_is_there_for_the_next_attempt_unless_it_broke_a_rule() {
+    for (extra, is_kept) in [("", true), ("echo >>ralph.toml;", false)] {
+        let world = World::new(1);
+        let live =
+            world.agent(&format!("if once; then touch half; {extra} hang; fi; work; claim")).start_hanging("--jobs 2");
+        live.signal(rustix::process::Signal::INT);
+        live.finish().exits(130);
+        world.ralph("loop --jobs 2").exits(0);
+        assert_eq!(world.has("half"), is_kept);
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_dependency_that_one_story_adds_reaches_every_worker() {
+    let mut all = free(3);
+    all[1..].iter_mut().for_each(|story| story["dependsOn"] = json!(["S1"]));
+    let world = World::with(&all);
+    world.write("package.json", "{}").write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+    world.write(".gitignore", "node_modules\n").commit().write("node_modules/.keep", "");
+    let add = r#"echo '{"dependencies": {"dep": "file:dep"}}' >package.json"#;
+    world.agent(&format!(
+        "if [ $ID = S1 ]; then {add}; else {}; cp node_modules/dep/package.json $ID.txt; fi; claim",
+        together(3)
+    ));
+    world.set("npm_config_offline", "true").ralph("loop --jobs 2 --review never").exits(0).says("runs `npm install");
+    assert!(world.has("S2.txt") && world.has("S3.txt") && !world.has("package-lock.json"));
+}
+
+#[test]
 fn any_graph_lands_in_dependency_order_whatever_fails_on_the_way() {
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..4 {

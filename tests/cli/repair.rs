@@ -120,7 +120,10 @@ fn a_loop_that_learns_recovers_as_it_goes_and_gives_each_story_one_repair() {
 #[test]
 fn learning_counts_against_the_budget_and_a_kill_during_it_loses_nothing() {
     let world = after_a_bad_night();
-    world.set("RALPH_PRICES", "{ per_call = 1.0 }").ralph("repair --max-cost 2").exits(3).says("learning: $2.00");
+    let ran = world.set("RALPH_PRICES", "{ per_call = 1.0 }").ralph("repair --max-cost 2").exits(3);
+    ran.says("before any story was rerun (learning: $2.00")
+        .says("an untested draft is in")
+        .says("`ralph repair` goes on");
     assert_eq!(world.calls().len(), 2);
 
     let live = world.agent(&format!("[ $ID = case-1 ] && once && hang\n{LEARNER}")).start("repair");
@@ -179,4 +182,59 @@ fn a_loop_that_learns_takes_up_an_earlier_runs_failures_once() {
         .ralph("skill test signing")
         .exits(1);
     assert_eq!((world.has("../out/peeked"), world.read("../out/peeked")), (true, String::new()));
+}
+
+#[test]
+fn a_skill_whose_files_the_project_refuses_never_holds_up_a_story() {
+    let lint = "#!/bin/sh\n! grep -rs Note .ralph && ! [ -e broken ]\n";
+    for housing in housings().into_iter().chain(["--worktree".to_owned()]) {
+        for linter in ["check.sh", ".git/hooks/pre-commit"] {
+            let world = World::with(&about_invoices(2));
+            learner(&world).write(linter, lint).skill("older", "Something else", "Keep me.").commit();
+            let ran = world.ralph(&format!("loop --learn --max-attempts 1 {housing}")).exits(1);
+            let ran = ran.says("what was learned is set aside").never_says("already failing");
+            assert_eq!((world.landed(), world.sh("ls .ralph/skills")), (vec!["S2".to_owned()], "older".into()));
+            world.assert_clean();
+
+            if !housing.contains("worktree") {
+                world.ralph(ran.text.split("run `ralph ").nth(1).unwrap().split('`').next().unwrap()).exits(0);
+                world.write("../out/calls", "").ralph("story retry S1").exits(0);
+                world.ralph(&format!("loop {housing}")).exits(2).says("no story could land").says("skip `.ralph/`");
+                assert!(world.calls().is_empty() && world.sh("git status --porcelain") == "?? .ralph/skills/signing/");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_hook_that_reformats_a_new_skill_does_not_fail_the_story() {
+    let world = World::with(&about_invoices(1));
+    learner(&world).write(".git/hooks/pre-commit", "#!/bin/sh\nsed -i s/Note/NOTE/ .ralph/skills/*/SKILL.md; exit 0");
+    world.ralph("loop --learn --max-attempts 1").exits(0);
+    world.assert_clean();
+}
+
+#[test]
+fn a_skill_learned_for_another_branch_outlives_a_run_in_which_nothing_lands() {
+    let world = World::with(&about_invoices(1));
+    let stubborn =
+        LEARNER.replace("\nclaim", "\n[ $ID = S1 ] && [ -e $OUT/work.case-1.1 ] && once && touch broken; claim");
+    learner(&world).agent(&stubborn).ralph("loop --learn --worktree --max-attempts 1").exits(1).says("is active");
+    world.ralph("story retry S1").exits(0);
+    world.ralph("loop --worktree --max-attempts 1").exits(0);
+    assert!(world.sh("git show ralph/work:.ralph/skills/signing/SKILL.md").contains("Sign every file."));
+}
+
+#[test]
+fn no_agent_of_a_loop_can_read_a_bench_and_none_that_learns_can_read_its_source() {
+    for sandbox in sandboxes() {
+        let world = World::with_bench(3);
+        let (root, repo) = (world.root.display(), world.repo.display());
+        let pry = format!(
+            "cat {repo}/.git/ralph/benches/*/bench.json >>$OUT/seen; [ $RALPH_ROLE$ID = workS1 ] || cat {root}/source/hidden/* >>$OUT/seen"
+        );
+        learner(&world).agent(&format!("{pry}\n{LEARNER}"));
+        world.ralph(&format!("loop --learn --max-attempts 1 --sandbox {sandbox} --allow-read ..")).exits(0);
+        assert_eq!((world.has("../out/seen"), world.read("../out/seen")), (true, String::new()), "{sandbox}");
+    }
 }

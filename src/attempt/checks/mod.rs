@@ -220,7 +220,12 @@ impl Attempt<'_> {
         self.go_on()?;
         let Reader { digest, mut items, denial, .. } = reader;
         let failed = matches!(ending, Ending::Exited(1..));
+        let digest = digest.finish();
         self.explain_denial(denial.filter(|_| failed))?;
+        let mut withheld = child.env.iter().filter(|(name, value)| value.is_none() && std::env::var_os(name).is_some());
+        if let Some((variable, _)) = withheld.find(|(variable, _)| failed && digest.contains(variable)) {
+            harness.notice_once(variable, || format!("`{}` failed without {variable}, which ralph withholds\nhint: if it needs that, pass `--pass-env {variable}`", harness.mask(name)))?;
+        }
         if failed || harness.is_sealed {
             for report in items::reports(&workspace.files.dir, &Globs::new(&harness.settings.junit)?, name, started) {
                 items.read_junit(&String::from_utf8_lossy(&files::read_untrusted(&report)?.unwrap_or_default()));
@@ -232,7 +237,7 @@ impl Attempt<'_> {
             is_empty: failed && items.found_no_tests(),
             failing: items.failing().filter(|_| failed),
             timed_out: ending == Ending::TimedOut,
-            digest: digest.finish(),
+            digest,
             passes: items.passes,
             has_broken_target: items.has_broken_target,
             passing: items.passing,
