@@ -17,7 +17,8 @@ const REFS: [&str; 5] = ["refs/heads/*", "refs/tags/*", "refs/notes/*", "refs/re
 const ANCHOR: &str = "refs/ralph/held";
 
 /// The stash is a reflog, so it is kept as a file.
-const SETTINGS: [&str; 5] = ["config", "hooks", "info", "logs/refs/stash", "shallow"];
+const STASHES: &str = "logs/refs/stash";
+const SETTINGS: [&str; 5] = ["config", "hooks", "info", STASHES, "shallow"];
 
 /// The refs, settings and hooks as they should be.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -46,8 +47,13 @@ impl Custody {
     /// Keeps every branch and stash reachable, so that they can be put back even after `git gc`.
     pub fn anchor(&self, repo: &Repo) -> Result<()> {
         let objects = repo.objects();
-        let stashes = objects
-            .reflog("refs/stash")
+        // libgit2 creates a log that it is asked for and does not find.
+        let stashes = repo
+            .common_dir
+            .join(STASHES)
+            .exists()
+            .then(|| objects.reflog("refs/stash").ok())
+            .flatten()
             .map(|log| log.iter().map(|entry| entry.id_new()).collect::<Vec<_>>())
             .unwrap_or_default();
         let ids: std::collections::BTreeSet<_> = self.refs.values().map(|id| id.0).chain(stashes).collect();

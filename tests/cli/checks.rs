@@ -132,7 +132,7 @@ fn red_checks_that_cannot_be_itemised_stop_the_run_unless_the_first_story_fixes_
             .ralph(&format!("loop {housing}"))
             .exits(1)
             .says("is already failing")
-            .says("S1 did not fix it");
+            .says("before S1, which did not fix it");
         assert!(world.calls() == ["work S1"; 3] && world.prompt("S1", 1).contains("the linker is missing"));
         world.agent("rm -f broken; work; claim").ralph("story retry --all").exits(0);
         world.ralph(&format!("loop {housing}")).exits(0);

@@ -209,3 +209,10 @@ fn permissions_that_an_agent_takes_away_stop_nothing() {
         "S2.txt\nprd.json\nprogress.txt\nKEY=1\nmine"
     );
 }
+
+#[test]
+fn an_agent_that_does_no_mischief_is_accused_of_none() {
+    for housing in housings() {
+        World::new(2).agent("work; claim").ralph(&format!("loop {housing}")).exits(0).never_says("put back");
+    }
+}

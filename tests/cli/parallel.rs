@@ -147,7 +147,7 @@ fn a_story_added_beside_a_worktree_run_is_known_until_it_lands() {
     let live = world.agent("hang").start_hanging("--worktree");
     world.ralph("story add Extra").exits(0);
     live.wait_for("added S2");
-    world.ralph("stop --now").exits(0);
+    world.ralph("stop").exits(0);
     live.finish().exits(1);
     assert_eq!(world.states(), ["open"; 2]);
     world.ralph("story skip S2").exits(0);

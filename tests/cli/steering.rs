@@ -76,7 +76,7 @@ fn stop_ends_the_run_and_does_not_linger_into_the_next() {
     world.ralph("stop").exits(2).says("no run");
     let live = world.agent("work; once && hang; claim").start_hanging("");
     world.ralph("stop").exits(0);
-    live.finish().exits(1).says("ralph stop");
+    live.finish().exits(1).says("you asked for it to stop");
     assert!(world.saved("S1.txt") && world.processes().is_empty());
     world.ralph("story add Later").exits(0);
     world.ralph("loop").exits(0);
