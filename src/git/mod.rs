@@ -12,6 +12,7 @@ mod history;
 mod ignored;
 mod linked;
 mod merge;
+mod plain;
 mod repo;
 mod snapshot;
 mod tree;

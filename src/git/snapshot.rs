@@ -44,6 +44,12 @@ impl Worktree {
         {
             files::unlock(&self.dir, &self.dir.join(folder));
         }
+        if survey.deleted.is_empty()
+            && let Some(tree) = self.add_plain_files(&survey.written)
+        {
+            self.tree = tree;
+            return Ok(tree);
+        }
         if !survey.written.is_empty() && self.despite_permissions(|this| this.add(&survey.written)).is_err() {
             survey.deleted.extend(self.add_one_by_one(&survey.written)?);
         }

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,8 +13,8 @@ use anyhow::{Context, Result};
 
 use super::command::{Git, path_of};
 use super::snapshot::Survey;
-use super::{Change, Entry, Ignored, Repo};
-use crate::model::{ObjectId, files, lock};
+use super::{Ignored, Repo};
+use crate::model::{ObjectId, files};
 
 pub struct Worktree {
     pub repo: Arc<Repo>,
@@ -169,39 +168,6 @@ impl Worktree {
             self.tree = tree;
         }
         Ok(())
-    }
-
-    /// Saves a process when only the PRD and the log differ, as they do for every story. Git finishes whatever this cannot.
-    fn rewrite_plain_files(&self, tree: ObjectId) -> Option<()> {
-        let changes = self.repo.changes(self.tree, tree).ok()?;
-        let is_plain = |Change { path, old, new }: &Change| {
-            lock(&self.repo.converted).get(path) == Some(&false)
-                && old.zip(*new).is_some_and(|(old, new)| [old, new].iter().all(|it| *it == Entry::file(it.id, false)))
-        };
-        let mut index = changes.iter().all(is_plain).then(|| git2::Index::open(&self.index()).ok())??;
-        for Change { path, new, .. } in changes {
-            let (file, id) = (self.dir.join(&path), new?.id);
-            // The extended flags mark a file that a checkout must spare.
-            let entry =
-                index.get_path(&path, 0).filter(|entry| entry.flags_extended == 0 && files::is_really_at(&file))?;
-            // As git does it. Renaming over a file would make the file system flush it.
-            let content = self.repo.blob(id).ok()?;
-            fs::remove_file(&file).and_then(|()| fs::write(&file, content)).ok()?;
-            let found = file.symlink_metadata().ok()?;
-            let time = |seconds: i64, nanoseconds: i64| git2::IndexTime::new(seconds as i32, nanoseconds as u32);
-            let (ctime, mtime) = (time(found.ctime(), found.ctime_nsec()), time(found.mtime(), found.mtime_nsec()));
-            index
-                .add(&git2::IndexEntry {
-                    id: id.0,
-                    ctime,
-                    mtime,
-                    ino: found.ino() as u32,
-                    file_size: found.len() as u32,
-                    ..entry
-                })
-                .ok()?;
-        }
-        index.write().ok()
     }
 
     /// Takes `tree` as what the files are compared with, and leaves them alone.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use bm25::{Document, SearchEngine, SearchEngineBuilder};
 use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::UnicodeNormalization;
 
 use super::Lesson;
 use crate::config::Settings;
@@ -44,7 +45,8 @@ impl bm25::Tokenizer for Words {
 }
 
 fn stems(text: &str) -> Vec<String> {
-    let (stemmer, text) = (Stemmer::create(Algorithm::English), text.to_lowercase());
+    let unaccented: String = text.nfkd().filter(|c| !matches!(c, '\u{300}'..='\u{36f}')).nfc().collect();
+    let (stemmer, text) = (Stemmer::create(Algorithm::English), unaccented.to_lowercase());
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.chars().any(char::is_alphabetic));
     // Chinese, Japanese and Thai put no space between words, so pairs of characters stand for them.
     let is_unspaced = |c: char| matches!(c, '\u{e00}'..='\u{e7f}' | '\u{3040}'..='\u{9fff}');

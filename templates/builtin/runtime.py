@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import linecache
 import os
@@ -92,7 +93,13 @@ def run(code: str, name: str) -> None:
     """As a notebook does, it shows the value of a final expression."""
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
     try:
-        *body, last = ast.parse(code, name).body or [ast.parse("pass").body[0]]
+        tree = ast.parse(code, name)
+        # A class body looks names up without calling __missing__.
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                with contextlib.suppress(KeyError):
+                    scope[node.id]
+        *body, last = tree.body or [ast.parse("pass").body[0]]
         exec(compile(ast.Module(body, []), name, "exec"), scope)  # noqa: S102
         if not isinstance(last, ast.Expr):
             exec(compile(ast.Module([last], []), name, "exec"), scope)  # noqa: S102

@@ -230,7 +230,7 @@ fn the_runtime_describes_what_changed_and_says_what_a_restart_lost() {
             "not in a child process",
         ),
         (bash("printf 'a\\r\\n' >$VARS/crlf"), ""),
-        (python("len(crlf)"), "3"),
+        (python("class Local: size = len(crlf)\nprint(Local.size); del Local"), "3"),
         (python("print('y' * 20000); del same"), "[changed same: deleted]"),
         (
             python("import os; os._exit(3)"),

@@ -289,3 +289,12 @@ fn embeddings_find_a_skill_that_shares_no_word_with_the_story() {
     world.ralph(query).exits(0).says("auth");
     assert_eq!(world.sh("ls -i .git/ralph/skill-index.json"), index, "the index is read, and not made again");
 }
+
+#[test]
+fn a_word_is_found_however_its_accents_are_written() {
+    let world = World::new(1);
+    world.skill("cv", "Parsing a résumé", "Carefully.");
+    for word in ["résumé", "re\u{301}sume\u{301}", "RESUME"] {
+        world.ralph(&format!("skill search {word}")).exits(0).says("cv");
+    }
+}

@@ -46,6 +46,31 @@ fn filters_are_applied_to_commits_and_to_saved_refs() {
     });
 }
 
+#[test]
+fn each_file_is_stored_as_git_itself_would_store_it() {
+    let edits = [
+        r"printf 'a\r\n' >a.auto",
+        r"echo '$Id: old $' >a.ident",
+        r"printf 'a\0\n\0' >a.wide",
+        "echo a >a.global",
+        "echo '*.late filter=rot' >>.gitattributes; echo a >a.late",
+        "echo a >tool; chmod +x tool",
+        "chmod -x tool",
+        "ln -s tool link",
+        "rm link; echo a >link",
+        "rm tool; mkdir tool; echo a >tool/a",
+    ];
+    let mut all = stories(edits.len());
+    all.iter_mut().for_each(|story| story["allowChanges"] = serde_json::json!([".gitattributes"]));
+    let world = World::with(&all);
+    world.write(".gitattributes", "*.auto text=auto\n*.ident ident\n*.wide working-tree-encoding=UTF-16LE\n").commit();
+    world.write("../home/.config/git/attributes", "*.global filter=rot\n").sh("git config filter.rot.clean 'tr a n'");
+    let cases: String = edits.iter().zip(1..).map(|(edit, n)| format!("S{n}) {edit};; ")).collect();
+    world.agent(&format!("case $ID in {cases} esac; claim")).ralph("loop --review never").exits(0);
+    assert_eq!(world.sh("rm .git/index; git add -A; git status --porcelain"), "");
+    assert_eq!(world.sh("git show HEAD:a.late HEAD:a.global; git ls-tree HEAD~3 tool | cut -c-6"), "n\nn\n100644");
+}
+
 fn with_submodule(world: &mut World) {
     world.sh("git init -q ../lib; cd ../lib; echo code >code; git add .; git commit -qm lib");
     world.sh("git -c protocol.file.allow=always submodule add -q ../lib lib; echo 'grep -q code lib/code' >>check.sh");
