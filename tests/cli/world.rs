@@ -223,7 +223,10 @@ impl World {
     pub fn with_toolchains(&self) -> &Self {
         let sysroot = duct::cmd!("rustc", "--print", "sysroot").read().unwrap();
         let path = format!("{}/bin:{}/venv/bin:{sysroot}/bin", self.root.display(), tools().display());
-        self.set("PATH", path).set("npm_config_update_notifier", "false").set("GOPROXY", "off")
+        self.set("PATH", path)
+            .set("npm_config_update_notifier", "false")
+            .set("GOPROXY", "off")
+            .set("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     }
 
     pub fn ralph(&self, arguments: &str) -> Ran {
