@@ -18,7 +18,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
         .concat()
     },
     read,
-    tool_server: |server, child| server.gemini(child),
+    tool_server: |server, _| server.gemini(),
     reports_cost: false,
     home,
 };
@@ -59,6 +59,7 @@ fn home() -> Home {
         optional_settings: &[".env", "skills", "agents"],
         logins: &["oauth_creds.json", "google_accounts.json", "gemini-credentials.json"],
         project_settings: &[".gemini/settings.json", ".gemini/hooks"],
+        names_tool_servers: true,
         ..Home::default()
     };
     home.with_cloud("GOOGLE_GENAI_USE_VERTEXAI", Cloud::Google)

@@ -25,6 +25,8 @@ pub struct Home {
     pub(super) prerequisite: Option<(PathBuf, &'static str)>,
     /// Its settings and hooks within a project.
     pub project_settings: &'static [&'static str],
+    /// Only its settings here can name one more MCP server.
+    pub names_tool_servers: bool,
     /// Credentials that are otherwise withheld, and that it logs in with.
     pub login_variables: Vec<&'static str>,
     pub login_paths: Vec<PathBuf>,

@@ -194,8 +194,9 @@ impl Attempt<'_> {
             policy.reveal(&path);
         }
         // On a bench it must remember nothing; and Landlock cannot keep settings read-only in a folder where new files are made.
-        if self.harness.is_sealed || self.harness.backend() == Backend::Landlock {
-            let private = home.isolate(&workspace.scratch.join("agent"), policy)?;
+        let needs_own_settings = home.names_tool_servers && self.harness.settings.worker_tools;
+        if self.harness.is_sealed || self.harness.backend() == Backend::Landlock || needs_own_settings {
+            let private = home.isolate(&workspace.agent_home(), policy)?;
             child.set(private.variable.0, &private.variable.1);
             return Ok((child, Some(private)));
         } else if self.harness.backend() != Backend::Off {

@@ -24,6 +24,10 @@ pub(super) fn tool_usage(brief: &Path) -> Usage {
 }
 
 impl Workspace {
+    pub(super) fn agent_home(&self) -> PathBuf {
+        self.scratch.join("agent")
+    }
+
     pub(super) fn brief_file(&self) -> PathBuf {
         self.temporary_dir().join("ralph-brief.json")
     }
@@ -63,7 +67,12 @@ impl Attempt<'_> {
         if gets_tools {
             let arguments = ["mcp", "--worker", "--brief", &file.to_string_lossy()];
             agent.offer(
-                &ToolServer { program: &program, arguments, file: &file.with_file_name("ralph-mcp.json") },
+                &ToolServer {
+                    program: &program,
+                    arguments,
+                    file: &file.with_file_name("ralph-mcp.json"),
+                    home: &workspace.agent_home(),
+                },
                 child,
             )?;
         } else {

@@ -416,7 +416,8 @@ fn each_real_cli_gets_the_worker_tools_when_the_setting_is_on() {
     let by_agent = [
         ("claude", "", call("mcp__ralph__python", code.clone())),
         ("codex", "", json!({"source": format!("await tools.mcp__ralph__python({code})")})),
-        ("gemini", "--model gemini-2.5-pro", call("mcp_ralph_python", code.clone())),
+        // With no sandbox to give it a private /tmp, it trusts no "system" file there, even as root.
+        ("gemini", "--model gemini-2.5-pro --sandbox off", call("mcp_ralph_python", code.clone())),
         ("opencode", "--model anthropic/claude-sonnet-4-5", call("ralph_python", code.clone())),
         ("copilot", "", call("ralph-python", code)),
     ];
@@ -426,6 +427,7 @@ fn each_real_cli_gets_the_worker_tools_when_the_setting_is_on() {
             format!("RALPH_WORKER_TOOLS=1 $RALPH loop --agent {agent} {flags} --review never --max-attempts 1");
         let ran = world.scripted(agent, &json!([step, done()]), &[], &command).finish();
         assert_eq!(world.read("made"), "True", "{agent}: {}\n{}", ran.text, world.ralph("log 1 --trace").text);
+        assert!(!world.read("../home/.gemini/settings.json").contains("mcpServers"));
     }
 }
 

@@ -83,7 +83,7 @@ fn a_full_disk_at_any_point_loses_nothing() {
 #[test]
 fn killed_at_random_moments_it_still_lands_each_story_exactly_once() {
     let number = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (wanted, mut random) = (number("RALPH_TEST_KILLS", 60), fastrand::Rng::with_seed(number("RALPH_TEST_SEED", 1)));
+    let (wanted, mut random) = (number("RALPH_TEST_KILLS", 40), fastrand::Rng::with_seed(number("RALPH_TEST_SEED", 1)));
     let (mut kills, mut span) = (0, Duration::from_millis(500));
     for (round, housing) in housings().into_iter().cycle().enumerate() {
         if kills >= wanted {

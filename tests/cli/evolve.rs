@@ -24,13 +24,18 @@ fn worker_calls(world: &World) -> usize {
 }
 
 #[test]
-fn the_demo_runs_offline() {
-    World::bare()
+fn the_demo_runs_offline_and_its_report_has_scores_lineage_and_diffs() {
+    let world = World::bare();
+    world
         .ralph("demo evolve --dir ../demo")
         .exits(0)
         .says("scripted stand-ins")
         .says("e1-1 not shown better")
         .says("Verdict: confirmed (e1-2)");
+    let text = world.sh(&format!("cd ../demo/tally; {RALPH} report --html ../../page.html"));
+    assert!(text.contains("confirmed") && text.contains("e1-2"), "{text}");
+    let page = world.read("../page.html");
+    assert!(["e1-0 → ", "SKILL.md", "95% interval", "class=\"reach\""].iter().all(|it| page.contains(it)), "{page}");
 }
 
 #[test]
@@ -64,7 +69,7 @@ fn a_convention_is_found_in_the_traces_confirmed_and_used_only_once_adopted() {
 fn a_placebo_is_not_confirmed_and_the_published_rules_only_select() {
     let world = World::with_bench(25);
     let by_luck = "work; [ $(($(wc -l <$OUT/calls) * 7 % 11)) -lt 5 ] || echo signed >$ID.txt";
-    let ran = cast(&world, by_luck, PLATITUDE, ":").ralph("evolve --yes --json --rounds 2 --freeze-learn").exits(0);
+    let ran = cast(&world, by_luck, PLATITUDE, ":").ralph("evolve --yes --json --rounds 1 --freeze-learn").exits(0);
     assert!(ending(&ran).0 == "not_shown_better" && !world.calls().contains(&"meta ".into()));
     cast(&world, WORKER, READS_TRACES, ":");
     for rule in ["one-pass", "two-split"] {

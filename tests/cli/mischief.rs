@@ -29,8 +29,10 @@ fn misusing_git_changes_nothing_of_the_users() {
         "once && mkfifo .gitattributes",
         "git init -q inner; touch inner/file; mkfifo pipe; chmod 000 README",
     ];
-    for housing in housings() {
-        for misuse in misuses {
+    for (turn, housing) in housings().into_iter().enumerate() {
+        // A sandbox simply refuses most of these, so the sandboxed housings share them out.
+        let (first, step) = if housing.contains("off") { (0, 1) } else { (turn % 2, 2) };
+        for misuse in misuses.into_iter().skip(first).step_by(step) {
             let world = lived_in();
             let before = world.sh(USERS);
             world.agent(&format!("{{ {misuse}; }} >&2; work; [ $N = 1 ] && echo no >broken || rm -f broken; claim"));

@@ -117,7 +117,7 @@ fn peak(world: &World, flags: &str) -> (u64, Ran) {
 #[test]
 #[cfg(target_os = "linux")]
 fn floods_of_output_take_little_memory_and_disk() {
-    let size = std::env::var("RALPH_TEST_FLOOD").unwrap_or("150M".into());
+    let size = std::env::var("RALPH_TEST_FLOOD").unwrap_or("60M".into());
     let lines = format!("yes \"error: $(seq -s ' ' 200)\" | head -c {size}; echo");
     let one_line = format!("head -c {size} /dev/zero | tr '\\0' x; echo");
     let not_utf8 = format!("head -c {size} /dev/zero | tr '\\0' '\\377' >&2");

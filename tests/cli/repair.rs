@@ -187,7 +187,7 @@ fn a_loop_that_learns_takes_up_an_earlier_runs_failures_once() {
 #[test]
 fn a_skill_whose_files_the_project_refuses_never_holds_up_a_story() {
     let lint = "#!/bin/sh\n! grep -rs Note .ralph && ! [ -e broken ]\n";
-    for housing in housings().into_iter().chain(["--worktree".to_owned()]) {
+    for housing in ["", "--sandbox off", "--jobs 4", "--worktree"] {
         for linter in ["check.sh", ".git/hooks/pre-commit"] {
             let world = World::with(&about_invoices(2));
             learner(&world).write(linter, lint).skill("older", "Something else", "Keep me.").commit();

@@ -42,16 +42,6 @@ fn every_form_says_what_landed_and_what_needs_a_person_and_text_stays_text() {
 }
 
 #[test]
-fn an_evolution_has_scores_lineage_and_diffs() {
-    let world = World::bare();
-    world.ralph("demo evolve --dir ../demo").exits(0);
-    let text = world.sh(&format!("cd ../demo/tally; {RALPH} report --html ../../page.html"));
-    assert!(text.contains("confirmed") && text.contains("e1-2"), "{text}");
-    let page = world.read("../page.html");
-    assert!(["e1-0 → ", "SKILL.md", "95% interval", "class=\"reach\""].iter().all(|it| page.contains(it)), "{page}");
-}
-
-#[test]
 fn hooks_get_events_and_cannot_fail_a_run_or_be_rewritten_by_an_agent() {
     let world = World::new(2);
     world.write("notify.sh", "cat >>$OUT/events");
