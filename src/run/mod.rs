@@ -318,8 +318,8 @@ impl<'a> Run<'a> {
     }
 
     fn schedule(&self, checkout: Worktree, scope: Scope) -> Result<Stop> {
-        let first = self.first_workspace(checkout)?;
-        let mut scheduler = Scheduler::new(self, first);
+        let mut scheduler = Scheduler::new(self);
+        scheduler.open_workspaces(checkout)?;
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.queue.lock().line.state.backlog.clone();
         backlog.ready().try_for_each(|story| scheduler.park_if_spent(story))?;
@@ -341,7 +341,7 @@ impl<'a> Run<'a> {
             Workspace::new(self.harness, checkout, "0", Some(self.flight.path(flight::KEPT)), &self.books.ledgers())?
         } else {
             self.queue.lock().line.checkout = Some(checkout);
-            pool::open_worker(&attempt, self.books, 0, &state, &self.ignored)?
+            self.open_worker(&attempt, 0)?
         };
         self.queue.lock().line.take_custody()?;
         pool::reset(&attempt, self.books, &mut workspace, &state)?;
@@ -349,6 +349,11 @@ impl<'a> Run<'a> {
         self.take_baseline(&attempt, &mut workspace)?;
         self.load_library()?;
         Ok(workspace)
+    }
+
+    fn open_worker(&self, attempt: &Attempt, worker: usize) -> Result<Workspace> {
+        let state = self.queue.lock().line.state.clone();
+        pool::open_worker(attempt, self.books, worker, &state, &self.ignored)
     }
 
     /// `workspace` must hold the branch as it is.

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Run;
 use super::job::Job;
 use super::repair::Repairs;
-use super::{Run, pool};
 use crate::attempt::{Attempt, Workspace};
 use crate::backlog::{Standing, Story};
+use crate::git::Worktree;
 use crate::journal::{History, Hold};
 use crate::model::{AttemptStarted, Cause, Event, Stop, text};
 
@@ -37,10 +38,10 @@ pub struct Scheduler<'a, 'r> {
 }
 
 impl<'a, 'r> Scheduler<'a, 'r> {
-    pub fn new(run: &'a Run<'r>, first: Workspace) -> Self {
+    pub fn new(run: &'a Run<'r>) -> Self {
         let jobs = run.harness.settings.jobs;
         let open = run.queue.lock().line.state.backlog.count(Standing::Open);
-        let workspaces = [Some(first)].into_iter().chain((1..jobs).map(|_| None)).collect();
+        let workspaces = (0..jobs).map(|_| None).collect();
         let retries_seen = run.harness.reporter.journal.history(|history| history.retries);
         Self {
             run,
@@ -53,6 +54,19 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             is_resting: false,
             repairs: Repairs::default(),
         }
+    }
+
+    /// While the first workspace takes the baseline, the others that will be needed at once are checked out.
+    pub fn open_workspaces(&mut self, checkout: Worktree) -> Result<()> {
+        let (run, needed) = (self.run, self.next_stories().len());
+        let (first, others) = self.workspaces.split_at_mut(1);
+        std::thread::scope(|scope| {
+            for (slot, worker) in others.iter_mut().zip(1..needed) {
+                // One that fails is tried again for its story, which reports why.
+                scope.spawn(move || *slot = run.open_worker(&Attempt::new(run.harness, 0, 0, None), worker).ok());
+            }
+            run.first_workspace(checkout).map(|workspace| first[0] = Some(workspace))
+        })
     }
 
     pub fn work_through(mut self) -> Result<Stop> {
@@ -210,11 +224,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             let attempt = Attempt::new(run.harness, id, spent + 1, Some(&story));
             let mut work = || {
                 if workspace.is_none() {
-                    let state = run.queue.lock().line.state.clone();
-                    workspace = Some(
-                        pool::open_worker(&attempt, run.books, worker, &state, &run.ignored)
-                            .inspect_err(|_| run.leave_to_recovery())?,
-                    );
+                    workspace = Some(run.open_worker(&attempt, worker).inspect_err(|_| run.leave_to_recovery())?);
                 }
                 workspace.iter_mut().try_for_each(|workspace| Job::run(run, &attempt, &story, workspace))
             };
