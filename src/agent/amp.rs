@@ -9,6 +9,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read: claude::read,
     tool_server: |server, child| server.amp(child),
     reports_cost: false,
+    reports_late: false,
     home: || Home {
         dir: files::in_home("XDG_DATA_HOME", ".local/share").join("amp"),
         variable: ("XDG_DATA_HOME", "amp"),

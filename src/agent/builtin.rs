@@ -18,6 +18,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     tool_server: |_, _| Ok(()),
     read,
     reports_cost: false,
+    reports_late: false,
     home: Home::default,
 };
 

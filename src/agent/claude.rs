@@ -16,6 +16,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read,
     tool_server: |server, child| server.claude(child),
     reports_cost: true,
+    reports_late: false,
     home,
 };
 

@@ -16,6 +16,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read,
     tool_server: |server, child| server.codex(child),
     reports_cost: false,
+    reports_late: true,
     home: || Home {
         dir: files::in_home("CODEX_HOME", ".codex"),
         variable: ("CODEX_HOME", ""),

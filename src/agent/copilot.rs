@@ -16,6 +16,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read,
     tool_server: |server, child| server.copilot(child),
     reports_cost: false,
+    reports_late: true,
     home,
 };
 

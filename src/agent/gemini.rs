@@ -20,6 +20,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read,
     tool_server: |server, _| server.gemini(),
     reports_cost: false,
+    reports_late: true,
     home,
 };
 

@@ -40,6 +40,8 @@ struct Adapter {
     /// Takes in one event. These CLIs change often, so whatever is unknown is passed over.
     read: fn(&Value, &mut Transcript),
     reports_cost: bool,
+    /// Its usage comes only at its end, so it cannot be stopped at a cap.
+    reports_late: bool,
     home: fn() -> Home,
 }
 
@@ -171,6 +173,10 @@ impl Agent {
 
     pub fn reports_cost(&self) -> bool {
         self.format.is_some_and(|kind| adapter(kind).reports_cost)
+    }
+
+    pub fn reports_late(&self) -> bool {
+        self.format.is_some_and(|kind| adapter(kind).reports_late)
     }
 
     /// The CLI behind this agent, as far as can be told. It gets its own state and login.

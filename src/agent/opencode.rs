@@ -14,6 +14,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     read,
     tool_server: |server, child| server.opencode(child),
     reports_cost: true,
+    reports_late: false,
     home: || Home {
         dir: files::in_home("XDG_DATA_HOME", ".local/share").join("opencode"),
         variable: ("XDG_DATA_HOME", "opencode"),

@@ -39,6 +39,16 @@ struct Tally {
     most: BTreeMap<Role, (f64, u64)>,
 }
 
+impl Tally {
+    /// The most that a call of this role has taken, once one has taken anything.
+    /// For an agent that cannot be stopped, another role's is a safer guess than nothing.
+    fn precedent(&self, role: Role, agent: &Agent) -> Option<(f64, u64)> {
+        let known = || self.most.iter().filter(|(_, most)| **most != (0.0, 0));
+        let other = || known().filter(|_| agent.reports_late()).max_by_key(|(_, (_, tokens))| tokens);
+        known().find(|(of, _)| **of == role).or_else(other).map(|(_, most)| *most)
+    }
+}
+
 /// What one agent may spend. Dropping it frees the money, so nobody waits for an agent that never started.
 pub(super) struct Share<'a> {
     meter: &'a Meter,
@@ -162,7 +172,10 @@ impl Meter {
             go_on()?;
             self.exhausted().map_or(Ok(()), Err)?;
             let mut tally = lock(&self.tally);
-            let (dearest, longest) = tally.most.get(&role).copied().unwrap_or_default();
+            let precedent = tally.precedent(role, agent);
+            let is_capped = self.max_cost.is_some() || self.max_tokens.is_some();
+            let goes_alone = is_capped && agent.reports_late() && precedent.is_none();
+            let (dearest, longest) = precedent.unwrap_or_default();
             let need = (dearest * HEADROOM).max(agent.prices.map_or(0.0, |prices| prices.per_call));
             let left = self.max_cost.map(|cap| cap - tally.finished.cost.unwrap_or(0.0));
             let promised: f64 = tally.live.values().map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0))).sum();
@@ -170,7 +183,7 @@ impl Meter {
             let tokens_needed = tally.finished.tokens() + longest * (tally.live.len() as u64 + 1);
             let has_room = free.is_none_or(|free| free >= need.max(CENT))
                 && self.max_tokens.is_none_or(|cap| tokens_needed <= cap);
-            if has_room || tally.live.is_empty() {
+            if has_room && !goes_alone || tally.live.is_empty() {
                 let takers = tally.expected.saturating_sub(tally.live.len()).max(1) as f64;
                 let share = free.map(|free| (free / takers).max(need).min(free));
                 tally.live.insert(attempt, (Usage::default(), share.unwrap_or(0.0)));

@@ -23,6 +23,8 @@ struct Outage {
     until: Time,
     tries: u32,
     why: String,
+    /// The end of the wait that was last shown.
+    announced: Option<Time>,
 }
 
 /// Not its name, which leaves out most of a command.
@@ -33,8 +35,13 @@ fn identity(agent: &Agent) -> String {
 impl Outages {
     pub fn begin(&self, agent: &Agent, failure: &Failure) -> Result<(), Stop> {
         let (now, mut outages) = (Time::now(), lock(&self.0));
-        let outage =
-            outages.entry(identity(agent)).or_insert(Outage { since: now, until: now, tries: 0, why: String::new() });
+        let outage = outages.entry(identity(agent)).or_insert(Outage {
+            since: now,
+            until: now,
+            tries: 0,
+            why: String::new(),
+            announced: None,
+        });
         let backoff =
             |first: u64, longest: u64| now + Duration::from_secs((first << outage.tries.min(16)).min(longest));
         let (until, is_stated) = match failure.class {
@@ -53,6 +60,7 @@ impl Outages {
                 until,
                 tries: outage.tries + 1,
                 why: failure.message.clone(),
+                announced: outage.announced,
             };
         }
         Ok(())
@@ -60,6 +68,11 @@ impl Outages {
 
     pub fn end(&self, agent: &Agent) {
         lock(&self.0).retain(|name, outage| *name != identity(agent) || outage.until > Time::now());
+    }
+
+    /// True only for the first worker to ask.
+    fn is_news(&self, agent: &Agent, until: Time) -> bool {
+        lock(&self.0).get_mut(&identity(agent)).is_some_and(|outage| outage.announced.replace(until) != Some(until))
     }
 
     fn current(&self, agent: &Agent) -> Option<Outage> {
@@ -70,7 +83,7 @@ impl Outages {
 impl Attempt<'_> {
     /// `wanted` if it is in service, else the fallback, else whichever comes back first.
     pub(super) fn available(&self, wanted: &Agent) -> Result<Agent> {
-        let (harness, mut announced) = (self.harness, None);
+        let harness = self.harness;
         loop {
             self.go_on()?;
             let Some(outage) = harness.outages.current(wanted) else { return Ok(wanted.clone()) };
@@ -85,7 +98,7 @@ impl Attempt<'_> {
                 };
                 until = until.min(too.until);
             }
-            if announced.replace(until) != Some(until) {
+            if harness.outages.is_news(wanted, until) {
                 harness.reporter.emit(Event::Waiting { agent: wanted.to_string(), why: outage.why, until })?;
             }
             if let Some(stop) = harness.meter.out_of_time_in(until.since(Time::now())) {

@@ -60,6 +60,19 @@ fn no_more_agents_start_than_the_budget_covers_at_a_known_price() {
 }
 
 #[test]
+fn an_agent_that_reports_only_at_its_end_goes_alone_until_its_cost_is_known() {
+    let mut all = stories(6);
+    all.iter_mut().for_each(|story| story["priority"] = 1.into());
+    let spender = r#"sleep 0.5; work; event '{"type":"turn.completed","usage":{"input_tokens":1000000}}'"#;
+    for cap in ["--max-cost 2", "--max-tokens 2000000"] {
+        let world = World::with(&all);
+        world.impostor("codex", spender).configure("prices = { input = 1 }");
+        world.ralph(&format!("loop --jobs 6 --review never {cap}")).exits(3);
+        assert_eq!(world.calls().len(), 2, "{cap}");
+    }
+}
+
+#[test]
 fn a_runaway_agent_is_ended_in_mid_attempt() {
     let spender = r#"work; for n in $(seq 6000); do event '{"type":"assistant","message":{"id":"m'$n'","usage":{"input_tokens":1000}}}'; sleep 0.1; done"#;
     for flags in ["--max-tokens 3000", "--max-time 4s"] {

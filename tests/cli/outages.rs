@@ -37,7 +37,10 @@ fn all_workers_wait_together() {
     all.iter_mut().for_each(|story| story["priority"] = 1.into());
     let world = World::with(&all);
     world.impostor("claude", &format!("if once $ID; then {}; fi; work; result", limit(2)));
-    assert_eq!(world.ralph("loop --json --jobs 4 --max-attempts 1").exits(0).causes(), ["passed"; 4]);
+    let ran = world.ralph("loop --json --jobs 4 --max-attempts 1").exits(0);
+    assert_eq!(ran.causes(), ["passed"; 4]);
+    let ends: Vec<_> = ran.events("agent.waiting").iter().map(|event| event["until"].to_string()).collect();
+    assert_eq!(ends.len(), std::collections::HashSet::<_>::from_iter(&ends).len(), "each wait is announced once");
 }
 
 #[test]
