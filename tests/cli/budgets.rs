@@ -70,6 +70,11 @@ fn an_agent_that_reports_only_at_its_end_goes_alone_until_its_cost_is_known() {
         world.ralph(&format!("loop --jobs 6 --review never {cap}")).exits(3);
         assert_eq!(world.calls().len(), 2, "{cap}");
     }
+    // With money to spare, the second can end only once the third has begun.
+    let meet = "echo >>$OUT/begun; while [ $(wc -l <$OUT/begun) = 2 ]; do sleep 0.05; done";
+    let world = World::with(&all[..3]);
+    world.impostor("codex", &format!("{meet}; {spender}")).configure("prices = { input = 1 }");
+    world.ralph("loop --jobs 3 --review never --max-cost 100 --max-time 1m").exits(0);
 }
 
 #[test]
