@@ -116,9 +116,9 @@ impl Agent {
         clis().find(|kind| is_installed(*kind))
     }
 
-    /// All that decides what is started.
-    pub fn invocation(&self) -> impl fmt::Debug {
-        (&self.program, &self.model, &self.arguments)
+    /// All that decides what is started. Its name leaves out most of a command.
+    pub fn identity(&self) -> String {
+        format!("{:?}", (&self.program, &self.model, &self.arguments))
     }
 
     pub fn is_builtin(&self) -> bool {

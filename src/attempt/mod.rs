@@ -80,6 +80,11 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// For what a run does apart from any story, such as taking the baseline.
+    pub fn preliminary(harness: &'a Harness) -> Self {
+        Self::new(harness, 0, 0, None)
+    }
+
     fn choice(&self, role: Role) -> AgentChoice {
         self.worker.clone().or_else(|| self.story.map(Story::choice)).filter(|_| role == Role::Work).unwrap_or_default()
     }

@@ -27,15 +27,10 @@ struct Outage {
     announced: Option<Time>,
 }
 
-/// Not its name, which leaves out most of a command.
-fn identity(agent: &Agent) -> String {
-    format!("{:?}", agent.invocation())
-}
-
 impl Outages {
     pub fn begin(&self, agent: &Agent, failure: &Failure) -> Result<(), Stop> {
         let (now, mut outages) = (Time::now(), lock(&self.0));
-        let outage = outages.entry(identity(agent)).or_insert(Outage {
+        let outage = outages.entry(agent.identity()).or_insert(Outage {
             since: now,
             until: now,
             tries: 0,
@@ -67,16 +62,16 @@ impl Outages {
     }
 
     pub fn end(&self, agent: &Agent) {
-        lock(&self.0).retain(|name, outage| *name != identity(agent) || outage.until > Time::now());
+        lock(&self.0).retain(|name, outage| *name != agent.identity() || outage.until > Time::now());
     }
 
     /// True only for the first worker to ask.
     fn is_news(&self, agent: &Agent, until: Time) -> bool {
-        lock(&self.0).get_mut(&identity(agent)).is_some_and(|outage| outage.announced.replace(until) != Some(until))
+        lock(&self.0).get_mut(&agent.identity()).is_some_and(|outage| outage.announced.replace(until) != Some(until))
     }
 
     fn current(&self, agent: &Agent) -> Option<Outage> {
-        lock(&self.0).get(&identity(agent)).filter(|outage| outage.until > Time::now()).cloned()
+        lock(&self.0).get(&agent.identity()).filter(|outage| outage.until > Time::now()).cloned()
     }
 }
 

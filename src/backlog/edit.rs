@@ -125,6 +125,11 @@ impl Backlog {
         added
     }
 
+    /// The JSON of each of those, as it was written.
+    pub fn sources_added_since(&self, earlier: &Self) -> Vec<String> {
+        self.added_since(earlier).into_iter().map(|story| self.source(story).to_owned()).collect()
+    }
+
     /// The same story in this version of the file, even if its notes were edited.
     pub fn counterpart(&self, story: &Story) -> Option<&Story> {
         let is_same = |other: &&Story| other.own_id == story.own_id && other.title == story.title;

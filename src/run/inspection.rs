@@ -68,11 +68,7 @@ impl Inspection<'_> {
     }
 
     pub fn queue_additions(&self, edited: &Backlog) -> Result<()> {
-        let stories: Vec<_> = edited
-            .added_since(&self.expected.backlog)
-            .into_iter()
-            .map(|story| edited.source(story).to_owned())
-            .collect();
+        let stories = edited.sources_added_since(&self.expected.backlog);
         if stories.is_empty() { Ok(()) } else { self.reporter.emit(Event::Queued { stories, by_user: false }) }
     }
 

@@ -341,7 +341,7 @@ impl<'a, 'r> Job<'a, 'r> {
         if !hooks.has(self.workspace, "post-commit") {
             return Ok(());
         }
-        let state = self.run.queue.lock().line.state.clone();
+        let state = self.run.state();
         pool::reset(self.attempt, self.run.books, self.workspace, &state)?;
         Hooks { head: state.commit, ..hooks }.after_commit(self.workspace)
     }

@@ -96,11 +96,7 @@ impl Line<'_> {
 
     /// The branch has its own copy of the PRD, with the marks in it; the one that the user saw may have new stories.
     pub fn take_in(&mut self, written: &Backlog) -> Result<()> {
-        let stories: Vec<_> = written
-            .added_since(&self.state.backlog)
-            .into_iter()
-            .map(|story| written.source(story).to_owned())
-            .collect();
+        let stories = written.sources_added_since(&self.state.backlog);
         match stories.is_empty() {
             true => Ok(()),
             // The switch to the branch has taken them out of the file.

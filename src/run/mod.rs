@@ -37,7 +37,7 @@ use crate::model::clock::Time;
 use crate::model::{Event, Role, RunStarted, SkillStatus, Stop, Usage, files, lock, text};
 use crate::process::family;
 use crate::skill::Skill;
-use books::Books;
+use books::{Books, State};
 use briefing::Briefer;
 use flight::{Flight, Manifest, Slot};
 use line::Line;
@@ -136,7 +136,7 @@ pub fn preview(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Pa
         Harness::new(Settings { sandbox: Sandbox::Off, allow_write: Vec::new(), ..settings }, repo, reporter)?;
     let commit = harness.repo.resolve("HEAD");
     let progress = files::read(&books.progress.path)?.unwrap_or_default().into();
-    let state = books::State { commit, tree: harness.repo.tree_of(commit)?, backlog, progress, agents: Arc::default() };
+    let state = State { commit, tree: harness.repo.tree_of(commit)?, backlog, progress, agents: Arc::default() };
     let next = harness.reporter.journal.history(|history| status::next(&state.backlog, history));
     let Some(story) = next else { return Ok(None) };
     let library = Library::of(&harness.repo.root, &harness.reporter.journal.dir);
@@ -156,13 +156,13 @@ pub fn rehearse(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &P
     let (_lock, books) = (lock_checkout(&repo)?, Books::locate(&repo, prd)?);
     reporter.journal.create_folder()?;
     let harness = Harness::new(settings, repo, reporter)?;
-    let (repo, attempt) = (&harness.repo, Attempt::new(&harness, 0, 0, None));
+    let (repo, attempt) = (&harness.repo, Attempt::preliminary(&harness));
     let (commit, mut checkout) = (repo.resolve("HEAD"), Worktree::of_checkout(repo, crate::git::Ignored::default())?);
     let state = books.load_with(commit, repo.tree_of(commit)?, Backlog::load(prd)?.text().into())?;
     checkout.differences(state.tree)?;
     let mut workspace = pool::open_worker(&attempt, &books, pool::TRIAL, &state, &checkout.ignored_now)?;
     let checked = pool::reset(&attempt, &books, &mut workspace, &state).and_then(|()| {
-        let suite = Suite { project: checks::for_project(&harness.settings, &workspace.files.dir), ..Suite::default() };
+        let suite = Suite::of_project(&harness.settings, &workspace.files.dir);
         attempt.check(&mut workspace, &suite, None, &mut checks::Known::new(), &|| false)
     });
     repo.remove_worktree(&workspace.files.dir)?;
@@ -262,6 +262,11 @@ impl<'a> Run<'a> {
         self.needs_recovery.store(true, Ordering::Relaxed);
     }
 
+    /// The branch as it is now.
+    fn state(&self) -> State {
+        self.queue.lock().line.state.clone()
+    }
+
     fn see_through(&self, checkout: Worktree, scope: Scope) -> Stop {
         let (reporter, meter) = (&self.harness.reporter, &self.harness.meter);
         let stop =
@@ -334,7 +339,7 @@ impl<'a> Run<'a> {
     /// Takes stock of the checkout: the library, and the baseline. That is taken in the first worker's workspace, which it returns.
     fn first_workspace(&self, mut checkout: Worktree) -> Result<Workspace> {
         self.restore_unlanded_skills()?;
-        let (attempt, state) = (Attempt::new(self.harness, 0, 0, None), self.queue.lock().line.state.clone());
+        let (attempt, state) = (Attempt::preliminary(self.harness), self.state());
         files::remove(&attempt.dir.join(crate::attempt::file::CHECKS))?;
         let mut workspace = if self.in_place {
             checkout.assume(state.tree)?;
@@ -352,14 +357,12 @@ impl<'a> Run<'a> {
     }
 
     fn open_worker(&self, attempt: &Attempt, worker: usize) -> Result<Workspace> {
-        let state = self.queue.lock().line.state.clone();
-        pool::open_worker(attempt, self.books, worker, &state, &self.ignored)
+        pool::open_worker(attempt, self.books, worker, &self.state(), &self.ignored)
     }
 
     /// `workspace` must hold the branch as it is.
     fn take_baseline(&self, attempt: &Attempt, workspace: &mut Workspace) -> Result<Baseline> {
-        let suite =
-            Suite { project: checks::for_project(&self.harness.settings, &workspace.files.dir), ..Suite::default() };
+        let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
         let baseline = Baseline(self.queue.check(attempt, workspace, &suite, None, &|| false)?.outcomes);
         for red in baseline.red() {
             let outlook = match &red.failing {

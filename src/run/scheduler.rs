@@ -63,7 +63,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         std::thread::scope(|scope| {
             for (slot, worker) in others.iter_mut().zip(1..needed) {
                 // One that fails is tried again for its story, which reports why.
-                scope.spawn(move || *slot = run.open_worker(&Attempt::new(run.harness, 0, 0, None), worker).ok());
+                scope.spawn(move || *slot = run.open_worker(&Attempt::preliminary(run.harness), worker).ok());
             }
             run.first_workspace(checkout).map(|workspace| first[0] = Some(workspace))
         })

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::books::State;
 use super::{Run, pool};
-use crate::attempt::checks::{self, Baseline, Suite};
+use crate::attempt::checks::{Baseline, Suite};
 use crate::attempt::{Attempt, Hooks, Workspace};
 use crate::git::Entry;
 use crate::library::{Lesson, Library, Tutor};
@@ -82,12 +82,11 @@ impl Run<'_> {
         backup: &Path,
         first: &mut Option<Workspace>,
     ) -> Result<bool> {
-        let (is_apart, before) = (self.keeps_library_apart(), self.queue.lock().line.state.clone());
+        let (is_apart, before) = (self.keeps_library_apart(), self.state());
         let vetted = match first {
             Some(workspace) if is_apart => {
                 learned.iter().try_for_each(|lesson| self.add_to_branch(lesson))?;
-                let state = self.queue.lock().line.state.clone();
-                pool::reset(&Attempt::new(self.harness, 0, 0, None), self.books, workspace, &state)?;
+                pool::reset(&Attempt::preliminary(self.harness), self.books, workspace, &self.state())?;
                 self.vet_library(workspace)
             }
             _ => self.wake(first),
@@ -119,15 +118,14 @@ impl Run<'_> {
     /// Uncommitted skills go in with the next story, whose agent may not touch them. So they must not be what fails it.
     /// `workspace` must hold the branch as it is.
     pub(super) fn vet_library(&self, workspace: &mut Workspace) -> Result<()> {
-        let (repo, state) = (&self.harness.repo, self.queue.lock().line.state.clone());
+        let (repo, state) = (&self.harness.repo, self.state());
         let without = repo.graft(state.tree, repo.tree_of(state.commit)?, [skill::FOLDER])?;
         if without == state.tree {
             return Ok(());
         }
-        let attempt = &Attempt::new(self.harness, 0, 0, None);
+        let attempt = &Attempt::preliminary(self.harness);
         let hooks = Hooks { attempt, branch: self.branch, head: state.commit };
-        let suite =
-            Suite { project: checks::for_project(&self.harness.settings, &workspace.files.dir), ..Suite::default() };
+        let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
         let mut try_out = |tree| -> Result<_> {
             workspace.files.checkout(tree)?;
             Ok((self.queue.check(attempt, workspace, &suite, None, &|| false)?, hooks.judge_unchanged(workspace)?))

@@ -63,10 +63,9 @@ pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> 
             .map(|story| &story.key)
             .collect();
         // Those that were added to the branch alone, unless it has been merged and this file has gone on from there.
-        let is_merged = repo.resolve("HEAD").zip(elsewhere).is_some_and(|(head, tip)| repo.reaches(head, tip));
-        let added = on_branch.added_since(&written).into_iter().filter(|_| !is_merged);
-        let added: Vec<_> = added.map(|story| (on_branch.source(story).to_owned(), true)).collect();
-        if !added.is_empty() {
+        let is_merged = || repo.resolve("HEAD").zip(elsewhere).is_some_and(|(head, tip)| repo.reaches(head, tip));
+        let added: Vec<_> = on_branch.sources_added_since(&written).into_iter().map(|story| (story, true)).collect();
+        if !added.is_empty() && !is_merged() {
             backlog = backlog.extended(&added).unwrap_or(backlog);
         }
         let marks: Vec<_> =

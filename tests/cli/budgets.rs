@@ -25,9 +25,7 @@ fn reviewers_count_and_what_is_left_is_passed_down() {
 
 #[test]
 fn workers_share_the_money_that_is_left() {
-    let mut all = stories(8);
-    all.iter_mut().for_each(|story| story["priority"] = 1.into());
-    let world = World::with(&all);
+    let world = World::with(&equals(8));
     // Three still hold their shares when the fifth attempt begins, so there is nothing left for it.
     let others = format!(
         "until [ -e {}/.git/ralph/attempts/5/prompt.md ]; do sleep 0.05; done; sleep 0.5",
@@ -51,9 +49,7 @@ fn the_money_is_shared_only_among_the_stories_that_can_run() {
 
 #[test]
 fn no_more_agents_start_than_the_budget_covers_at_a_known_price() {
-    let mut all = stories(8);
-    all.iter_mut().for_each(|story| story["priority"] = 1.into());
-    let world = World::with(&all);
+    let world = World::with(&equals(8));
     world.agent("sleep 0.3; work; claim").set("RALPH_PRICES", "{ per_call = 1.0 }");
     world.ralph("loop --jobs 8 --max-cost 3 --review never").exits(3).says("$3.00");
     assert_eq!((world.calls().len(), world.landed().len()), (3, 3));
@@ -61,8 +57,7 @@ fn no_more_agents_start_than_the_budget_covers_at_a_known_price() {
 
 #[test]
 fn an_agent_that_reports_only_at_its_end_goes_alone_until_its_cost_is_known() {
-    let mut all = stories(6);
-    all.iter_mut().for_each(|story| story["priority"] = 1.into());
+    let all = equals(6);
     let spender = r#"sleep 0.5; work; event '{"type":"turn.completed","usage":{"input_tokens":1000000}}'"#;
     for cap in ["--max-cost 2", "--max-tokens 2000000"] {
         let world = World::with(&all);

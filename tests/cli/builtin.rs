@@ -416,6 +416,7 @@ fn each_real_cli_gets_the_worker_tools_when_the_setting_is_on() {
     let by_agent = [
         ("claude", "", call("mcp__ralph__python", code.clone())),
         ("codex", "", json!({"source": format!("await tools.mcp__ralph__python({code})")})),
+        ("gemini", "--model gemini-2.5-pro", call("mcp_ralph_python", code.clone())),
         // With no sandbox to give it a private /tmp, it trusts no "system" file there, even as root.
         ("gemini", "--model gemini-2.5-pro --sandbox off", call("mcp_ralph_python", code.clone())),
         ("opencode", "--model anthropic/claude-sonnet-4-5", call("ralph_python", code.clone())),

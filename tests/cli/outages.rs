@@ -33,9 +33,7 @@ fn a_limit_or_an_overload_is_waited_out_with_the_files_kept_and_no_attempt_spent
 
 #[test]
 fn all_workers_wait_together() {
-    let mut all = stories(4);
-    all.iter_mut().for_each(|story| story["priority"] = 1.into());
-    let world = World::with(&all);
+    let world = World::with(&equals(4));
     world.impostor("claude", &format!("if once $ID; then {}; fi; work; result", limit(2)));
     let ran = world.ralph("loop --json --jobs 4 --max-attempts 1").exits(0);
     assert_eq!(ran.causes(), ["passed"; 4]);

@@ -397,3 +397,10 @@ impl Ran {
             .collect()
     }
 }
+
+/// Stories of one priority, which may run together.
+pub fn equals(count: usize) -> Vec<Value> {
+    let mut all = stories(count);
+    all.iter_mut().for_each(|story| story["priority"] = 1.into());
+    all
+}

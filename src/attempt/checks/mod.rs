@@ -82,6 +82,11 @@ pub struct Checked {
 pub type Known = HashMap<String, Outcome>;
 
 impl Suite {
+    /// The project's checks alone, for the files in `dir`.
+    pub fn of_project(settings: &Settings, dir: &Path) -> Self {
+        Self { project: for_project(settings, dir), verify: Vec::new() }
+    }
+
     fn fault(&self, baseline: &Baseline, outcome: &Outcome) -> Option<String> {
         let is_strict = self.verify.contains(&outcome.command);
         let before = baseline.0.iter().find(|before| before.command == outcome.command && !is_strict);
