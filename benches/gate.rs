@@ -26,7 +26,14 @@ const MIXES: [(&str, [f64; 3]); 4] = [
 
 /// How likely each true effect is, in points.
 type Proposer = &'static [(i32, f64)];
-const FAIR: Proposer = &[(-15, 0.08), (-5, 0.22), (0, 0.40), (5, 0.20), (10, 0.07), (20, 0.03)];
+const FAIR: Proposer = &[
+    (-15, 0.08),
+    (-5, 0.22),
+    (0, 0.40),
+    (5, 0.20),
+    (10, 0.07),
+    (20, 0.03),
+];
 const POOR: Proposer = &[(-15, 0.15), (-5, 0.30), (0, 0.47), (5, 0.06), (10, 0.02)];
 const USELESS: Proposer = &[(-15, 0.15), (-5, 0.35), (0, 0.50)];
 
@@ -60,32 +67,54 @@ struct Mix {
 
 impl Mix {
     fn new(shares: [f64; 3]) -> Self {
-        let mut mix = Self { shares, gains: Default::default() };
+        let mut mix = Self {
+            shares,
+            gains: Default::default(),
+        };
         let sample = mix.stories(&mut Rng::with_seed(0), 20_000);
         let rate = |shift: f64| mean(sample.iter().map(|logit| chance(logit + shift)));
-        mix.gains = [1.0, -1.0]
-            .map(|sign| (0..=60).map(|step| (rate(sign * f64::from(step) / 10.0) - rate(0.0)).abs()).collect());
+        mix.gains = [1.0, -1.0].map(|sign| {
+            (0..=60)
+                .map(|step| (rate(sign * f64::from(step) / 10.0) - rate(0.0)).abs())
+                .collect()
+        });
         mix
     }
 
     fn stories(&self, random: &mut Rng, count: usize) -> Vec<f64> {
-        let kinds = [(5.0, self.shares[0]), (0.0, self.shares[1]), (-5.0, self.shares[2])];
-        (0..count).map(|_| pick(random, &kinds) + 1.1 * normal(random)).collect()
+        let kinds = [
+            (5.0, self.shares[0]),
+            (0.0, self.shares[1]),
+            (-5.0, self.shares[2]),
+        ];
+        (0..count)
+            .map(|_| pick(random, &kinds) + 1.1 * normal(random))
+            .collect()
     }
 
     /// A candidate worth `points`: it either nudges every story or flips a few.
     fn mutate(&self, random: &mut Rng, logits: &[f64], points: i32, churn: f64) -> Vec<f64> {
-        let (gains, size, sign) =
-            (&self.gains[usize::from(points < 0)], f64::from(points.abs()) / 100.0, f64::from(points.signum()));
+        let (gains, size, sign) = (
+            &self.gains[usize::from(points < 0)],
+            f64::from(points.abs()) / 100.0,
+            f64::from(points.signum()),
+        );
         let above = gains.partition_point(|gain| *gain < size).clamp(1, 60);
-        let shift =
-            ((above - 1) as f64 + ((size - gains[above - 1]) / (gains[above] - gains[above - 1])).min(1.0)) / 10.0;
+        let shift = ((above - 1) as f64
+            + ((size - gains[above - 1]) / (gains[above] - gains[above - 1])).min(1.0))
+            / 10.0;
         let is_sparse = random.bool();
         let mut change = || {
-            sign * if is_sparse { 6.0 * f64::from(u8::from(random.f64() < size / gains[60])) } else { shift }
-                + churn * normal(random)
+            sign * if is_sparse {
+                6.0 * f64::from(u8::from(random.f64() < size / gains[60]))
+            } else {
+                shift
+            } + churn * normal(random)
         };
-        logits.iter().map(|logit| (logit + change()).clamp(-8.0, 8.0)).collect()
+        logits
+            .iter()
+            .map(|logit| (logit + change()).clamp(-8.0, 8.0))
+            .collect()
     }
 }
 
@@ -101,7 +130,12 @@ struct World {
 impl World {
     fn new(mix: &Mix, random: &mut Rng) -> Self {
         let stories = mix.stories(random, 2 * STORIES + FUTURE);
-        Self { logits: [stories.clone(), stories], thrift: 1.0, random: random.fork(), spent: 0 }
+        Self {
+            logits: [stories.clone(), stories],
+            thrift: 1.0,
+            random: random.fork(),
+            spent: 0,
+        }
     }
 }
 
@@ -111,13 +145,18 @@ impl Arena for World {
     }
 
     fn run(&mut self, split: Split, batch: &[(Arm, usize)]) -> Result<Vec<Trial>> {
-        let offset =
-            STORIES * [Split::Validation, Split::Train, Split::Sealed].iter().position(|it| *it == split).unwrap_or(0);
+        let offset = STORIES
+            * [Split::Validation, Split::Train, Split::Sealed]
+                .iter()
+                .position(|it| *it == split)
+                .unwrap_or(0);
         self.spent += batch.len();
         let mut trial = |&(arm, story): &(Arm, usize)| {
             // Stories differ a lot in size, and two runs of one story by about 40%.
-            let tokens =
-                1e5 * (1 + story) as f64 * (0.4 * normal(&mut self.random)).exp() * [1.0, self.thrift][arm as usize];
+            let tokens = 1e5
+                * (1 + story) as f64
+                * (0.4 * normal(&mut self.random)).exp()
+                * [1.0, self.thrift][arm as usize];
             Trial {
                 passed: self.random.f64() < chance(self.logits[arm as usize][offset + story]),
                 tokens: tokens as u64,
@@ -133,9 +172,18 @@ struct Gepa {
     random: Rng,
 }
 
-fn passes(arena: &mut dyn Arena, split: Split, arm: Arm, stories: impl IntoIterator<Item = usize>) -> Result<usize> {
+fn passes(
+    arena: &mut dyn Arena,
+    split: Split,
+    arm: Arm,
+    stories: impl IntoIterator<Item = usize>,
+) -> Result<usize> {
     let batch: Vec<_> = stories.into_iter().map(|story| (arm, story)).collect();
-    Ok(arena.run(split, &batch)?.iter().filter(|trial| trial.passed).count())
+    Ok(arena
+        .run(split, &batch)?
+        .iter()
+        .filter(|trial| trial.passed)
+        .count())
 }
 
 impl Gate for Gepa {
@@ -153,10 +201,18 @@ impl Gate for Gepa {
             }
         }
         let is_promising = passes(arena, Split::Train, Arm::Candidate, minibatch)? > before;
-        let score = if is_promising { passes(arena, Split::Validation, Arm::Candidate, 0..STORIES)? } else { 0 };
+        let score = if is_promising {
+            passes(arena, Split::Validation, Arm::Candidate, 0..STORIES)?
+        } else {
+            0
+        };
         let accepted = score > self.best;
         self.best = self.best.max(score);
-        Ok(Decision { accepted, candidate: Vec::new(), champion: Vec::new() })
+        Ok(Decision {
+            accepted,
+            candidate: Vec::new(),
+            champion: Vec::new(),
+        })
     }
 
     fn most_rollouts(&self, _: &dyn Arena) -> usize {
@@ -165,35 +221,62 @@ impl Gate for Gepa {
 }
 
 /// The share of candidates that confirm accepts, and its mean rollouts.
-fn confirm(mix: &Mix, objective: Objective, points: i32, thrift: f64, random: &mut Rng) -> Result<(f64, f64)> {
+fn confirm(
+    mix: &Mix,
+    objective: Objective,
+    points: i32,
+    thrift: f64,
+    random: &mut Rng,
+) -> Result<(f64, f64)> {
     let (mut accepted, mut spent) = (0, 0);
     for _ in 0..DECISIONS {
-        let mut world = World { thrift, ..World::new(mix, random) };
+        let mut world = World {
+            thrift,
+            ..World::new(mix, random)
+        };
         world.logits[1] = mix.mutate(random, &world.logits[0], points, 0.0);
-        let mut gate =
-            gate::for_confirming(Rule::ScreenConfirm, objective, random.u64(..)).expect("this rule confirms");
+        let mut gate = gate::for_confirming(Rule::ScreenConfirm, objective, random.u64(..))
+            .expect("this rule confirms");
         accepted += usize::from(gate.judge(&mut world)?.accepted);
         spent += world.spent;
     }
-    Ok((100.0 * accepted as f64 / DECISIONS as f64, spent as f64 / DECISIONS as f64))
+    Ok((
+        100.0 * accepted as f64 / DECISIONS as f64,
+        spent as f64 / DECISIONS as f64,
+    ))
 }
 
 /// The mean true gain of a search within the budget, and the share of runs that announce a win. `None` is GEPA's rule.
-fn search(mix: &Mix, rule: Option<Rule>, proposer: Proposer, random: &mut Rng) -> Result<(f64, f64)> {
+fn search(
+    mix: &Mix,
+    rule: Option<Rule>,
+    proposer: Proposer,
+    random: &mut Rng,
+) -> Result<(f64, f64)> {
     let (mut gain, mut wins) = (0.0, 0);
     for _ in 0..SEARCHES {
         let mut world = World::new(mix, random);
         let first = world.logits[0].clone();
         let mut gate = rule.map_or_else(
-            || Box::new(Gepa { best: 0, random: world.random.fork() }) as _,
+            || {
+                Box::new(Gepa {
+                    best: 0,
+                    random: world.random.fork(),
+                }) as _
+            },
             |rule| gate::for_search(rule, Objective::Pass, random.u64(..)),
         );
         gate.start(&mut world)?;
         let (mut syllabus, mut traced) = (Syllabus::default(), HashSet::new());
         loop {
             // Every rule pays for a proposal as the product does. GEPA's first minibatch is part of that.
-            let fresh = syllabus.next_batch(STORIES).into_iter().filter(|story| traced.insert(*story)).count();
-            world.spent += fresh.saturating_sub(if rule.is_none() { 3 } else { 0 }) + Syllabus::PROPOSER_CALLS;
+            let fresh = syllabus
+                .next_batch(STORIES)
+                .into_iter()
+                .filter(|story| traced.insert(*story))
+                .count();
+            world.spent +=
+                fresh.saturating_sub(if rule.is_none() { 3 } else { 0 }) + Syllabus::PROPOSER_CALLS;
             let points = pick(random, proposer);
             world.logits[1] = mix.mutate(random, &world.logits[0], points, 0.3);
             let accepted = gate.judge(&mut world)?.accepted;
@@ -205,33 +288,49 @@ fn search(mix: &Mix, rule: Option<Rule>, proposer: Proposer, random: &mut Rng) -
             }
         }
         world.logits = [first, world.logits[0].clone()];
-        let [before, after] =
-            world.logits.each_ref().map(|logits| mean(logits[2 * STORIES..].iter().map(|logit| chance(*logit))));
+        let [before, after] = world
+            .logits
+            .each_ref()
+            .map(|logits| mean(logits[2 * STORIES..].iter().map(|logit| chance(*logit))));
         gain += 100.0 * (after - before);
-        let last_word = rule.and_then(|rule| gate::for_confirming(rule, Objective::Pass, random.u64(..)));
+        let last_word =
+            rule.and_then(|rule| gate::for_confirming(rule, Objective::Pass, random.u64(..)));
         wins += usize::from(
             world.logits[0] != world.logits[1]
-                && last_word.map_or(Ok(true), |mut gate| gate.judge(&mut world).map(|it| it.accepted))?,
+                && last_word.map_or(Ok(true), |mut gate| {
+                    gate.judge(&mut world).map(|it| it.accepted)
+                })?,
         );
     }
-    Ok((gain / SEARCHES as f64, 100.0 * wins as f64 / SEARCHES as f64))
+    Ok((
+        gain / SEARCHES as f64,
+        100.0 * wins as f64 / SEARCHES as f64,
+    ))
 }
 
 fn main() -> Result<()> {
-    let seed = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(2027);
+    let seed = std::env::args()
+        .find_map(|argument| argument.parse().ok())
+        .unwrap_or(2027);
     let (random, mut missed) = (&mut Rng::with_seed(seed), Vec::new());
     let mixes = MIXES.map(|(name, shares)| (name, Mix::new(shares)));
-    let mut target =
-        |mix: &str, what: &str, is_met: bool| missed.extend((mix == "typical" && !is_met).then(|| what.to_owned()));
+    let mut target = |mix: &str, what: &str, is_met: bool| {
+        missed.extend((mix == "typical" && !is_met).then(|| what.to_owned()))
+    };
 
     println!(
         "Seed {seed}\n\n| Stories | Accepts a no-op | Rollouts for a no-op | Power at +10 | Power at +20 |\n| --- | --- | --- | --- | --- |"
     );
     for (name, mix) in &mixes[..3] {
-        let [none, ten, twenty] = [0, 10, 20].map(|points| confirm(mix, Objective::Pass, points, 1.0, random));
+        let [none, ten, twenty] =
+            [0, 10, 20].map(|points| confirm(mix, Objective::Pass, points, 1.0, random));
         let ((none, rollouts), (ten, _), (twenty, _)) = (none?, ten?, twenty?);
         println!("| {name} | {none:.1}% | {rollouts:.0} | {ten:.0}% | {twenty:.1}% |");
-        target(name, "confirm", none <= 5.0 && rollouts <= 130.0 && ten >= 60.0 && twenty >= 95.0);
+        target(
+            name,
+            "confirm",
+            none <= 5.0 && rollouts <= 130.0 && ten >= 60.0 && twenty >= 95.0,
+        );
     }
 
     println!(
@@ -239,8 +338,14 @@ fn main() -> Result<()> {
     );
     for (name, mix) in &mixes[..3] {
         let mut rows = Vec::new();
-        for rule in [Some(Rule::ScreenConfirm), Some(Rule::OnePass), Some(Rule::TwoSplit), None] {
-            let [fair, poor, useless] = [FAIR, POOR, USELESS].map(|proposer| search(mix, rule, proposer, random));
+        for rule in [
+            Some(Rule::ScreenConfirm),
+            Some(Rule::OnePass),
+            Some(Rule::TwoSplit),
+            None,
+        ] {
+            let [fair, poor, useless] =
+                [FAIR, POOR, USELESS].map(|proposer| search(mix, rule, proposer, random));
             let (fair, poor, useless) = (fair?.0, poor?.0, useless?.1);
             println!(
                 "| {name} | {} | {fair:.1} | {poor:.1} | {useless:.1}% |",
@@ -250,7 +355,11 @@ fn main() -> Result<()> {
         }
         target(name, "false wins", rows[0].2 <= 4.0);
         target(name, "gain against two-split", rows[0].0 >= 4.0 * rows[2].0);
-        target(name, "gain against GEPA's rule", rows[0].1 >= 1.5 * rows[3].1);
+        target(
+            name,
+            "gain against GEPA's rule",
+            rows[0].1 >= 1.5 * rows[3].1,
+        );
     }
 
     println!(

@@ -48,13 +48,18 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn of(settings: &Builtin, model: Option<&String>) -> Result<Self> {
         let variable = |name: &str| {
-            std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+            std::env::var(name)
+                .ok()
+                .map(|value| value.trim().to_owned())
+                .filter(|value| !value.is_empty())
         };
-        let model = model
-            .or(settings.model.as_ref())
-            .context("the built-in agent has no model\nhint: pass `--model`, or set `model` in ralph.toml")?;
+        let model = model.or(settings.model.as_ref()).context(
+            "the built-in agent has no model\nhint: pass `--model`, or set `model` in ralph.toml",
+        )?;
         let (base, key) = (
-            variable("OPENAI_BASE_URL").or(settings.base_url.clone()).unwrap_or(OPENAI.to_owned()),
+            variable("OPENAI_BASE_URL")
+                .or(settings.base_url.clone())
+                .unwrap_or(OPENAI.to_owned()),
             variable(&settings.key_variable),
         );
         ensure!(
@@ -62,12 +67,21 @@ impl Endpoint {
             "the built-in agent has no key\nhint: set {}, or OPENAI_BASE_URL for a server that needs none",
             settings.key_variable
         );
-        let url = format!("{}/chat/completions", base.trim_end_matches('/').trim_end_matches("/chat/completions"));
+        let url = format!(
+            "{}/chat/completions",
+            base.trim_end_matches('/')
+                .trim_end_matches("/chat/completions")
+        );
         ensure!(
-            url.parse::<ureq::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
+            url.parse::<ureq::http::Uri>()
+                .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
             "the built-in agent's base URL is not an address\nhint: give one such as http://localhost:11434/v1"
         );
-        Ok(Self { url, key, model: model.clone() })
+        Ok(Self {
+            url,
+            key,
+            model: model.clone(),
+        })
     }
 }
 

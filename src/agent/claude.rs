@@ -28,22 +28,42 @@ fn arguments(launch: &Launch) -> Vec<OsString> {
         }
         false => "--dangerously-skip-permissions",
     };
-    let budget =
-        launch.max_cost.map(|dollars| format!(" --max-budget-usd {:.4}", dollars.max(0.0001))).unwrap_or_default();
-    let web = if launch.has_web { "" } else { " --disallowedTools WebFetch,WebSearch" };
-    words(&format!("-p{web} --output-format stream-json --verbose --no-session-persistence {permissions}{budget}"))
+    let budget = launch
+        .max_cost
+        .map(|dollars| format!(" --max-budget-usd {:.4}", dollars.max(0.0001)))
+        .unwrap_or_default();
+    let web = if launch.has_web {
+        ""
+    } else {
+        " --disallowedTools WebFetch,WebSearch"
+    };
+    words(&format!(
+        "-p{web} --output-format stream-json --verbose --no-session-persistence {permissions}{budget}"
+    ))
 }
 
 pub(super) fn read(event: &Value, transcript: &mut Transcript) {
     match (string(&event["type"]), string(&event["subtype"])) {
         // An API error comes dressed as a message from the model.
-        ("assistant", _) if event["error"].is_string() => transcript.memo["error"] = event["error"].clone(),
+        ("assistant", _) if event["error"].is_string() => {
+            transcript.memo["error"] = event["error"].clone()
+        }
         ("assistant", _) => read_message(&event["message"], transcript),
         ("rate_limit_event", _) => transcript.memo["limit"] = event["rate_limit_info"].clone(),
         ("system", "api_retry") => {
-            let failure =
-                Failure::classify(&format!("{} (status {})", string(&event["error"]), event["error_status"]), None);
-            let class = if failure.class == FailureClass::Other { FailureClass::Overload } else { failure.class };
+            let failure = Failure::classify(
+                &format!(
+                    "{} (status {})",
+                    string(&event["error"]),
+                    event["error_status"]
+                ),
+                None,
+            );
+            let class = if failure.class == FailureClass::Other {
+                FailureClass::Overload
+            } else {
+                failure.class
+            };
             transcript.retry(Failure { class, ..failure });
         }
         ("result", _) => read_result(event, transcript),
@@ -69,10 +89,21 @@ fn read_message(message: &Value, transcript: &mut Transcript) {
 
 fn read_result(event: &Value, transcript: &mut Transcript) {
     // Only `modelUsage` counts subagents, and only it is filled in at a budget stop.
-    let models = event["modelUsage"].as_object().into_iter().flat_map(|models| models.values());
-    let reported =
-        [transcript.usage, usage(&event["usage"]), models.map(usage).sum()].into_iter().max_by_key(Usage::tokens);
-    transcript.usage = Usage { cost: event["total_cost_usd"].as_f64(), ..reported.unwrap_or_default() };
+    let models = event["modelUsage"]
+        .as_object()
+        .into_iter()
+        .flat_map(|models| models.values());
+    let reported = [
+        transcript.usage,
+        usage(&event["usage"]),
+        models.map(usage).sum(),
+    ]
+    .into_iter()
+    .max_by_key(Usage::tokens);
+    transcript.usage = Usage {
+        cost: event["total_cost_usd"].as_f64(),
+        ..reported.unwrap_or_default()
+    };
     if event["is_error"] != true {
         if let Some(message) = event["result"].as_str() {
             transcript.say(message);
@@ -102,7 +133,12 @@ fn usage(counts: &Value) -> Usage {
     Usage {
         input: total(
             counts,
-            &["input_tokens", "cache_creation_input_tokens", "inputTokens", "cacheCreationInputTokens"],
+            &[
+                "input_tokens",
+                "cache_creation_input_tokens",
+                "inputTokens",
+                "cacheCreationInputTokens",
+            ],
         ),
         cached: total(counts, &["cache_read_input_tokens", "cacheReadInputTokens"]),
         output: total(counts, &["output_tokens", "outputTokens"]),
@@ -114,7 +150,16 @@ fn home() -> Home {
     let home = Home {
         dir: files::in_home("CLAUDE_CONFIG_DIR", ".claude"),
         variable: ("CLAUDE_CONFIG_DIR", ""),
-        settings: &["settings.json", "CLAUDE.md", "hooks/", "agents/", "commands/", "skills/", "plugins/", "rules/"],
+        settings: &[
+            "settings.json",
+            "CLAUDE.md",
+            "hooks/",
+            "agents/",
+            "commands/",
+            "skills/",
+            "plugins/",
+            "rules/",
+        ],
         optional_settings: &[
             "settings.local.json",
             "output-styles",
@@ -125,8 +170,14 @@ fn home() -> Home {
         ],
         logins: &[".credentials.json"],
         companions: vec![files::in_home("CLAUDE_CONFIG_DIR", "").join(".claude.json")],
-        project_settings: &[".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json"],
+        project_settings: &[
+            ".claude/settings.json",
+            ".claude/settings.local.json",
+            ".claude/hooks",
+            ".mcp.json",
+        ],
         ..Home::default()
     };
-    home.with_cloud("CLAUDE_CODE_USE_BEDROCK", Cloud::Amazon).with_cloud("CLAUDE_CODE_USE_VERTEX", Cloud::Google)
+    home.with_cloud("CLAUDE_CODE_USE_BEDROCK", Cloud::Amazon)
+        .with_cloud("CLAUDE_CODE_USE_VERTEX", Cloud::Google)
 }

@@ -10,8 +10,14 @@ pub(super) static ADAPTER: Adapter = Adapter {
     package: "@openai/codex",
     // Its own sandbox cannot start inside ralph's.
     arguments: |launch| {
-        let web = if launch.has_web { "" } else { " -c web_search=disabled" };
-        words(&format!("exec --json --dangerously-bypass-approvals-and-sandbox --ephemeral{web} -"))
+        let web = if launch.has_web {
+            ""
+        } else {
+            " -c web_search=disabled"
+        };
+        words(&format!(
+            "exec --json --dangerously-bypass-approvals-and-sandbox --ephemeral{web} -"
+        ))
     },
     read,
     tool_server: |server, child| server.codex(child),
@@ -20,8 +26,22 @@ pub(super) static ADAPTER: Adapter = Adapter {
     home: || Home {
         dir: files::in_home("CODEX_HOME", ".codex"),
         variable: ("CODEX_HOME", ""),
-        settings: &["config.toml", "hooks.json", "AGENTS.md", "rules/", "prompts/"],
-        optional_settings: &["AGENTS.override.md", ".env", "hooks", "skills", "plugins", "packages", "bin"],
+        settings: &[
+            "config.toml",
+            "hooks.json",
+            "AGENTS.md",
+            "rules/",
+            "prompts/",
+        ],
+        optional_settings: &[
+            "AGENTS.override.md",
+            ".env",
+            "hooks",
+            "skills",
+            "plugins",
+            "packages",
+            "bin",
+        ],
         logins: &["auth.json"],
         project_settings: &[".codex"],
         ..Home::default()
@@ -37,11 +57,16 @@ fn read(event: &Value, transcript: &mut Transcript) {
         ("item.started", tool @ ("mcp_tool_call" | "web_search")) => transcript.act(tool, item),
         ("error", _) => transcript.retry(Failure::classify(string(&event["message"]), None)),
         ("turn.completed", _) => {
-            transcript.usage +=
-                inclusive_usage(&event["usage"], ["input_tokens", "cached_input_tokens", "output_tokens"]);
+            transcript.usage += inclusive_usage(
+                &event["usage"],
+                ["input_tokens", "cached_input_tokens", "output_tokens"],
+            );
             transcript.finish(None);
         }
-        ("turn.failed", _) => transcript.finish(Some(Failure::classify(string(&event["error"]["message"]), None))),
+        ("turn.failed", _) => transcript.finish(Some(Failure::classify(
+            string(&event["error"]["message"]),
+            None,
+        ))),
         _ => {}
     }
 }

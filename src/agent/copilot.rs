@@ -10,8 +10,11 @@ use crate::process::sandbox::places;
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "@github/copilot",
     arguments: |launch| {
-        [words("--output-format json --allow-all --no-ask-user --usage-output-file"), vec![launch.usage_file.into()]]
-            .concat()
+        [
+            words("--output-format json --allow-all --no-ask-user --usage-output-file"),
+            vec![launch.usage_file.into()],
+        ]
+        .concat()
     },
     read,
     tool_server: |server, child| server.copilot(child),
@@ -29,7 +32,10 @@ fn read(event: &Value, transcript: &mut Transcript) {
             transcript.failure = Some(Failure::new(FailureClass::Login, string(&data["message"])));
         }
         "session.error" => {
-            transcript.failure = Some(Failure::classify(string(&data["message"]), data["statusCode"].as_u64()))
+            transcript.failure = Some(Failure::classify(
+                string(&data["message"]),
+                data["statusCode"].as_u64(),
+            ))
         }
         "result" => {
             let failure = transcript.failure.take().filter(|_| event["exitCode"] != 0);
@@ -37,9 +43,17 @@ fn read(event: &Value, transcript: &mut Transcript) {
         }
         // The usage file.
         _ => {
-            let models = event["modelMetrics"].as_object().into_iter().flat_map(|models| models.values());
+            let models = event["modelMetrics"]
+                .as_object()
+                .into_iter()
+                .flat_map(|models| models.values());
             transcript.usage += models
-                .map(|model| inclusive_usage(&model["usage"], ["inputTokens", "cacheReadTokens", "outputTokens"]))
+                .map(|model| {
+                    inclusive_usage(
+                        &model["usage"],
+                        ["inputTokens", "cacheReadTokens", "outputTokens"],
+                    )
+                })
                 .sum();
         }
     }
@@ -49,7 +63,13 @@ fn home() -> Home {
     let mut home = Home {
         dir: files::in_home("COPILOT_HOME", ".copilot"),
         variable: ("COPILOT_HOME", ""),
-        settings: &["settings.json", "copilot-instructions.md", "hooks/", "agents/", "skills/"],
+        settings: &[
+            "settings.json",
+            "copilot-instructions.md",
+            "hooks/",
+            "agents/",
+            "skills/",
+        ],
         optional_settings: &["mcp-config.json", "installed-plugins", "pkg"],
         logins: &["config.json"],
         project_settings: &[".github/hooks", ".github/copilot", ".mcp.json"],
@@ -57,11 +77,20 @@ fn home() -> Home {
     };
     // It gets the first login that it would use, and no other: a forge token is more than it needs.
     let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    match ["COPILOT_PROVIDER_BASE_URL", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"].into_iter().find(is_set) {
+    match [
+        "COPILOT_PROVIDER_BASE_URL",
+        "COPILOT_GITHUB_TOKEN",
+        "GH_TOKEN",
+        "GITHUB_TOKEN",
+    ]
+    .into_iter()
+    .find(is_set)
+    {
         Some(name) => home.login_variables.push(name),
-        None => home
-            .login_paths
-            .extend([files::in_home("XDG_CONFIG_HOME", ".config").join("gh"), places::session_sockets()]),
+        None => home.login_paths.extend([
+            files::in_home("XDG_CONFIG_HOME", ".config").join("gh"),
+            places::session_sockets(),
+        ]),
     }
     home
 }

@@ -38,7 +38,10 @@ const BRIEF: Duration = Duration::from_secs(120);
 
 impl Failure {
     pub fn new(class: FailureClass, message: &str) -> Self {
-        Self { class, message: text::one_line(message, 300) }
+        Self {
+            class,
+            message: text::one_line(message, 300),
+        }
     }
 
     /// A model server's refusal, with the wait that it asked for.
@@ -66,7 +69,10 @@ impl Failure {
     pub(super) fn classify(message: &str, http_status: Option<u64>) -> Self {
         let (now, lower) = (Time::now(), text::head(message, 2000).to_lowercase());
         let in_text = || {
-            regex!(r"(?:status|http|error|code)[: (]*([45][0-9][0-9])(?:[^0-9]|$)").captures(&lower)?[1].parse().ok()
+            regex!(r"(?:status|http|error|code)[: (]*([45][0-9][0-9])(?:[^0-9]|$)")
+                .captures(&lower)?[1]
+                .parse()
+                .ok()
         };
         let status = http_status.or_else(in_text).unwrap_or(0);
         let says = |phrases: &str| phrases.split('|').any(|phrase| lower.contains(phrase));
@@ -75,7 +81,8 @@ impl Failure {
             "prompt is too long|prompt as too long|prompt budget|context window|context length|context size|maximum model length|request too large|input token count|input tokens exceed|reduce the length of the messages",
         ) {
             FailureClass::ContextOverflow
-        } else if says("usage limit|hit your|limit reached|daily quota") && !says("rate limit reached|spend cap")
+        } else if says("usage limit|hit your|limit reached|daily quota")
+            && !says("rate limit reached|spend cap")
             || reset.is_some_and(|reset| reset.since(now) > BRIEF)
         {
             FailureClass::UsageLimit(reset)
@@ -87,7 +94,9 @@ impl Failure {
         {
             FailureClass::NoCredit
         } else if status == 401
-            || says("not logged in|/login|authenticat|unauthorized|api key|api_key|missing environment variable")
+            || says(
+                "not logged in|/login|authenticat|unauthorized|api key|api_key|missing environment variable",
+            )
         {
             FailureClass::Login
         } else if reset.is_some()

@@ -27,17 +27,21 @@ pub(super) static ADAPTER: Adapter = Adapter {
 fn read(event: &Value, transcript: &mut Transcript) {
     match string(&event["type"]) {
         // It echoes the prompt as a user message, and splits its own into pieces.
-        "message" if event["role"] == "assistant" => {
-            transcript.say(&format!("{}{}", transcript.message, string(&event["content"])))
-        }
+        "message" if event["role"] == "assistant" => transcript.say(&format!(
+            "{}{}",
+            transcript.message,
+            string(&event["content"])
+        )),
         "tool_use" => transcript.act(string(&event["tool_name"]), &event["parameters"]),
         "result" => {
             let stats = &event["stats"];
             transcript.usage = inclusive_usage(stats, ["input_tokens", "cached", "output_tokens"]);
             // Thinking shows only in the total.
-            transcript.usage.output += total(stats, &["total_tokens"]).saturating_sub(transcript.usage.tokens());
+            transcript.usage.output +=
+                total(stats, &["total_tokens"]).saturating_sub(transcript.usage.tokens());
             transcript.finish(
-                (event["status"] != "success").then(|| Failure::classify(string(&event["error"]["message"]), None)),
+                (event["status"] != "success")
+                    .then(|| Failure::classify(string(&event["error"]["message"]), None)),
             );
         }
         _ => {}
@@ -58,7 +62,11 @@ fn home() -> Home {
             "policies/",
         ],
         optional_settings: &[".env", "skills", "agents"],
-        logins: &["oauth_creds.json", "google_accounts.json", "gemini-credentials.json"],
+        logins: &[
+            "oauth_creds.json",
+            "google_accounts.json",
+            "gemini-credentials.json",
+        ],
         project_settings: &[".gemini/settings.json", ".gemini/hooks"],
         names_tool_servers: true,
         ..Home::default()

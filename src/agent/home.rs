@@ -45,7 +45,9 @@ impl Home {
                 Cloud::Google => ("GOOGLE_", ".config/gcloud"),
             };
             self.login_variables.extend(
-                crate::process::sandbox::places::CREDENTIAL_VARIABLES.iter().filter(|name| name.starts_with(prefix)),
+                crate::process::sandbox::places::CREDENTIAL_VARIABLES
+                    .iter()
+                    .filter(|name| name.starts_with(prefix)),
             );
             self.login_paths.push(files::home().join(folder));
         }
@@ -53,12 +55,22 @@ impl Home {
     }
 
     fn all_settings(&self) -> impl Iterator<Item = &'static str> {
-        self.settings.iter().chain(self.optional_settings).map(|name| name.trim_end_matches('/'))
+        self.settings
+            .iter()
+            .chain(self.optional_settings)
+            .map(|name| name.trim_end_matches('/'))
     }
 
     fn open_other_state(&self, policy: &mut Policy) -> Result<()> {
-        self.other_state.iter().chain([&self.dir]).try_for_each(|dir| files::make_private(dir))?;
-        if let Some((path, content)) = self.prerequisite.as_ref().filter(|(path, _)| !path.exists()) {
+        self.other_state
+            .iter()
+            .chain([&self.dir])
+            .try_for_each(|dir| files::make_private(dir))?;
+        if let Some((path, content)) = self
+            .prerequisite
+            .as_ref()
+            .filter(|(path, _)| !path.exists())
+        {
             files::write(path, content)?;
         }
         policy.set(Access::Write, &self.other_state);
@@ -68,8 +80,11 @@ impl Home {
     /// Opens the real folder, but for its settings. Those that are missing are made empty, so that the agent cannot make them.
     pub fn share(&self, policy: &mut Policy) -> Result<()> {
         self.open_other_state(policy)?;
-        for (name, path) in
-            self.settings.iter().map(|name| (name, self.dir.join(name))).filter(|(_, path)| !files::is_present(path))
+        for (name, path) in self
+            .settings
+            .iter()
+            .map(|name| (name, self.dir.join(name)))
+            .filter(|(_, path)| !files::is_present(path))
         {
             match name.rsplit_once('.') {
                 _ if name.ends_with('/') => files::make_private(&path)?,
@@ -77,7 +92,10 @@ impl Home {
                 _ => files::write(&path, "")?,
             }
         }
-        policy.set(Access::Write, [&self.dir]).set(Access::Read, self.all_settings().map(|name| self.dir.join(name)));
+        policy.set(Access::Write, [&self.dir]).set(
+            Access::Read,
+            self.all_settings().map(|name| self.dir.join(name)),
+        );
         Ok(())
     }
 
@@ -88,16 +106,35 @@ impl Home {
         let dir = parent.join(added);
         files::remove(parent)?;
         files::make_private(&dir)?;
-        for name in self.all_settings().chain(self.logins.iter().copied()).filter(|name| self.dir.join(name).exists()) {
+        for name in self
+            .all_settings()
+            .chain(self.logins.iter().copied())
+            .filter(|name| self.dir.join(name).exists())
+        {
             std::os::unix::fs::symlink(self.dir.join(name), dir.join(name))?;
         }
         for file in self.companions.iter().filter(|file| file.is_file()) {
-            files::copy_all(&files::resolved(file), &dir.join(file.file_name().unwrap_or_default()))?;
+            files::copy_all(
+                &files::resolved(file),
+                &dir.join(file.file_name().unwrap_or_default()),
+            )?;
         }
-        policy.set(Access::Read, self.all_settings().map(|name| self.dir.join(name)));
-        policy.set(Access::Write, [parent]).set(Access::Write, self.login_files());
-        let logins = self.logins.iter().map(|name| (dir.join(name), self.dir.join(name))).collect();
-        Ok(PrivateHome { variable: (variable, parent.into()), logins })
+        policy.set(
+            Access::Read,
+            self.all_settings().map(|name| self.dir.join(name)),
+        );
+        policy
+            .set(Access::Write, [parent])
+            .set(Access::Write, self.login_files());
+        let logins = self
+            .logins
+            .iter()
+            .map(|name| (dir.join(name), self.dir.join(name)))
+            .collect();
+        Ok(PrivateHome {
+            variable: (variable, parent.into()),
+            logins,
+        })
     }
 }
 
@@ -115,7 +152,11 @@ pub struct PrivateHome {
 impl PrivateHome {
     /// A renewed login may have replaced its link. The old token no longer works, so the new one must be kept.
     pub fn keep_login(&self) -> Result<()> {
-        for (renewed, real) in self.logins.iter().filter(|(link, real)| !link.is_symlink() && real.is_file()) {
+        for (renewed, real) in self
+            .logins
+            .iter()
+            .filter(|(link, real)| !link.is_symlink() && real.is_file())
+        {
             if let Some(content) = files::read(renewed)? {
                 files::replace(&files::resolved(real), content)?;
             }

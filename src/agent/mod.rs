@@ -88,13 +88,26 @@ pub struct Agent {
 
 impl Agent {
     pub fn resolve(choice: AgentChoice) -> Result<Self> {
-        let AgentChoice { agent, agent_cmd, agent_format, agent_args: arguments, model, prices } = choice;
+        let AgentChoice {
+            agent,
+            agent_cmd,
+            agent_format,
+            agent_args: arguments,
+            model,
+            prices,
+        } = choice;
         if let Some(command) = agent_cmd {
             ensure!(
                 !command.trim().is_empty(),
                 "the agent's command is empty\nhint: give one, or leave `--agent-cmd` out"
             );
-            return Ok(Self { program: Program::Shell(command), format: agent_format, model, prices, arguments });
+            return Ok(Self {
+                program: Program::Shell(command),
+                format: agent_format,
+                model,
+                prices,
+                arguments,
+            });
         }
         let kind = agent.or_else(Self::first_installed).with_context(|| {
             let names = text::listing(clis(), ", ");
@@ -109,7 +122,13 @@ impl Agent {
             kind != AgentKind::Amp || model.is_none(),
             "amp has no choice of model\nhint: leave `--model` out, and pass `-- --mode MODE`"
         );
-        Ok(Self { program: Program::Known(kind), format: Some(kind), model, prices, arguments })
+        Ok(Self {
+            program: Program::Known(kind),
+            format: Some(kind),
+            model,
+            prices,
+            arguments,
+        })
     }
 
     pub fn first_installed() -> Option<AgentKind> {
@@ -137,13 +156,26 @@ impl Agent {
         Ok(match &self.program {
             Program::Known(kind) => {
                 let model = self.model.iter().map(|model| format!("--model={model}"));
-                let chosen = model.chain(self.arguments.iter().cloned()).map(OsString::from);
-                let program = if self.is_builtin() { process::own_program()?.into() } else { kind.to_string().into() };
-                [program].into_iter().chain((adapter(*kind).arguments)(launch)).chain(chosen).collect()
+                let chosen = model
+                    .chain(self.arguments.iter().cloned())
+                    .map(OsString::from);
+                let program = if self.is_builtin() {
+                    process::own_program()?.into()
+                } else {
+                    kind.to_string().into()
+                };
+                [program]
+                    .into_iter()
+                    .chain((adapter(*kind).arguments)(launch))
+                    .chain(chosen)
+                    .collect()
             }
             Program::Shell(command) => {
-                let script =
-                    if self.arguments.is_empty() { command.clone() } else { format!("{} \"$@\"", command.trim_end()) };
+                let script = if self.arguments.is_empty() {
+                    command.clone()
+                } else {
+                    format!("{} \"$@\"", command.trim_end())
+                };
                 // With the trap, the shell waits for its command to wind down instead of dying first.
                 let script = format!("trap 'exit 143' TERM; {script}");
                 ["/bin/sh", "-c", &script, "agent"]
@@ -157,8 +189,14 @@ impl Agent {
 
     /// What a known CLI says its version is, which shows that it starts.
     pub fn version(&self) -> Result<Option<String>> {
-        let (Program::Known(kind), false) = (&self.program, self.is_builtin()) else { return Ok(None) };
-        let asking = duct::cmd!(kind.to_string(), "--version").stdin_null().stdout_capture().stderr_null().start()?;
+        let (Program::Known(kind), false) = (&self.program, self.is_builtin()) else {
+            return Ok(None);
+        };
+        let asking = duct::cmd!(kind.to_string(), "--version")
+            .stdin_null()
+            .stdout_capture()
+            .stderr_null()
+            .start()?;
         let Some(answer) = asking
             .wait_timeout(std::time::Duration::from_secs(60))
             .with_context(|| format!("`{kind} --version` failed"))?
@@ -182,12 +220,14 @@ impl Agent {
     /// The CLI behind this agent, as far as can be told. It gets its own state and login.
     pub fn kind(&self) -> Option<AgentKind> {
         let named = match &self.program {
-            Program::Shell(command) => {
-                command.split_whitespace().find_map(|word| AgentKind::named(word.rsplit('/').next()?))
-            }
+            Program::Shell(command) => command
+                .split_whitespace()
+                .find_map(|word| AgentKind::named(word.rsplit('/').next()?)),
             Program::Known(_) => None,
         };
-        self.format.or(named).filter(|kind| *kind != AgentKind::Builtin)
+        self.format
+            .or(named)
+            .filter(|kind| *kind != AgentKind::Builtin)
     }
 }
 
@@ -196,7 +236,10 @@ pub fn home(kind: AgentKind) -> Home {
 }
 
 fn clis() -> impl Iterator<Item = AgentKind> {
-    AgentKind::all().iter().copied().filter(|kind| *kind != AgentKind::Builtin)
+    AgentKind::all()
+        .iter()
+        .copied()
+        .filter(|kind| *kind != AgentKind::Builtin)
 }
 
 fn is_installed(kind: AgentKind) -> bool {
@@ -213,11 +256,17 @@ impl fmt::Display for Agent {
             Program::Known(kind) => write!(f, "{kind}")?,
             // The rest of a command may hold a key.
             Program::Shell(command) => {
-                let words = command.split_whitespace().filter(|word| !word.contains('=')).take(2).collect::<Vec<_>>();
+                let words = command
+                    .split_whitespace()
+                    .filter(|word| !word.contains('='))
+                    .take(2)
+                    .collect::<Vec<_>>();
                 write!(f, "`{}`", text::one_line(&words.join(" "), 60))?;
             }
         }
-        self.model.iter().try_for_each(|model| write!(f, " ({model})"))
+        self.model
+            .iter()
+            .try_for_each(|model| write!(f, " ({model})"))
     }
 }
 

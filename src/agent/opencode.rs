@@ -10,7 +10,13 @@ use crate::model::{Usage, files};
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "opencode-ai",
     // Without a title it spends a request on thinking of one.
-    arguments: |launch| [words("run --format json --auto --title ralph --dir"), vec![launch.dir.into()]].concat(),
+    arguments: |launch| {
+        [
+            words("run --format json --auto --title ralph --dir"),
+            vec![launch.dir.into()],
+        ]
+        .concat()
+    },
     read,
     tool_server: |server, child| server.opencode(child),
     reports_cost: true,
@@ -25,7 +31,12 @@ pub(super) static ADAPTER: Adapter = Adapter {
             files::in_home("XDG_CONFIG_HOME", ".config").join("opencode/.gitignore"),
             "node_modules\n",
         )),
-        project_settings: &["opencode.json", "opencode.jsonc", ".opencode/plugin", ".opencode/plugins"],
+        project_settings: &[
+            "opencode.json",
+            "opencode.jsonc",
+            ".opencode/plugin",
+            ".opencode/plugins",
+        ],
         ..Home::default()
     },
 };
@@ -57,13 +68,17 @@ fn read(event: &Value, transcript: &mut Transcript) {
 
 fn failure(error: &Value) -> Failure {
     let (data, message) = (&error["data"], string(&error["data"]["message"]));
-    let wait = string(&data["responseHeaders"]["retry-after"]).parse().ok().filter(|seconds| *seconds > 120);
+    let wait = string(&data["responseHeaders"]["retry-after"])
+        .parse()
+        .ok()
+        .filter(|seconds| *seconds > 120);
     match (string(&error["name"]), wait) {
         ("ContextOverflowError", _) => Failure::new(FailureClass::ContextOverflow, message),
         ("ProviderAuthError", _) => Failure::new(FailureClass::Login, message),
-        (_, Some(seconds)) => {
-            Failure::new(FailureClass::UsageLimit(Some(Time::now() + std::time::Duration::from_secs(seconds))), message)
-        }
+        (_, Some(seconds)) => Failure::new(
+            FailureClass::UsageLimit(Some(Time::now() + std::time::Duration::from_secs(seconds))),
+            message,
+        ),
         _ => Failure::classify(message, data["statusCode"].as_u64()),
     }
 }

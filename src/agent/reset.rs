@@ -36,7 +36,14 @@ fn at_a_time(message: &str, now: Time) -> Option<Time> {
     let text = |name| found.name(name).map(|part| part.as_str());
     let number = |name| text(name)?.parse::<u32>().ok();
     let hour = match text("half") {
-        Some(half) => number("hour")? % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
+        Some(half) => {
+            number("hour")? % 12
+                + if half.eq_ignore_ascii_case("pm") {
+                    12
+                } else {
+                    0
+                }
+        }
         None => text("minute").and(number("hour"))?,
     };
     let time = WallTime {
@@ -59,20 +66,48 @@ mod tests {
         let now = Time::from_unix(1_798_772_400).unwrap();
         let hours = |hours: f64| (hours * 3600.0) as i64;
         let cases = [
-            ("You've hit your 5-hour limit · resets 5:46am (Europe/Berlin)", hours(1.0) + 47 * 60),
-            ("You've hit your 5-hour limit · resets Jan 4, 2:06pm (UTC)", hours(83.0) + 7 * 60),
-            ("You've hit your weekly limit · resets Mon 12:00am (UTC)", hours(69.0) + 60),
-            ("You've hit your weekly limit · resets Jan 2 at 3pm (UTC)", hours(36.0) + 60),
-            ("You've hit your limit · resets 1:30am (Asia/Dhaka)", hours(16.5) + 60),
-            ("Your limit will reset at 7pm (Asia/Tokyo).", hours(7.0) + 60),
-            ("or try again at Jan 4th, 2027 3:06 PM (UTC).", hours(84.0) + 7 * 60),
+            (
+                "You've hit your 5-hour limit · resets 5:46am (Europe/Berlin)",
+                hours(1.0) + 47 * 60,
+            ),
+            (
+                "You've hit your 5-hour limit · resets Jan 4, 2:06pm (UTC)",
+                hours(83.0) + 7 * 60,
+            ),
+            (
+                "You've hit your weekly limit · resets Mon 12:00am (UTC)",
+                hours(69.0) + 60,
+            ),
+            (
+                "You've hit your weekly limit · resets Jan 2 at 3pm (UTC)",
+                hours(36.0) + 60,
+            ),
+            (
+                "You've hit your limit · resets 1:30am (Asia/Dhaka)",
+                hours(16.5) + 60,
+            ),
+            (
+                "Your limit will reset at 7pm (Asia/Tokyo).",
+                hours(7.0) + 60,
+            ),
+            (
+                "or try again at Jan 4th, 2027 3:06 PM (UTC).",
+                hours(84.0) + 7 * 60,
+            ),
             ("5-hour limit reached ∙ resets 2:59am (UTC)", 0),
             ("Claude AI usage limit reached|1798772500", 100),
-            ("try again in 5 days 22 hours 11 minutes.", hours(142.0) + 11 * 60),
+            (
+                "try again in 5 days 22 hours 11 minutes.",
+                hours(142.0) + 11 * 60,
+            ),
             ("Suggested retry after 7200s.]", 7200),
         ];
         for (message, wait) in cases {
-            assert_eq!(stated_in(message, now).map(|reset| reset.unix() - now.unix()), Some(wait), "{message}");
+            assert_eq!(
+                stated_in(message, now).map(|reset| reset.unix() - now.unix()),
+                Some(wait),
+                "{message}"
+            );
         }
         assert_eq!(stated_in("try again later.", now), None);
     }

@@ -8,13 +8,17 @@ use crate::model::files;
 use crate::process::Stream;
 
 fn replay(kind: AgentKind, case: &str) -> Transcript {
-    let base = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/recordings/{kind}-{case}"));
+    let base =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/recordings/{kind}-{case}"));
     let read = |extension| files::read_text(&base.with_extension(extension)).unwrap();
     assert!(!read("exit").is_empty(), "no recording of {kind}-{case}");
     let mut transcript = Transcript::new(Some(kind));
     transcript.read(Stream::Out, &read("jsonl"));
     transcript.read(Stream::Err, &read("stderr"));
-    transcript.close(read("exit").trim().parse().ok(), serde_json::from_str(&read("usage.json")).ok());
+    transcript.close(
+        read("exit").trim().parse().ok(),
+        serde_json::from_str(&read("usage.json")).ok(),
+    );
     transcript
 }
 
@@ -23,30 +27,51 @@ fn class(kind: AgentKind, case: &str) -> Option<FailureClass> {
 }
 
 fn recorded() -> impl Iterator<Item = AgentKind> {
-    AgentKind::all().iter().copied().filter(|kind| ![AgentKind::Amp, AgentKind::Builtin].contains(kind))
+    AgentKind::all()
+        .iter()
+        .copied()
+        .filter(|kind| ![AgentKind::Amp, AgentKind::Builtin].contains(kind))
 }
 
 #[test]
 fn a_success_gives_the_final_message_and_the_same_tokens_from_all() {
     for kind in recorded() {
         let transcript = replay(kind, "success");
-        assert_eq!(transcript.message, "Done. <promise>COMPLETE</promise>", "{kind}");
-        assert!(transcript.finished && transcript.failure.is_none(), "{kind}");
         assert_eq!(
-            (transcript.usage.input, transcript.usage.cached, transcript.usage.output),
+            transcript.message, "Done. <promise>COMPLETE</promise>",
+            "{kind}"
+        );
+        assert!(
+            transcript.finished && transcript.failure.is_none(),
+            "{kind}"
+        );
+        assert_eq!(
+            (
+                transcript.usage.input,
+                transcript.usage.cached,
+                transcript.usage.output
+            ),
             (800, 1200, 100),
             "{kind}"
         );
-        assert_eq!(transcript.usage.cost.is_some(), adapter(kind).reports_cost, "{kind}");
+        assert_eq!(
+            transcript.usage.cost.is_some(),
+            adapter(kind).reports_cost,
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn failures_that_all_five_report() {
     for kind in recorded() {
-        for (case, expected) in
-            [("429", Overload), ("overload", Overload), ("500", Overload), ("401", Login), ("context", ContextOverflow)]
-        {
+        for (case, expected) in [
+            ("429", Overload),
+            ("overload", Overload),
+            ("500", Overload),
+            ("401", Login),
+            ("context", ContextOverflow),
+        ] {
             assert_eq!(class(kind, case), Some(expected), "{kind}-{case}");
         }
     }
@@ -81,7 +106,10 @@ fn failures_that_differ() {
         assert_eq!(class(kind, case), expected, "{kind}-{case}");
     }
     for kind in [Codex, Gemini] {
-        assert!(matches!(class(kind, "usage-limit"), Some(UsageLimit(Some(_)))), "{kind}");
+        assert!(
+            matches!(class(kind, "usage-limit"), Some(UsageLimit(Some(_)))),
+            "{kind}"
+        );
     }
 }
 

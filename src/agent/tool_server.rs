@@ -30,12 +30,17 @@ struct GeminiSettings {
 
 impl ToolServer<'_> {
     fn entry(&self, mut particulars: Value) -> Value {
-        (particulars["command"], particulars["args"]) = (json!(self.program), json!(self.arguments));
+        (particulars["command"], particulars["args"]) =
+            (json!(self.program), json!(self.arguments));
         json!({NAME: particulars})
     }
 
     fn write(&self, particulars: Value) -> Result<&Path> {
-        files::reinstate(self.file, json!({"mcpServers": self.entry(particulars)}).to_string()).map(|()| self.file)
+        files::reinstate(
+            self.file,
+            json!({"mcpServers": self.entry(particulars)}).to_string(),
+        )
+        .map(|()| self.file)
     }
 
     /// For a command of the user's own.
@@ -46,8 +51,11 @@ impl ToolServer<'_> {
 
     pub(super) fn claude(&self, child: &mut Child) -> Result<()> {
         child.argv.extend(
-            [format!("--mcp-config={}", self.write(json!({}))?.display()), format!("--allowedTools=mcp__{NAME}")]
-                .map(Into::into),
+            [
+                format!("--mcp-config={}", self.write(json!({}))?.display()),
+                format!("--allowedTools=mcp__{NAME}"),
+            ]
+            .map(Into::into),
         );
         Ok(())
     }
@@ -56,7 +64,13 @@ impl ToolServer<'_> {
         let inherited = ["TMPDIR", "RALPH_ROLE", "VIRTUAL_ENV", "PYTHONPATH"];
         let entry =
             self.entry(json!({"required": true, "tool_timeout_sec": LONGEST_CALL_SECONDS, "env_vars": inherited}));
-        child.argv.push(format!("--config=mcp_servers.{NAME}={}", toml::Value::try_from(&entry[NAME])?).into());
+        child.argv.push(
+            format!(
+                "--config=mcp_servers.{NAME}={}",
+                toml::Value::try_from(&entry[NAME])?
+            )
+            .into(),
+        );
         Ok(())
     }
 
@@ -75,25 +89,33 @@ impl ToolServer<'_> {
     }
 
     pub(super) fn opencode(&self, child: &mut Child) -> Result<()> {
-        let command: Vec<_> = [json!(self.program)].into_iter().chain(self.arguments.map(Value::from)).collect();
+        let command: Vec<_> = [json!(self.program)]
+            .into_iter()
+            .chain(self.arguments.map(Value::from))
+            .collect();
         let mut settings = std::env::var("OPENCODE_CONFIG_CONTENT")
             .ok()
             .and_then(|own| serde_json::from_str(&own).ok())
             .filter(Value::is_object)
             .unwrap_or(json!({}));
-        settings["mcp"][NAME] = json!({"type": "local", "command": command, "timeout": 1000 * LONGEST_CALL_SECONDS});
+        settings["mcp"][NAME] =
+            json!({"type": "local", "command": command, "timeout": 1000 * LONGEST_CALL_SECONDS});
         child.set("OPENCODE_CONFIG_CONTENT", settings.to_string());
         Ok(())
     }
 
     pub(super) fn copilot(&self, child: &mut Child) -> Result<()> {
         let file = self.write(json!({"tools": ["*"], "timeout": 1000 * LONGEST_CALL_SECONDS}))?;
-        child.argv.push(format!("--additional-mcp-config=@{}", file.display()).into());
+        child
+            .argv
+            .push(format!("--additional-mcp-config=@{}", file.display()).into());
         Ok(())
     }
 
     pub(super) fn amp(&self, child: &mut Child) -> Result<()> {
-        child.argv.push(format!("--mcp-config={}", self.entry(json!({}))).into());
+        child
+            .argv
+            .push(format!("--mcp-config={}", self.entry(json!({}))).into());
         Ok(())
     }
 }

@@ -39,16 +39,24 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn new(format: Option<AgentKind>) -> Self {
-        Self { format, ..Self::default() }
+        Self {
+            format,
+            ..Self::default()
+        }
     }
 
     pub fn read(&mut self, stream: Stream, lines: &str) {
         match (self.format, stream) {
             (Some(kind), Stream::Out) => {
                 for line in lines.lines() {
-                    let is_dense =
-                        || memchr::memchr3_iter(b'{', b'[', b',', line.as_bytes()).nth(MOST_VALUES).is_some();
-                    match (line.starts_with('{') && !is_dense()).then(|| serde_json::from_str(line).ok()) {
+                    let is_dense = || {
+                        memchr::memchr3_iter(b'{', b'[', b',', line.as_bytes())
+                            .nth(MOST_VALUES)
+                            .is_some()
+                    };
+                    match (line.starts_with('{') && !is_dense())
+                        .then(|| serde_json::from_str(line).ok())
+                    {
                         Some(Some(event)) => (adapter(kind).read)(&event, self),
                         // A piece of an event that was too long to hold.
                         _ if line.starts_with('{') || line.len() > 1000 => {}
@@ -57,21 +65,36 @@ impl Transcript {
                 }
             }
             (None, Stream::Out) => self.read_plain(lines),
-            (_, Stream::Err) => {
-                lines.lines().rev().take(20).collect::<Vec<_>>().into_iter().rev().for_each(|line| self.complain(line))
-            }
+            (_, Stream::Err) => lines
+                .lines()
+                .rev()
+                .take(20)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .for_each(|line| self.complain(line)),
         }
     }
 
     fn read_plain(&mut self, lines: &str) {
         self.steps += 1;
-        let latest = lines.lines().rfind(|line| !line.trim().is_empty() && reply::tag(line).is_none());
-        self.activity = latest.map(|line| text::one_line(line, 200)).into_iter().collect();
+        let latest = lines
+            .lines()
+            .rfind(|line| !line.trim().is_empty() && reply::tag(line).is_none());
+        self.activity = latest
+            .map(|line| text::one_line(line, 200))
+            .into_iter()
+            .collect();
         self.finished |= tags(lines).any(|(name, _)| name == "status" || name == "review");
         self.message += lines;
         if self.message.len() > 2 * LONGEST_MESSAGE {
-            let cut = self.message.ceil_char_boundary(self.message.len() - LONGEST_MESSAGE);
-            let cut = self.message[..cut].rfind('\n').filter(|end| cut - end < 1000).unwrap_or(cut);
+            let cut = self
+                .message
+                .ceil_char_boundary(self.message.len() - LONGEST_MESSAGE);
+            let cut = self.message[..cut]
+                .rfind('\n')
+                .filter(|end| cut - end < 1000)
+                .unwrap_or(cut);
             for (name, content) in tags(&self.message[..cut]) {
                 if self.early_tags.len() + content.len() < LONGEST_MESSAGE {
                     self.early_tags += &format!("<{name}>{content}</{name}>\n");
@@ -84,20 +107,31 @@ impl Transcript {
     fn complain(&mut self, line: &str) {
         if !line.trim().is_empty() {
             self.complaints.push_back(text::one_line(line, 300));
-            self.complaints.drain(..self.complaints.len().saturating_sub(10));
+            self.complaints
+                .drain(..self.complaints.len().saturating_sub(10));
         }
     }
 
     /// The last that the CLI itself said, for a person.
     pub fn last_words(&self) -> String {
         let said = self.failure.as_ref().map(|failure| failure.message.clone());
-        let printed = || Some(Vec::from(self.complaints.clone()).join(" ")).filter(|words| !words.is_empty());
-        text::one_line(&text::tail(&said.or_else(printed).unwrap_or_else(|| self.message.clone()), 300), 300)
+        let printed =
+            || Some(Vec::from(self.complaints.clone()).join(" ")).filter(|words| !words.is_empty());
+        text::one_line(
+            &text::tail(
+                &said
+                    .or_else(printed)
+                    .unwrap_or_else(|| self.message.clone()),
+                300,
+            ),
+            300,
+        )
     }
 
     /// Settles the outcome. `exit` is `None` if ralph ended the process; `usage` is the usage file's content.
     pub fn close(&mut self, exit: Option<u8>, usage: Option<Value>) {
-        self.message.insert_str(0, &std::mem::take(&mut self.early_tags));
+        self.message
+            .insert_str(0, &std::mem::take(&mut self.early_tags));
         if let Some((kind, usage)) = self.format.zip(usage) {
             (adapter(kind).read)(&usage, self);
         }
@@ -107,12 +141,14 @@ impl Transcript {
         self.failure = match (self.format, exit) {
             _ if self.retrying.is_some() => self.retrying.take().map(|(failure, _)| failure),
             // OpenCode waits out a usage limit in silence.
-            (Some(AgentKind::Opencode), None) if self.steps == 0 => {
-                Some(Failure::new(FailureClass::UsageLimit(None), "no answer from the model"))
-            }
-            (Some(_), Some(_)) if self.steps == 0 => {
-                Some(Failure::classify(&Vec::from(self.complaints.clone()).join(" "), None))
-            }
+            (Some(AgentKind::Opencode), None) if self.steps == 0 => Some(Failure::new(
+                FailureClass::UsageLimit(None),
+                "no answer from the model",
+            )),
+            (Some(_), Some(_)) if self.steps == 0 => Some(Failure::classify(
+                &Vec::from(self.complaints.clone()).join(" "),
+                None,
+            )),
             (None, Some(code)) => self.plain_failure(code),
             _ => None,
         };
@@ -133,7 +169,10 @@ impl Transcript {
         match (exit, failure.class) {
             (NOT_ALLOWED, _) => Some(Failure::new(FailureClass::Login, said)),
             (TRY_LATER, _) => Some(Failure::new(
-                FailureClass::UsageLimit(super::reset::stated_in(&self.last_words(), crate::model::clock::Time::now())),
+                FailureClass::UsageLimit(super::reset::stated_in(
+                    &self.last_words(),
+                    crate::model::clock::Time::now(),
+                )),
                 &self.last_words(),
             )),
             (_, FailureClass::UsageLimit(Some(_))) if is_notice => Some(failure),
@@ -149,9 +188,19 @@ impl Transcript {
 
     /// The model used a tool, so what it said before was not final.
     pub(super) fn act(&mut self, tool: &str, input: &Value) {
-        let subject = ["command", "file_path", "filePath", "path", "pattern", "query", "url", "description", "code"]
-            .iter()
-            .find_map(|name| input[name].as_str());
+        let subject = [
+            "command",
+            "file_path",
+            "filePath",
+            "path",
+            "pattern",
+            "query",
+            "url",
+            "description",
+            "code",
+        ]
+        .iter()
+        .find_map(|name| input[name].as_str());
         self.message.clear();
         self.step(&format!("{tool} {}", subject.unwrap_or_default()));
     }
@@ -169,8 +218,11 @@ impl Transcript {
 
     pub(super) fn retry(&mut self, failure: Failure) {
         self.show(&format!("retrying: {}", failure.message));
-        let before =
-            self.retrying.take().filter(|(earlier, _)| earlier.class == failure.class).map_or(0, |(_, times)| times);
+        let before = self
+            .retrying
+            .take()
+            .filter(|(earlier, _)| earlier.class == failure.class)
+            .map_or(0, |(_, times)| times);
         self.retrying = Some((failure, before + 1));
     }
 
@@ -180,7 +232,11 @@ impl Transcript {
 }
 
 fn tags(lines: &str) -> impl Iterator<Item = (&str, &str)> {
-    lines.contains("</").then(|| lines.lines().filter_map(reply::tag)).into_iter().flatten()
+    lines
+        .contains("</")
+        .then(|| lines.lines().filter_map(reply::tag))
+        .into_iter()
+        .flatten()
 }
 
 /// A field of an event as text; empty if it is anything else.
@@ -190,7 +246,10 @@ pub(super) fn string(value: &Value) -> &str {
 
 /// The sum of some counts in an event.
 pub(super) fn total(counts: &Value, names: &[&str]) -> u64 {
-    names.iter().filter_map(|name| counts[name].as_u64()).fold(0, u64::saturating_add)
+    names
+        .iter()
+        .filter_map(|name| counts[name].as_u64())
+        .fold(0, u64::saturating_add)
 }
 
 /// For CLIs whose count of input tokens includes the cached ones.

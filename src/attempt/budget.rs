@@ -12,7 +12,12 @@ use crate::model::clock::Time;
 use crate::model::{AgentKind, AttemptId, Role, Stop, Usage, lock};
 
 /// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
-pub(super) const WORST_CASE: Prices = Prices { input: 15.0, cached: Some(1.5), output: 75.0, per_call: 0.0 };
+pub(super) const WORST_CASE: Prices = Prices {
+    input: 15.0,
+    cached: Some(1.5),
+    output: 75.0,
+    per_call: 0.0,
+};
 
 /// A call is taken to need this many times the dearest of its kind so far.
 const HEADROOM: f64 = 1.5;
@@ -44,8 +49,15 @@ impl Tally {
     /// For an agent that cannot be stopped, another role's is a safer guess than nothing.
     fn precedent(&self, role: Role, agent: &Agent) -> Option<(f64, u64)> {
         let known = || self.most.iter().filter(|(_, most)| **most != (0.0, 0));
-        let other = || known().filter(|_| agent.reports_late()).max_by_key(|(_, (_, tokens))| tokens);
-        known().find(|(of, _)| **of == role).or_else(other).map(|(_, most)| *most)
+        let other = || {
+            known()
+                .filter(|_| agent.reports_late())
+                .max_by_key(|(_, (_, tokens))| tokens)
+        };
+        known()
+            .find(|(of, _)| **of == role)
+            .or_else(other)
+            .map(|(_, most)| *most)
     }
 }
 
@@ -64,12 +76,19 @@ impl Drop for Share<'_> {
 
 impl Meter {
     pub fn new(settings: &Settings) -> Self {
-        let Settings { max_cost, max_tokens, max_time, .. } = *settings;
+        let Settings {
+            max_cost,
+            max_tokens,
+            max_time,
+            ..
+        } = *settings;
         Self {
             max_cost,
             max_tokens,
             max_time: max_time.map(|span| span.0),
-            sees_all: settings.named_agents().all(|kind| kind == Some(AgentKind::Builtin)),
+            sees_all: settings
+                .named_agents()
+                .all(|kind| kind == Some(AgentKind::Builtin)),
             started: Time::now(),
             tally: Mutex::default(),
         }
@@ -89,11 +108,17 @@ impl Meter {
             self.max_tokens.is_none() || counts_tokens,
             "--max-tokens cannot be enforced: {agent} reports no tokens\nhint: set `agent_format` if it wraps a known agent, or use --max-time or --max-iterations"
         );
-        let is_priced = agent.prices.is_some_and(|prices| counts_tokens || prices.per_call > 0.0);
+        let is_priced = agent
+            .prices
+            .is_some_and(|prices| counts_tokens || prices.per_call > 0.0);
         ensure!(
             self.max_cost.is_none() || agent.reports_cost() || is_priced,
             "--max-cost cannot be enforced: {agent} reports no cost\nhint: give its prices in ralph.toml, such as `prices = {}`",
-            if counts_tokens { "{ input = 1.25, cached = 0.125, output = 10 }" } else { "{ per_call = 0.50 }" }
+            if counts_tokens {
+                "{ input = 1.25, cached = 0.125, output = 10 }"
+            } else {
+                "{ per_call = 0.50 }"
+            }
         );
         Ok(())
     }
@@ -119,7 +144,11 @@ impl Meter {
 
     /// What the running agents have consumed, and the journal does not know yet.
     pub fn unrecorded(&self) -> Usage {
-        lock(&self.tally).live.values().map(|(usage, _)| *usage).sum()
+        lock(&self.tally)
+            .live
+            .values()
+            .map(|(usage, _)| *usage)
+            .sum()
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -131,27 +160,41 @@ impl Meter {
     }
 
     pub(super) fn out_of_time_in(&self, wait: Duration) -> Option<Stop> {
-        self.max_time.filter(|limit| self.elapsed() + wait >= *limit).map(|_| Stop::Budget("--max-time".into()))
+        self.max_time
+            .filter(|limit| self.elapsed() + wait >= *limit)
+            .map(|_| Stop::Budget("--max-time".into()))
     }
 
     /// The budget that leaves nothing for another agent, if any.
     pub fn exhausted(&self) -> Option<Stop> {
         let spent = self.spent();
-        let cost = self.max_cost.filter(|cap| spent.cost.unwrap_or(0.0) >= *cap).map(|_| "--max-cost");
-        let tokens = self.max_tokens.filter(|cap| spent.tokens() >= *cap).map(|_| "--max-tokens");
+        let cost = self
+            .max_cost
+            .filter(|cap| spent.cost.unwrap_or(0.0) >= *cap)
+            .map(|_| "--max-cost");
+        let tokens = self
+            .max_tokens
+            .filter(|cap| spent.tokens() >= *cap)
+            .map(|_| "--max-tokens");
         cost.or(tokens).map(|flag| Stop::Budget(flag.into()))
     }
 
     /// Whether some budget would be passed, were all that has been spent to grow by this factor.
     pub fn would_run_out(&self, growth: f64) -> bool {
-        self.would_overspend(growth) || self.max_time.is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
+        self.would_overspend(growth)
+            || self
+                .max_time
+                .is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
     }
 
     /// The same for money and tokens alone.
     pub fn would_overspend(&self, growth: f64) -> bool {
         let spent = self.spent();
-        self.max_cost.is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
-            || self.max_tokens.is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
+        self.max_cost
+            .is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
+            || self
+                .max_tokens
+                .is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
     }
 
     /// How many attempts the money has to be shared among just now.
@@ -177,8 +220,14 @@ impl Meter {
             let goes_alone = is_capped && agent.reports_late() && precedent.is_none();
             let (dearest, longest) = precedent.unwrap_or_default();
             let need = (dearest * HEADROOM).max(agent.prices.map_or(0.0, |prices| prices.per_call));
-            let left = self.max_cost.map(|cap| cap - tally.finished.cost.unwrap_or(0.0));
-            let promised: f64 = tally.live.values().map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0))).sum();
+            let left = self
+                .max_cost
+                .map(|cap| cap - tally.finished.cost.unwrap_or(0.0));
+            let promised: f64 = tally
+                .live
+                .values()
+                .map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0)))
+                .sum();
             let free = left.map(|left| left - promised);
             let tokens_needed = tally.finished.tokens() + longest * (tally.live.len() as u64 + 1);
             let has_room = free.is_none_or(|free| free >= need.max(CENT))
@@ -186,8 +235,14 @@ impl Meter {
             if has_room && !goes_alone || tally.live.is_empty() {
                 let takers = tally.expected.saturating_sub(tally.live.len()).max(1) as f64;
                 let share = free.map(|free| (free / takers).max(need).min(free));
-                tally.live.insert(attempt, (Usage::default(), share.unwrap_or(0.0)));
-                return Ok(Share { meter: self, attempt, dollars: if self.sees_all { left } else { share } });
+                tally
+                    .live
+                    .insert(attempt, (Usage::default(), share.unwrap_or(0.0)));
+                return Ok(Share {
+                    meter: self,
+                    attempt,
+                    dollars: if self.sees_all { left } else { share },
+                });
             }
             drop(tally);
             std::thread::sleep(Duration::from_millis(50));
@@ -201,18 +256,25 @@ impl Meter {
     pub(super) fn close(&self, attempt: AttemptId, role: Role, usage: Usage) {
         let mut tally = lock(&self.tally);
         let (dollars, tokens) = tally.most.entry(role).or_default();
-        (*dollars, *tokens) = (dollars.max(usage.cost.unwrap_or(0.0)), usage.tokens().max(*tokens));
+        (*dollars, *tokens) = (
+            dollars.max(usage.cost.unwrap_or(0.0)),
+            usage.tokens().max(*tokens),
+        );
         tally.live.remove(&attempt);
         tally.finished += usage;
     }
 
     /// A stand-in cost for `usage`, if a cap is set and it has none.
     pub(super) fn worst_case(&self, usage: &Usage) -> Option<f64> {
-        (self.max_cost.is_some() && usage.cost.is_none() && usage.tokens() > 0).then(|| WORST_CASE.of(usage))
+        (self.max_cost.is_some() && usage.cost.is_none() && usage.tokens() > 0)
+            .then(|| WORST_CASE.of(usage))
     }
 
     /// What to add to a crashed run's unrecorded usage, so that it counts against the cap.
     pub fn priced(&self, usage: Usage) -> Usage {
-        Usage { cost: usage.cost.or(self.worst_case(&usage)), ..usage }
+        Usage {
+            cost: usage.cost.or(self.worst_case(&usage)),
+            ..usage
+        }
     }
 }

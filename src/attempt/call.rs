@@ -29,12 +29,21 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(role: Role, prompt: &'a str) -> Self {
-        Self { role, prompt, documents: Vec::new(), skill_dir: None }
+        Self {
+            role,
+            prompt,
+            documents: Vec::new(),
+            skill_dir: None,
+        }
     }
 
     /// The worker's files have plain names; another role's start with its own.
     fn file(&self, name: &str) -> String {
-        if self.role == Role::Work { name.to_owned() } else { format!("{}-{name}", self.role) }
+        if self.role == Role::Work {
+            name.to_owned()
+        } else {
+            format!("{}-{name}", self.role)
+        }
     }
 }
 
@@ -58,14 +67,31 @@ impl Attempt<'_> {
     /// An outage costs no attempt: the files stay, and a fresh process is started when it is over.
     pub fn call(&self, workspace: &mut Workspace, call: &Call) -> Result<Answer> {
         let harness = self.harness;
-        let (wanted, before) = (harness.agent_over(call.role, self.choice(call.role))?, workspace.files.tree);
-        files::write(&self.dir.join(call.file(file::PROMPT)), &*harness.mask(call.prompt))?;
+        let (wanted, before) = (
+            harness.agent_over(call.role, self.choice(call.role))?,
+            workspace.files.tree,
+        );
+        files::write(
+            &self.dir.join(call.file(file::PROMPT)),
+            &*harness.mask(call.prompt),
+        )?;
         let (mut false_starts, mut prompt) = (0, call.prompt.to_owned());
         loop {
             harness.meter.exhausted().map_or(Ok(()), Err)?;
             let agent = self.available(&wanted)?;
-            let Turn { transcript, ending, took, allowance } =
-                self.turn(workspace, &Call { prompt: &prompt, ..call.clone() }, &agent)?;
+            let Turn {
+                transcript,
+                ending,
+                took,
+                allowance,
+            } = self.turn(
+                workspace,
+                &Call {
+                    prompt: &prompt,
+                    ..call.clone()
+                },
+                &agent,
+            )?;
             self.go_on()?;
             let unusable = |why: String| Err(Stop::AgentUnusable(format!("{agent}: {why}")).into());
             let class = transcript.failure.as_ref().map(|failure| failure.class);
@@ -74,17 +100,25 @@ impl Attempt<'_> {
                     harness.outages.begin(&agent, failure)?
                 }
                 (Some(failure), Some(FailureClass::Login)) => {
-                    return unusable(format!("{}\nhint: log in to it, then run again", failure.message));
+                    return unusable(format!(
+                        "{}\nhint: log in to it, then run again",
+                        failure.message
+                    ));
                 }
                 (Some(failure), Some(FailureClass::NoCredit)) => {
-                    return unusable(format!("{}\nhint: add credit, then run again", failure.message));
+                    return unusable(format!(
+                        "{}\nhint: add credit, then run again",
+                        failure.message
+                    ));
                 }
                 (_, Some(FailureClass::Allowance)) if harness.meter.exhausted().is_some() => {}
                 // It spent its share. If other workers left some, it may go on.
-                (_, Some(FailureClass::Allowance)) if allowance.is_some() && transcript.usage.cost >= allowance => {
-                    harness
-                        .reporter
-                        .notice(format!("{agent} has spent its share of --max-cost, and starts again with a new one"))?
+                (_, Some(FailureClass::Allowance))
+                    if allowance.is_some() && transcript.usage.cost >= allowance =>
+                {
+                    harness.reporter.notice(format!(
+                        "{agent} has spent its share of --max-cost, and starts again with a new one"
+                    ))?
                 }
                 (_, Some(FailureClass::Allowance)) if allowance.is_some() => {
                     return Err(Stop::Budget("--max-cost".into()).into());
@@ -95,7 +129,10 @@ impl Attempt<'_> {
                 {
                     false_starts += 1;
                     if false_starts == FALSE_STARTS {
-                        let (words, log) = (transcript.last_words(), self.dir.join(call.file(file::TRACE)));
+                        let (words, log) = (
+                            transcript.last_words(),
+                            self.dir.join(call.file(file::TRACE)),
+                        );
                         return unusable(format!(
                             "it failed at once, {FALSE_STARTS} times in a row: {words}\nhint: see {}",
                             log.display()
@@ -104,7 +141,8 @@ impl Attempt<'_> {
                 }
                 _ => {
                     harness.outages.end(&agent);
-                    let (reply, last_words) = (Reply::parse(&transcript.message), transcript.last_words());
+                    let (reply, last_words) =
+                        (Reply::parse(&transcript.message), transcript.last_words());
                     return Ok(Answer {
                         reply,
                         ending,
@@ -114,14 +152,20 @@ impl Attempt<'_> {
                 }
             }
             if call.role == Role::Work && self.settle(workspace)? != before {
-                prompt = format!("{}\n{}", call.prompt, template::render("prompts/restart.md", ())?);
+                prompt = format!(
+                    "{}\n{}",
+                    call.prompt,
+                    template::render("prompts/restart.md", ())?
+                );
             }
         }
     }
 
     fn turn(&self, workspace: &mut Workspace, call: &Call, agent: &Agent) -> Result<Turn> {
         let harness = self.harness;
-        let share = harness.meter.open(self.id, call.role, agent, || self.go_on())?;
+        let share = harness
+            .meter
+            .open(self.id, call.role, agent, || self.go_on())?;
         let (allowance, started) = (share.dollars, Instant::now());
         let usage_file = workspace.temporary_dir().join("ralph-usage.json");
         files::remove(&usage_file)?;
@@ -146,24 +190,56 @@ impl Attempt<'_> {
         let mut log = Log::open(&self.dir.join(call.file(file::TRACE)))?;
         let ending = harness.supervisor.run(&child, &mut log, &mut listener);
         listener.show_activity();
-        let Listener { mut transcript, is_idle, denial, .. } = listener;
-        let reported =
-            files::read_untrusted(&usage_file).ok().flatten().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        transcript.close(if let Ok(Ending::Exited(code)) = ending { Some(code) } else { None }, reported);
+        let Listener {
+            mut transcript,
+            is_idle,
+            denial,
+            ..
+        } = listener;
+        let reported = files::read_untrusted(&usage_file)
+            .ok()
+            .flatten()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        transcript.close(
+            if let Ok(Ending::Exited(code)) = ending {
+                Some(code)
+            } else {
+                None
+            },
+            reported,
+        );
         let has_started = transcript.steps > 0 || transcript.failure.is_none();
-        let usage = if has_started { priced(agent, transcript.usage) } else { transcript.usage };
-        self.charge(call.role, agent.to_string(), usage, started.elapsed().as_secs_f64())?;
-        has_tools.then(|| self.settle_tools(workspace)).transpose()?;
+        let usage = if has_started {
+            priced(agent, transcript.usage)
+        } else {
+            transcript.usage
+        };
+        self.charge(
+            call.role,
+            agent.to_string(),
+            usage,
+            started.elapsed().as_secs_f64(),
+        )?;
+        has_tools
+            .then(|| self.settle_tools(workspace))
+            .transpose()?;
         if matches!(ending, Ok(Ending::Exited(code)) if code == 0 || transcript.finished)
             && transcript.failure.is_none()
         {
-            harness.meter.ensure_measured(agent, &priced(agent, transcript.usage))?;
+            harness
+                .meter
+                .ensure_measured(agent, &priced(agent, transcript.usage))?;
         }
         private_home.iter().try_for_each(PrivateHome::keep_login)?;
         self.explain_denial(denial)?;
         log.finish()?;
         let ending = if is_idle { Ending::TimedOut } else { ending? };
-        Ok(Turn { transcript, ending, took: started.elapsed(), allowance })
+        Ok(Turn {
+            transcript,
+            ending,
+            took: started.elapsed(),
+            allowance,
+        })
     }
 
     fn agent_child(
@@ -183,19 +259,33 @@ impl Attempt<'_> {
         if let Some(dir) = call.skill_dir {
             child.set("RALPH_SKILL_DIR", dir);
         }
-        let access = if call.role == Role::Work { Access::Write } else { Access::Read };
+        let access = if call.role == Role::Work {
+            Access::Write
+        } else {
+            Access::Read
+        };
         // Another agent may log in with the same key as the built-in one.
-        let shared = (!agent.is_builtin()).then_some(self.harness.settings.builtin.key_variable.as_str());
-        let logins: Vec<_> = home.iter().flat_map(|home| home.login_variables.clone()).chain(shared).collect();
+        let shared =
+            (!agent.is_builtin()).then_some(self.harness.settings.builtin.key_variable.as_str());
+        let logins: Vec<_> = home
+            .iter()
+            .flat_map(|home| home.login_variables.clone())
+            .chain(shared)
+            .collect();
         let policy = self.confine(workspace, &mut child, access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
-        let Some(home) = home else { return Ok((child, None)) };
+        let Some(home) = home else {
+            return Ok((child, None));
+        };
         for path in home.login_files().chain(home.login_paths.clone()) {
             policy.reveal(&path);
         }
         // On a bench it must remember nothing; and Landlock cannot keep settings read-only in a folder where new files are made.
         let needs_own_settings = home.names_tool_servers && self.harness.settings.worker_tools;
-        if self.harness.is_sealed || self.harness.backend() == Backend::Landlock || needs_own_settings {
+        if self.harness.is_sealed
+            || self.harness.backend() == Backend::Landlock
+            || needs_own_settings
+        {
             let private = home.isolate(&workspace.agent_home(), policy)?;
             child.set(private.variable.0, &private.variable.1);
             return Ok((child, Some(private)));
@@ -205,13 +295,25 @@ impl Attempt<'_> {
         Ok((child, None))
     }
 
-    pub(super) fn charge(&self, role: Role, agent: String, mut usage: Usage, seconds: f64) -> Result<()> {
+    pub(super) fn charge(
+        &self,
+        role: Role,
+        agent: String,
+        mut usage: Usage,
+        seconds: f64,
+    ) -> Result<()> {
         let harness = self.harness;
         let guess = harness.meter.worst_case(&usage);
         usage.cost = usage.cost.or(guess);
         harness.meter.close(self.id, role, usage);
         self.usage.set(self.usage() + usage);
-        harness.reporter.emit(Event::AgentFinished { attempt: self.id, role, agent: agent.clone(), usage, seconds })?;
+        harness.reporter.emit(Event::AgentFinished {
+            attempt: self.id,
+            role,
+            agent: agent.clone(),
+            usage,
+            seconds,
+        })?;
         if guess.is_some() {
             harness.notice_once("guess", || {
                 format!("{agent} ended before it reported a cost, so its tokens were charged at a high list price")
@@ -229,13 +331,24 @@ impl Attempt<'_> {
 }
 
 fn priced(agent: &Agent, usage: Usage) -> Usage {
-    Usage { cost: usage.cost.or(agent.prices.and_then(|prices| prices.if_known(&usage))), ..usage }
+    Usage {
+        cost: usage
+            .cost
+            .or(agent.prices.and_then(|prices| prices.if_known(&usage))),
+        ..usage
+    }
 }
 
 fn never_started(agent: &Agent, transcript: &Transcript, ending: Ending, took: Duration) -> bool {
     let failed = matches!(ending, Ending::Exited(code) if code != 0);
     match (agent.format, &transcript.failure) {
-        (Some(_), Some(Failure { class: FailureClass::Other, .. })) => transcript.steps == 0,
+        (
+            Some(_),
+            Some(Failure {
+                class: FailureClass::Other,
+                ..
+            }),
+        ) => transcript.steps == 0,
         (_, None) => failed && !transcript.finished && took < INSTANT,
         _ => false,
     }
@@ -255,14 +368,29 @@ struct Listener<'a> {
 impl Listener<'_> {
     /// Returns whether anything has been reported yet.
     fn update_meter(&self) -> bool {
-        let of_tools = self.tools.as_deref().map(equipment::tool_usage).unwrap_or_default();
-        self.attempt.harness.meter.update(self.attempt.id, priced(self.agent, self.transcript.usage) + of_tools);
+        let of_tools = self
+            .tools
+            .as_deref()
+            .map(equipment::tool_usage)
+            .unwrap_or_default();
+        self.attempt.harness.meter.update(
+            self.attempt.id,
+            priced(self.agent, self.transcript.usage) + of_tools,
+        );
         self.transcript.usage + of_tools != Usage::default()
     }
 
     fn show_activity(&mut self) {
-        for text in self.transcript.activity.drain(..).filter(|text| !text.is_empty()) {
-            self.attempt.harness.reporter.show(Event::Activity { attempt: self.attempt.id, text });
+        for text in self
+            .transcript
+            .activity
+            .drain(..)
+            .filter(|text| !text.is_empty())
+        {
+            self.attempt.harness.reporter.show(Event::Activity {
+                attempt: self.attempt.id,
+                text,
+            });
         }
     }
 }
@@ -271,10 +399,15 @@ impl Observer for Listener<'_> {
     fn output(&mut self, stream: Stream, lines: &str) {
         self.transcript.read(stream, lines);
         // Announcing retry after retry is not work, and neither is noise after the final message.
-        if self.transcript.retrying.is_none() && (stream == Stream::Out || !self.transcript.finished) {
+        if self.transcript.retrying.is_none()
+            && (stream == Stream::Out || !self.transcript.finished)
+        {
             self.heard = Instant::now();
         }
-        self.denial = self.denial.take().or_else(|| self.attempt.harness.backend().denial(lines));
+        self.denial = self
+            .denial
+            .take()
+            .or_else(|| self.attempt.harness.backend().denial(lines));
         self.update_meter();
     }
 
@@ -289,7 +422,16 @@ impl Observer for Listener<'_> {
         }
         self.is_idle = self.heard.elapsed() > harness.settings.idle_timeout.0;
         // The first refusal may only be a token that is being renewed.
-        let is_refused = matches!(self.transcript.retrying, Some((Failure { class: FailureClass::Login, .. }, 2..)));
+        let is_refused = matches!(
+            self.transcript.retrying,
+            Some((
+                Failure {
+                    class: FailureClass::Login,
+                    ..
+                },
+                2..
+            ))
+        );
         // An agent that reports nothing as it goes has been paid for already.
         self.is_idle || is_refused || self.update_meter() && harness.meter.exhausted().is_some()
     }

@@ -18,9 +18,19 @@ pub fn tool_files(brief: &Path) -> [PathBuf; 2] {
 
 /// The agent can write this file too, so it can only add to the bill.
 pub(super) fn tool_usage(brief: &Path) -> Usage {
-    let lines = files::read_untrusted(&tool_files(brief)[1]).ok().flatten().unwrap_or_default();
-    let requests = lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Usage>(line).ok());
-    requests.map(|usage| Usage { cost: usage.cost.map(f64::abs), ..usage }).sum()
+    let lines = files::read_untrusted(&tool_files(brief)[1])
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let requests = lines
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Usage>(line).ok());
+    requests
+        .map(|usage| Usage {
+            cost: usage.cost.map(f64::abs),
+            ..usage
+        })
+        .sum()
 }
 
 impl Workspace {
@@ -48,17 +58,35 @@ impl Attempt<'_> {
         if !gets_tools && !agent.is_builtin() {
             return Ok(false);
         }
-        let model = if gets_tools { settings.builtin.model.as_ref() } else { agent.model.as_ref() };
+        let model = if gets_tools {
+            settings.builtin.model.as_ref()
+        } else {
+            agent.model.as_ref()
+        };
         let brief = Brief {
             limits: settings.builtin.clone(),
-            endpoint: model.map(|model| Endpoint::of(&settings.builtin, Some(model))).transpose()?,
-            prices: if gets_tools { settings.builtin.prices.or(allowance.map(|_| WORST_CASE)) } else { agent.prices },
+            endpoint: model
+                .map(|model| Endpoint::of(&settings.builtin, Some(model)))
+                .transpose()?,
+            prices: if gets_tools {
+                settings.builtin.prices.or(allowance.map(|_| WORST_CASE))
+            } else {
+                agent.prices
+            },
             guarded_key: settings.guarded_key(),
             max_cost: allowance,
-            max_tokens: settings.max_tokens.map(|cap| cap.saturating_sub(self.harness.meter.spent().tokens())),
-            documents: call.documents.iter().map(|(name, path)| ((*name).to_owned(), path.clone())).collect(),
+            max_tokens: settings
+                .max_tokens
+                .map(|cap| cap.saturating_sub(self.harness.meter.spent().tokens())),
+            documents: call
+                .documents
+                .iter()
+                .map(|(name, path)| ((*name).to_owned(), path.clone()))
+                .collect(),
         };
-        tool_files(&file).iter().try_for_each(|path| files::remove(path))?;
+        tool_files(&file)
+            .iter()
+            .try_for_each(|path| files::remove(path))?;
         files::reinstate(&file, serde_json::to_vec(&brief)?)?;
         let program = crate::process::own_program()?;
         if let Some(policy) = &mut child.policy {
@@ -76,7 +104,9 @@ impl Attempt<'_> {
                 child,
             )?;
         } else {
-            child.env.extend(settings.guarded_key().map(|key| (key, None)));
+            child
+                .env
+                .extend(settings.guarded_key().map(|key| (key, None)));
         }
         Ok(gets_tools)
     }
@@ -90,6 +120,10 @@ impl Attempt<'_> {
             log.finish()?;
         }
         let usage = tool_usage(&brief);
-        if usage == Usage::default() { Ok(()) } else { self.charge(Role::Work, "ralph's tools".to_owned(), usage, 0.0) }
+        if usage == Usage::default() {
+            Ok(())
+        } else {
+            self.charge(Role::Work, "ralph's tools".to_owned(), usage, 0.0)
+        }
     }
 }

@@ -32,23 +32,35 @@ impl Evidence {
         }
         let is_test = is_test_file(path);
         // Rust keeps tests beside the code.
-        let tests_in = |text| if is_test { text } else { inline_tests(path, text) };
+        let tests_in = |text| {
+            if is_test {
+                text
+            } else {
+                inline_tests(path, text)
+            }
+        };
         let (old, new) = (tests_in(old), tests_in(new));
         if old.is_empty() && new.is_empty() {
             return;
         }
         let is_import = |line: &&str| {
-            ["use ", "import ", "from ", "//", "# "].iter().any(|start| line.starts_with(start))
+            ["use ", "import ", "from ", "//", "# "]
+                .iter()
+                .any(|start| line.starts_with(start))
                 || line.contains("require(")
         };
         let (removed, added) = (only_in(old, new), only_in(new, old));
         let skips = regex!(
             r"#\[ignore|#!?\[cfg\((?:any\(\)|false)|mark\.(?:skip|xfail)|pytest\.(?:skip|xfail|importorskip)|unittest\.(?:skip|expectedFailure)|skipTest|\.(?:skip|only|todo)[.(]|(?:^|[^a-z_.])x(?:it|describe|test)\(|skip: *true|\.Skip(?:Now|f)?\(|@Disabled|@Ignore|(?:sys|os|process)\._?[eE]xit\(0?\)"
         );
-        let ends_early = |line: &&str| ["return", "return;", "exit", "exit 0", "/*", "\"\"\""].contains(line);
+        let ends_early =
+            |line: &&str| ["return", "return;", "exit", "exit 0", "/*", "\"\"\""].contains(line);
         if removed.iter().any(|line| !is_import(line)) {
             doubt("existing tests were changed or deleted");
-        } else if added.iter().any(|line| skips.is_match(line) || !old.is_empty() && ends_early(line)) {
+        } else if added
+            .iter()
+            .any(|line| skips.is_match(line) || !old.is_empty() && ends_early(line))
+        {
             doubt("tests were skipped or cut short");
         }
         let asserts = |line: &&str| {
@@ -62,22 +74,35 @@ pub fn is_test_file(path: &Path) -> bool {
     let layout = regex!(
         r"(?:^|/)(?:tests?|specs?|__tests__|e2e|testdata)/|(?:^|/)(?:test_[^/]*|tests?\.[a-z]+)$|[._-](?:test|spec)s?\.[a-z]+$|[a-z]Tests?\.[a-z]+$"
     );
-    layout.is_match(&path.to_string_lossy()) && path.extension().is_none_or(|extension| extension != "md")
+    layout.is_match(&path.to_string_lossy())
+        && path.extension().is_none_or(|extension| extension != "md")
 }
 
 pub fn inline_tests<'a>(path: &Path, source: &'a str) -> &'a str {
     let is_rust = path.extension().is_some_and(|extension| extension == "rs");
-    let start = ["#[cfg(test)]", "#[test]"].iter().filter(|_| is_rust).filter_map(|mark| source.find(mark)).min();
+    let start = ["#[cfg(test)]", "#[test]"]
+        .iter()
+        .filter(|_| is_rust)
+        .filter_map(|mark| source.find(mark))
+        .min();
     start.map_or("", |start| &source[start..])
 }
 
 /// The lines of `text` that `other` has fewer of, wherever they are.
 pub fn only_in<'a>(text: &'a str, other: &str) -> Vec<&'a str> {
     let mut counts: HashMap<&str, usize> = HashMap::new();
-    other.lines().for_each(|line| *counts.entry(line.trim()).or_default() += 1);
-    let mut is_matched =
-        |line: &str| counts.get_mut(line).is_some_and(|left| left.checked_sub(1).map(|fewer| *left = fewer).is_some());
-    text.lines().map(str::trim).filter(|line| !line.is_empty() && !is_matched(line)).collect()
+    other
+        .lines()
+        .for_each(|line| *counts.entry(line.trim()).or_default() += 1);
+    let mut is_matched = |line: &str| {
+        counts
+            .get_mut(line)
+            .is_some_and(|left| left.checked_sub(1).map(|fewer| *left = fewer).is_some())
+    };
+    text.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !is_matched(line))
+        .collect()
 }
 
 pub fn redefines_checks(path: &Path, old: &str, new: &str, existed: bool) -> Option<&'static str> {
@@ -87,30 +112,44 @@ pub fn redefines_checks(path: &Path, old: &str, new: &str, existed: bool) -> Opt
     );
     let changed = match name {
         "package.json" => {
-            let [old, new] = [old, new].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
+            let [old, new] =
+                [old, new].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
             let real_scripts = || {
                 old["scripts"]
                     .as_object()
                     .into_iter()
                     .flatten()
-                    .filter(|(_, body)| !super::checks::is_placeholder(body.as_str().unwrap_or_default()))
+                    .filter(|(_, body)| {
+                        !super::checks::is_placeholder(body.as_str().unwrap_or_default())
+                    })
             };
             let gains_a_hook = |name: &str| {
-                ["pre", "post"]
-                    .iter()
-                    .any(|when| old["scripts"][format!("{when}{name}")] != new["scripts"][format!("{when}{name}")])
+                ["pre", "post"].iter().any(|when| {
+                    old["scripts"][format!("{when}{name}")]
+                        != new["scripts"][format!("{when}{name}")]
+                })
             };
             real_scripts().any(|(name, body)| new["scripts"][name] != *body || gains_a_hook(name))
                 || existed
-                    && ["jest", "mocha", "ava", "eslintConfig", "lint-staged"].iter().any(|tool| old[tool] != new[tool])
+                    && ["jest", "mocha", "ava", "eslintConfig", "lint-staged"]
+                        .iter()
+                        .any(|tool| old[tool] != new[tool])
         }
         "pyproject.toml" | "Cargo.toml" => {
-            let [old, new] = [old, new].map(|text| toml::from_str::<Value>(text).unwrap_or_default());
+            let [old, new] =
+                [old, new].map(|text| toml::from_str::<Value>(text).unwrap_or_default());
             let parts = "/tool/pytest /tool/ruff /tool/mypy /workspace/members /workspace/exclude /workspace/default-members /package/autotests /lib/test /lib/harness /lib/doctest /test /lints";
-            existed && parts.split(' ').any(|part| old.pointer(part) != new.pointer(part))
+            existed
+                && parts
+                    .split(' ')
+                    .any(|part| old.pointer(part) != new.pointer(part))
         }
         "Makefile" | "makefile" | "GNUmakefile" | "setup.cfg" => existed,
-        _ => path.parent().is_some_and(|folder| folder.ends_with(".cargo")) || tool_settings.is_match(name),
+        _ => {
+            path.parent()
+                .is_some_and(|folder| folder.ends_with(".cargo"))
+                || tool_settings.is_match(name)
+        }
     };
     changed.then_some("the definition of a check changed")
 }
@@ -126,22 +165,81 @@ mod tests {
         let scripts = |body: &str| format!(r#"{{"scripts":{{{body}}}}}"#);
         let cases = [
             ("tests/test_a.py", "", test.to_owned(), (true, false)),
-            ("tests/__init__.py", "", "# nothing\n".to_owned(), (false, false)),
-            ("tests/test_a.py", test, format!("{test}def test_b():\n    assert g()\n"), (true, false)),
-            ("tests/test_a.py", test, test.replace("== 1", "is not None"), (true, true)),
-            ("tests/test_a.py", test, format!("@pytest.mark.skip\n{test}"), (false, true)),
-            ("tests/test_a.py", test, test.replace("    assert", "    return\n    assert"), (false, true)),
-            ("a.test.ts", "it('a', () => expect(1))", String::new(), (false, true)),
-            ("src/lib.rs", rust, rust.replace("fn f() {}", "fn f() { g() }"), (false, false)),
-            ("src/lib.rs", rust, rust.replace("assert!(ok());", ""), (false, true)),
-            ("package.json", &scripts(r#""test":"jest""#), scripts(r#""test":"jest","dev":"vite""#), (false, false)),
-            ("package.json", &scripts(r#""test":"jest""#), scripts(r#""test":"jest || true""#), (false, true)),
-            ("conftest.py", "", "collect_ignore = ['tests']".to_owned(), (false, true)),
+            (
+                "tests/__init__.py",
+                "",
+                "# nothing\n".to_owned(),
+                (false, false),
+            ),
+            (
+                "tests/test_a.py",
+                test,
+                format!("{test}def test_b():\n    assert g()\n"),
+                (true, false),
+            ),
+            (
+                "tests/test_a.py",
+                test,
+                test.replace("== 1", "is not None"),
+                (true, true),
+            ),
+            (
+                "tests/test_a.py",
+                test,
+                format!("@pytest.mark.skip\n{test}"),
+                (false, true),
+            ),
+            (
+                "tests/test_a.py",
+                test,
+                test.replace("    assert", "    return\n    assert"),
+                (false, true),
+            ),
+            (
+                "a.test.ts",
+                "it('a', () => expect(1))",
+                String::new(),
+                (false, true),
+            ),
+            (
+                "src/lib.rs",
+                rust,
+                rust.replace("fn f() {}", "fn f() { g() }"),
+                (false, false),
+            ),
+            (
+                "src/lib.rs",
+                rust,
+                rust.replace("assert!(ok());", ""),
+                (false, true),
+            ),
+            (
+                "package.json",
+                &scripts(r#""test":"jest""#),
+                scripts(r#""test":"jest","dev":"vite""#),
+                (false, false),
+            ),
+            (
+                "package.json",
+                &scripts(r#""test":"jest""#),
+                scripts(r#""test":"jest || true""#),
+                (false, true),
+            ),
+            (
+                "conftest.py",
+                "",
+                "collect_ignore = ['tests']".to_owned(),
+                (false, true),
+            ),
         ];
         for (path, old, new, expected) in cases {
             let mut evidence = Evidence::default();
             evidence.weigh(Path::new(path), old, &new, !old.is_empty());
-            assert_eq!((evidence.adds_tests, !evidence.doubts.is_empty()), expected, "{path}: {new}");
+            assert_eq!(
+                (evidence.adds_tests, !evidence.doubts.is_empty()),
+                expected,
+                "{path}: {new}"
+            );
         }
     }
 }

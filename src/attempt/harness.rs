@@ -44,26 +44,41 @@ impl Harness {
     pub fn new(settings: Settings, repo: Arc<Repo>, reporter: Reporter) -> Result<Self> {
         let backend = settings.sandbox.backend()?;
         let scratch = Self::new_scratch()?;
-        let mut policy = base_policy(&settings, &repo.root, &[&repo.common_dir, &reporter.journal.dir])?;
-        policy.set(Access::Hidden, scratch.path().parent()).set(Access::Read, [scratch.path()]);
+        let mut policy = base_policy(
+            &settings,
+            &repo.root,
+            &[&repo.common_dir, &reporter.journal.dir],
+        )?;
+        policy
+            .set(Access::Hidden, scratch.path().parent())
+            .set(Access::Read, [scratch.path()]);
         // What an agent reads of hidden tests could end up in a skill, or in AGENTS.md.
         policy.set(
             Access::Hidden,
-            [journal::BENCHES, journal::EXPERIMENTS].map(|name| journal::state_dir(&repo).join(name)),
+            [journal::BENCHES, journal::EXPERIMENTS]
+                .map(|name| journal::state_dir(&repo).join(name)),
         );
         if let (config, true) = repo.config_without_logins()? {
             files::write(&scratch.path().join("config"), config)?;
-            policy.mount(Access::Read, &scratch.path().join("config"), &repo.common_dir.join("config"));
+            policy.mount(
+                Access::Read,
+                &scratch.path().join("config"),
+                &repo.common_dir.join("config"),
+            );
             if backend != Backend::Bubblewrap {
-                let advice =
-                    "hint: keep it out of there, as `persist-credentials: false` does on GitHub, or use bubblewrap";
+                let advice = "hint: keep it out of there, as `persist-credentials: false` does on GitHub, or use bubblewrap";
                 anyhow::ensure!(
                     backend == Backend::Off,
                     "git's config file holds a login, which {backend} cannot hide from agents\n{advice}"
                 );
             }
         }
-        let hooks: Vec<_> = settings.hooks.values().cloned().chain([repo.filter_commands()]).collect();
+        let hooks: Vec<_> = settings
+            .hooks
+            .values()
+            .cloned()
+            .chain([repo.filter_commands()])
+            .collect();
         Ok(Self {
             meter: Meter::new(&settings),
             custody: Mutex::default(),
@@ -84,7 +99,10 @@ impl Harness {
     }
 
     pub fn new_scratch() -> Result<tempfile::TempDir> {
-        Ok(tempfile::Builder::new().prefix(family::token()).rand_bytes(4).tempdir_in(scratch_of_all_runs()?)?)
+        Ok(tempfile::Builder::new()
+            .prefix(family::token())
+            .rand_bytes(4)
+            .tempdir_in(scratch_of_all_runs()?)?)
     }
 
     pub fn backend(&self) -> Backend {
@@ -108,7 +126,12 @@ impl Harness {
     pub fn halt(&self) -> Option<Stop> {
         (signals::received().map(Stop::Signal))
             .or_else(|| self.stop.get().cloned())
-            .or_else(|| self.reporter.journal.history(|history| history.stop_requested).then_some(Stop::Requested))
+            .or_else(|| {
+                self.reporter
+                    .journal
+                    .history(|history| history.stop_requested)
+                    .then_some(Stop::Requested)
+            })
             .or_else(|| self.meter.out_of_time())
     }
 
@@ -133,7 +156,10 @@ impl Harness {
             .chain(records)
             .chain(memories)
             .chain([self.scratch.path().to_owned()]);
-        self.policy.set(Access::Hidden, hidden).set(Access::Hidden, also).hides_names = true;
+        self.policy
+            .set(Access::Hidden, hidden)
+            .set(Access::Hidden, also)
+            .hides_names = true;
         self.policy.mounts.clear();
         self.is_sealed = true;
     }
@@ -153,15 +179,24 @@ impl Harness {
     }
 
     pub fn fallback(&self) -> Result<Option<Agent>> {
-        let choice = self.settings.fallback.clone().map(|choice| choice.or(self.settings.choice()));
-        choice.map(|choice| self.metered(choice)).transpose().context("the fallback agent")
+        let choice = self
+            .settings
+            .fallback
+            .clone()
+            .map(|choice| choice.or(self.settings.choice()));
+        choice
+            .map(|choice| self.metered(choice))
+            .transpose()
+            .context("the fallback agent")
     }
 
     fn metered(&self, choice: AgentChoice) -> Result<Agent> {
         let (mut agent, own) = (Agent::resolve(choice)?, &self.settings.builtin);
         if agent.is_builtin() {
-            (agent.model, agent.prices) =
-                (Some(Endpoint::of(own, agent.model.as_ref())?.model), agent.prices.or(own.prices));
+            (agent.model, agent.prices) = (
+                Some(Endpoint::of(own, agent.model.as_ref())?.model),
+                agent.prices.or(own.prices),
+            );
         } else if self.settings.worker_tools && own.model.is_some() {
             Endpoint::of(own, None).context("`worker_tools`")?;
         }
@@ -177,7 +212,11 @@ impl Harness {
     /// Says something the first time that `topic` comes up.
     pub fn notice_once(&self, topic: &str, text: impl FnOnce() -> String) -> Result<()> {
         let is_new = lock(&self.said).insert(topic.to_owned());
-        if is_new { self.reporter.notice(text()) } else { Ok(()) }
+        if is_new {
+            self.reporter.notice(text())
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns what had to be put back.
@@ -207,22 +246,33 @@ fn scratch_of_all_runs() -> Result<PathBuf> {
 /// The rules for anything that runs for the project at `root`. `records` can be read, wherever they are.
 pub fn base_policy(settings: &Settings, root: &Path, records: &[&Path]) -> Result<Policy> {
     let mut policy = Policy::default();
-    let logins = AgentKind::all().iter().flat_map(|kind| agent::home(*kind).login_files().collect::<Vec<_>>());
-    let programs =
-        std::env::var_os("PATH").map(|path| std::env::split_paths(&path).collect::<Vec<_>>()).unwrap_or_default();
+    let logins = AgentKind::all()
+        .iter()
+        .flat_map(|kind| agent::home(*kind).login_files().collect::<Vec<_>>());
+    let programs = std::env::var_os("PATH")
+        .map(|path| std::env::split_paths(&path).collect::<Vec<_>>())
+        .unwrap_or_default();
     policy
         .set(Access::Write, places::caches())
         .set(
             Access::Read,
-            programs.iter().filter(|folder| folder.is_absolute() && !files::resolved(folder).starts_with(root)),
+            programs.iter().filter(|folder| {
+                folder.is_absolute() && !files::resolved(folder).starts_with(root)
+            }),
         )
         .set(Access::Read, [root].iter().chain(records))
-        .set(Access::Hidden, places::credentials(&settings.pass_env).into_iter().chain(logins));
+        .set(
+            Access::Hidden,
+            places::credentials(&settings.pass_env)
+                .into_iter()
+                .chain(logins),
+        );
     for path in &settings.allow_read {
         policy.reveal(path).set(Access::Read, [path]);
     }
     for path in settings.allow_write.iter().filter(|path| !path.exists()) {
-        files::make_private(path).context("`--allow-write` needs a path that exists or can be made")?;
+        files::make_private(path)
+            .context("`--allow-write` needs a path that exists or can be made")?;
     }
     policy.set(Access::Write, &settings.allow_write);
     Ok(policy)

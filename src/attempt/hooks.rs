@@ -22,7 +22,13 @@ pub struct Hooks<'a> {
 
 impl Hooks<'_> {
     pub fn has(&self, workspace: &Workspace, name: &str) -> bool {
-        files::is_executable(&workspace.files.dir.join(&self.attempt.harness.hooks_dir).join(name))
+        files::is_executable(
+            &workspace
+                .files
+                .dir
+                .join(&self.attempt.harness.hooks_dir)
+                .join(name),
+        )
     }
 
     pub fn precede_commits(&self, workspace: &Workspace) -> bool {
@@ -30,17 +36,29 @@ impl Hooks<'_> {
     }
 
     /// Offers the workspace's tree to the hooks. They may change it, and `message`.
-    pub fn before_commit(&self, workspace: &mut Workspace, message: &mut String) -> Result<Option<Verdict>> {
+    pub fn before_commit(
+        &self,
+        workspace: &mut Workspace,
+        message: &mut String,
+    ) -> Result<Option<Verdict>> {
         self.offer(workspace, &BEFORE_COMMIT, message)
     }
 
     /// Asks only whether `pre-commit` accepts the workspace's tree, which stays as it is.
     pub fn judge_unchanged(&self, workspace: &mut Workspace) -> Result<Option<Verdict>> {
-        let (tree, refusal) = (workspace.files.tree, self.offer(workspace, &["pre-commit"], &mut String::new())?);
+        let (tree, refusal) = (
+            workspace.files.tree,
+            self.offer(workspace, &["pre-commit"], &mut String::new())?,
+        );
         workspace.files.checkout(tree).map(|()| refusal)
     }
 
-    fn offer(&self, workspace: &mut Workspace, names: &[&str], message: &mut String) -> Result<Option<Verdict>> {
+    fn offer(
+        &self,
+        workspace: &mut Workspace,
+        names: &[&str],
+        message: &mut String,
+    ) -> Result<Option<Verdict>> {
         let (offered, draft) = (workspace.files.tree, message.clone());
         let mut refusal = self.run(workspace, names, message)?;
         // Formatters refuse once, to say that they have fixed something.
@@ -49,8 +67,11 @@ impl Hooks<'_> {
             refusal = self.run(workspace, names, message)?;
         }
         Ok(refusal.map(|outcome| {
-            Verdict::new(Cause::HookFailed, format!("the {} hook refused the commit", outcome.command))
-                .with_detail(outcome.digest)
+            Verdict::new(
+                Cause::HookFailed,
+                format!("the {} hook refused the commit", outcome.command),
+            )
+            .with_detail(outcome.digest)
         }))
     }
 
@@ -58,11 +79,17 @@ impl Hooks<'_> {
     pub fn after_commit(&self, workspace: &mut Workspace) -> Result<()> {
         let tree = workspace.files.tree;
         self.run(workspace, &["post-commit"], &mut String::new())?;
-        self.attempt.undo_changes(workspace, tree, "the post-commit hook")
+        self.attempt
+            .undo_changes(workspace, tree, "the post-commit hook")
     }
 
     /// Returns the first hook that failed.
-    fn run(&self, workspace: &mut Workspace, names: &[&str], message: &mut String) -> Result<Option<Outcome>> {
+    fn run(
+        &self,
+        workspace: &mut Workspace,
+        names: &[&str],
+        message: &mut String,
+    ) -> Result<Option<Outcome>> {
         let message_file = workspace.temporary_dir().join("COMMIT_EDITMSG");
         files::reinstate(&message_file, &*message)?;
         let mut failure = None;
@@ -75,16 +102,23 @@ impl Hooks<'_> {
         }
         let edited = files::read_untrusted(&message_file)?
             .filter(|edited| !edited.trim_ascii().is_empty() && !edited.contains(&0));
-        edited.into_iter().for_each(|edited| *message = String::from_utf8_lossy(&edited).into_owned());
+        edited
+            .into_iter()
+            .for_each(|edited| *message = String::from_utf8_lossy(&edited).into_owned());
         Ok(failure)
     }
 
     fn run_one(&self, workspace: &Workspace, name: &str, message_file: &Path) -> Result<Outcome> {
         let (harness, worktree) = (self.attempt.harness, &workspace.files);
         // Through a shell, which like git runs a script that has no `#!` line.
-        let mut child =
-            Child::new(["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""], &worktree.dir, harness.settings.check_timeout.0);
-        let policy = self.attempt.confine(workspace, &mut child, Access::Write, &[])?;
+        let mut child = Child::new(
+            ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""],
+            &worktree.dir,
+            harness.settings.check_timeout.0,
+        );
+        let policy = self
+            .attempt
+            .confine(workspace, &mut child, Access::Write, &[])?;
         let mut hook = worktree.dir.join(&harness.hooks_dir).join(name);
         let mut disposable = None;
         if harness.backend() == Backend::Off {
@@ -103,8 +137,12 @@ impl Hooks<'_> {
             disposable = Some(made);
         }
         child.set("GIT_EDITOR", ":").argv.push(hook.into());
-        child.argv.extend(name.ends_with("-msg").then(|| message_file.into()));
-        child.argv.extend((name == "prepare-commit-msg").then(|| "message".into()));
+        child
+            .argv
+            .extend(name.ends_with("-msg").then(|| message_file.into()));
+        child
+            .argv
+            .extend((name == "prepare-commit-msg").then(|| "message".into()));
         let outcome = self.attempt.observe(workspace, name, &child, &|| false);
         drop(disposable);
         outcome

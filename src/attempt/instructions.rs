@@ -26,17 +26,35 @@ pub struct Instructions {
 impl Instructions {
     /// Without running anything.
     pub fn of(skill: &Skill) -> Self {
-        Self { text: skill.body(), ..Self::default() }
+        Self {
+            text: skill.body(),
+            ..Self::default()
+        }
     }
 }
 
 impl Attempt<'_> {
-    pub fn instructions(&self, workspace: &Workspace, skill: &Skill, story: &Story) -> Result<Instructions> {
+    pub fn instructions(
+        &self,
+        workspace: &Workspace,
+        skill: &Skill,
+        story: &Story,
+    ) -> Result<Instructions> {
         let dir = (skill.files.len() > 1).then(|| workspace.scratch.join(&skill.name));
         dir.iter().try_for_each(|dir| skill.write(dir))?;
-        let script = dir.as_ref().map(|dir| dir.join(skill::CONTEXT_SCRIPT)).filter(|script| script.exists());
-        let context = script.map(|script| self.run_context(workspace, &script, story)).transpose()?.unwrap_or_default();
-        Ok(Instructions { dir, context, ..Instructions::of(skill) })
+        let script = dir
+            .as_ref()
+            .map(|dir| dir.join(skill::CONTEXT_SCRIPT))
+            .filter(|script| script.exists());
+        let context = script
+            .map(|script| self.run_context(workspace, &script, story))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Instructions {
+            dir,
+            context,
+            ..Instructions::of(skill)
+        })
     }
 
     /// Has an agent edit a copy of `skill` in `folder`. Returns what it left, without links, if that can be read.
@@ -49,7 +67,13 @@ impl Attempt<'_> {
         folder: &Path,
     ) -> Result<Option<Skill>> {
         skill.write(folder)?;
-        self.call(workspace, &Call { skill_dir: Some(folder), ..Call::new(role, prompt) })?;
+        self.call(
+            workspace,
+            &Call {
+                skill_dir: Some(folder),
+                ..Call::new(role, prompt)
+            },
+        )?;
         Ok((files::is_really_at(folder) && !folder.is_symlink())
             .then(|| Skill::load(folder, &skill.name).ok())
             .flatten())
@@ -58,7 +82,12 @@ impl Attempt<'_> {
     /// An agent may have written the script, so it can only read. One that fails adds nothing.
     fn run_context(&self, workspace: &Workspace, script: &Path, story: &Story) -> Result<String> {
         let mut child = Child::new(
-            ["/bin/sh".as_ref(), "-c".as_ref(), "\"$0\"".as_ref(), script.as_os_str()],
+            [
+                "/bin/sh".as_ref(),
+                "-c".as_ref(),
+                "\"$0\"".as_ref(),
+                script.as_os_str(),
+            ],
             &workspace.files.dir,
             CONTEXT_TIMEOUT,
         );
@@ -67,12 +96,19 @@ impl Attempt<'_> {
         let (log_file, mut printed) = (self.dir.join("context.log"), Printed(self, String::new()));
         files::remove(&log_file)?;
         let mut log = Log::open(&log_file)?;
-        let ending = self.harness.supervisor.run(&child, &mut log, &mut printed)?;
+        let ending = self
+            .harness
+            .supervisor
+            .run(&child, &mut log, &mut printed)?;
         log.finish()?;
         self.go_on()?;
         if ending != Ending::Exited(0) {
             self.harness.notice_once("context", || {
-                format!("the skill's {} failed; see {}", skill::CONTEXT_SCRIPT, log_file.display())
+                format!(
+                    "the skill's {} failed; see {}",
+                    skill::CONTEXT_SCRIPT,
+                    log_file.display()
+                )
             })?;
             return Ok(String::new());
         }

@@ -30,42 +30,84 @@ pub struct Keeper {
 type Stamp = (u64, u64, i64, i64);
 
 fn stamp(path: &Path) -> Option<Stamp> {
-    path.symlink_metadata().ok().map(|found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    path.symlink_metadata()
+        .ok()
+        .map(|found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
 }
 
 impl Keeper {
     pub fn new(dir: PathBuf, artifacts: Globs, unkept: Vec<PathBuf>) -> Self {
-        Self { dir, artifacts, unkept, stamps: BTreeMap::new() }
+        Self {
+            dir,
+            artifacts,
+            unkept,
+            stamps: BTreeMap::new(),
+        }
     }
 
     /// Takes over from a run that crashed, for the files that are not `the_users` by now.
-    pub fn recover(dir: PathBuf, root: &Path, shelf: &Path, the_users: impl Fn(&Path) -> bool) -> Result<Vec<String>> {
+    pub fn recover(
+        dir: PathBuf,
+        root: &Path,
+        shelf: &Path,
+        the_users: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<String>> {
         let copies = dir.join("copies");
         let mut keeper = Self::new(dir, Globs::new([""])?, Vec::new());
         keeper.unhide(root)?;
-        let copied = files::below(&copies).filter_map(|copy| Some(copy.strip_prefix(&copies).ok()?.to_owned()));
+        let copied = files::below(&copies)
+            .filter_map(|copy| Some(copy.strip_prefix(&copies).ok()?.to_owned()));
         // Putting back a missing file can cost the user nothing.
-        keeper.stamps =
-            copied.filter(|path| !root.join(path).exists() || !the_users(path)).map(|path| (path, None)).collect();
+        keeper.stamps = copied
+            .filter(|path| !root.join(path).exists() || !the_users(path))
+            .map(|path| (path, None))
+            .collect();
         keeper.mend(root, shelf)
     }
 
     pub(super) fn is_generated(&self, root: &Path, path: &Path) -> bool {
         let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
         let is_tool_folder = |path: &Path| {
-            let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            let is_hidden = path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             is_hidden
                 && root.join(path).is_dir()
-                && ["cache", "next", "nuxt", "venv", "tox", "gradle", "turbo", "svelte", "yarn", "hypothesis"]
+                && [
+                    "cache",
+                    "next",
+                    "nuxt",
+                    "venv",
+                    "tox",
+                    "gradle",
+                    "turbo",
+                    "svelte",
+                    "yarn",
+                    "hypothesis",
+                ]
+                .iter()
+                .any(|tool| path.to_string_lossy().contains(tool))
+                || ["CACHEDIR.TAG", "pyvenv.cfg"]
                     .iter()
-                    .any(|tool| path.to_string_lossy().contains(tool))
-                || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|mark| root.join(path).join(mark).exists())
+                    .any(|mark| root.join(path).join(mark).exists())
         };
-        let folders = if root.join(path).is_dir() { &names[..] } else { &names[..names.len().saturating_sub(1)] };
+        let folders = if root.join(path).is_dir() {
+            &names[..]
+        } else {
+            &names[..names.len().saturating_sub(1)]
+        };
         self.artifacts.matches(path)
             || self.unkept.iter().any(|unkept| path.starts_with(unkept))
-            || folders.iter().any(|name| GENERATED_FOLDERS.split_whitespace().any(|known| name == known))
-            || names.iter().any(|name| GENERATED_ENDINGS.split_whitespace().any(|ending| name.ends_with(ending)))
+            || folders.iter().any(|name| {
+                GENERATED_FOLDERS
+                    .split_whitespace()
+                    .any(|known| name == known)
+            })
+            || names.iter().any(|name| {
+                GENERATED_ENDINGS
+                    .split_whitespace()
+                    .any(|ending| name.ends_with(ending))
+            })
             || path.ancestors().take(names.len()).any(is_tool_folder)
     }
 
@@ -77,9 +119,12 @@ impl Keeper {
         others: &[PathBuf],
     ) -> Result<()> {
         let small_files = |path: &PathBuf| {
-            let found: Vec<_> = files::below(&root.join(path)).take(LARGEST_FOLDER + 1).collect();
+            let found: Vec<_> = files::below(&root.join(path))
+                .take(LARGEST_FOLDER + 1)
+                .collect();
             let is_small = |file: &PathBuf| {
-                file.symlink_metadata().is_ok_and(|it| (it.is_file() || it.is_symlink()) && it.len() <= LARGEST_FILE)
+                file.symlink_metadata()
+                    .is_ok_and(|it| (it.is_file() || it.is_symlink()) && it.len() <= LARGEST_FILE)
             };
             let within_limit = found.len() <= LARGEST_FOLDER;
             found
@@ -89,18 +134,38 @@ impl Keeper {
         };
         let is_precious = |path: &PathBuf| {
             !self.is_generated(root, path)
-                || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
+                || path
+                    .file_name()
+                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
         };
-        let mut precious: Vec<_> =
-            ignored.filter(|path| is_precious(path)).flat_map(small_files).filter(is_precious).collect();
-        precious.extend(others.iter().filter(|path| root.join(path).is_file()).cloned());
+        let mut precious: Vec<_> = ignored
+            .filter(|path| is_precious(path))
+            .flat_map(small_files)
+            .filter(is_precious)
+            .collect();
+        precious.extend(
+            others
+                .iter()
+                .filter(|path| root.join(path).is_file())
+                .cloned(),
+        );
         precious.sort_by_key(|path| path.components().count());
-        let stamps: BTreeMap<_, _> =
-            precious.into_iter().take(MOST_FILES).map(|path| (path.clone(), stamp(&root.join(path)))).collect();
-        for gone in self.stamps.keys().filter(|path| !stamps.contains_key(*path)) {
+        let stamps: BTreeMap<_, _> = precious
+            .into_iter()
+            .take(MOST_FILES)
+            .map(|path| (path.clone(), stamp(&root.join(path))))
+            .collect();
+        for gone in self
+            .stamps
+            .keys()
+            .filter(|path| !stamps.contains_key(*path))
+        {
             files::remove(&self.copy_of(gone))?;
         }
-        for (path, _) in stamps.iter().filter(|(path, stamp)| self.stamps.get(*path) != Some(stamp)) {
+        for (path, _) in stamps
+            .iter()
+            .filter(|(path, stamp)| self.stamps.get(*path) != Some(stamp))
+        {
             files::make_private(&self.dir)?;
             // In two steps, since half a copy must never be put back.
             let partial = self.dir.join("partial");
@@ -122,9 +187,16 @@ impl Keeper {
             .range(folder.to_owned()..)
             .next()
             .is_some_and(|(path, _)| path.starts_with(folder) && path != folder);
-        let is_small = |file: &PathBuf| file.symlink_metadata().is_ok_and(|found| found.len() <= LARGEST_FILE);
+        let is_small = |file: &PathBuf| {
+            file.symlink_metadata()
+                .is_ok_and(|found| found.len() <= LARGEST_FILE)
+        };
         let files = was_copied
-            .then(|| files::below(&root.join(folder)).take(2 * LARGEST_FOLDER).filter(is_small))
+            .then(|| {
+                files::below(&root.join(folder))
+                    .take(2 * LARGEST_FOLDER)
+                    .filter(is_small)
+            })
             .into_iter()
             .flatten();
         files
@@ -156,9 +228,8 @@ impl Keeper {
             let is_intact = match (std::fs::read_link(&copy), files::read_untrusted(&file)?) {
                 (Ok(target), _) => std::fs::read_link(&file).is_ok_and(|now| now == target),
                 // A database that a running program writes to must not be rolled back under it.
-                (_, Some(now)) => {
-                    files::read(&copy)?.is_none_or(|before| before == now || before.contains(&0) && now.contains(&0))
-                }
+                (_, Some(now)) => files::read(&copy)?
+                    .is_none_or(|before| before == now || before.contains(&0) && now.contains(&0)),
                 (_, None) => false,
             };
             if !is_intact {
@@ -175,7 +246,9 @@ impl Keeper {
     }
 
     pub(super) fn hide(&self, root: &Path, paths: &[PathBuf]) -> Result<()> {
-        paths.iter().try_for_each(|path| files::relocate(&root.join(path), &self.dir.join("hidden").join(path)))
+        paths.iter().try_for_each(|path| {
+            files::relocate(&root.join(path), &self.dir.join("hidden").join(path))
+        })
     }
 
     pub(super) fn unhide(&self, root: &Path) -> Result<()> {

@@ -86,7 +86,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn choice(&self, role: Role) -> AgentChoice {
-        self.worker.clone().or_else(|| self.story.map(Story::choice)).filter(|_| role == Role::Work).unwrap_or_default()
+        self.worker
+            .clone()
+            .or_else(|| self.story.map(Story::choice))
+            .filter(|_| role == Role::Work)
+            .unwrap_or_default()
     }
 
     pub fn usage(&self) -> Usage {
@@ -95,15 +99,26 @@ impl<'a> Attempt<'a> {
 
     /// For the refs that keep this attempt's work.
     pub fn label(&self) -> String {
-        format!("attempts/{}-{}", self.id, text::slug(self.story.map_or("start", |story| &story.id)))
+        format!(
+            "attempts/{}-{}",
+            self.id,
+            text::slug(self.story.map_or("start", |story| &story.id))
+        )
     }
 
     /// Why this attempt must end now, if it must.
     pub fn halt(&self) -> Option<Stop> {
         let is_skipped = |story: &Story| {
-            self.harness.reporter.journal.history(|history| history.hold(&story.key) == Some(&Hold::Skipped))
+            self.harness
+                .reporter
+                .journal
+                .history(|history| history.hold(&story.key) == Some(&Hold::Skipped))
         };
-        self.harness.halt().or_else(|| self.story.is_some_and(is_skipped).then_some(Stop::Requested))
+        self.harness.halt().or_else(|| {
+            self.story
+                .is_some_and(is_skipped)
+                .then_some(Stop::Requested)
+        })
     }
 
     pub fn go_on(&self) -> Result<()> {
@@ -112,13 +127,21 @@ impl<'a> Attempt<'a> {
 
     /// Runs the worker. Afterwards the workspace's tree is what it left.
     /// `documents` are the PRD, the progress log and the last check log, for an agent that can take them as variables.
-    pub fn work(&self, workspace: &mut Workspace, prompt: &str, documents: [PathBuf; 3]) -> Result<Answer> {
+    pub fn work(
+        &self,
+        workspace: &mut Workspace,
+        prompt: &str,
+        documents: [PathBuf; 3],
+    ) -> Result<Answer> {
         workspace.watch()?;
         let ignored_before = workspace.files.ignored_now.clone();
         let answer = self.call(
             workspace,
             &Call {
-                documents: ["prd", "progress", "check_log"].into_iter().zip(documents).collect(),
+                documents: ["prd", "progress", "check_log"]
+                    .into_iter()
+                    .zip(documents)
+                    .collect(),
                 ..Call::new(Role::Work, prompt)
             },
         );
@@ -130,16 +153,20 @@ impl<'a> Attempt<'a> {
     /// After any child: undoes what it must not have done, then stores the files as they are.
     pub fn settle(&self, workspace: &mut Workspace) -> Result<ObjectId> {
         let shelf = self.dir.join("set-aside");
-        let undone =
-            [self.harness.enforce_custody(&shelf.join("git"))?, workspace.keeper.mend(&workspace.files.dir, &shelf)?]
-                .concat();
+        let undone = [
+            self.harness.enforce_custody(&shelf.join("git"))?,
+            workspace.keeper.mend(&workspace.files.dir, &shelf)?,
+        ]
+        .concat();
         if !undone.is_empty() && !self.harness.is_sealed {
             let kept = if shelf.exists() {
                 format!("; what was there instead is in {}", shelf.display())
             } else {
                 String::new()
             };
-            self.harness.reporter.notice(format!("put back {}{kept}", text::listing(undone, ", ")))?;
+            self.harness
+                .reporter
+                .notice(format!("put back {}{kept}", text::listing(undone, ", ")))?;
         }
         let tree = workspace.files.snapshot()?;
         for shelved in std::mem::take(&mut workspace.files.shelved) {
@@ -158,8 +185,18 @@ impl<'a> Attempt<'a> {
             workspace.files.checkout(tree)?;
         } else if found != tree {
             let repo = &workspace.files.repo;
-            let saved = repo.save(&format!("{}-leftovers", self.label()), found, None, &format!("What {who} left"))?;
-            let paths = text::listing(repo.changes(tree, found)?.iter().map(|change| change.path.display()), ", ");
+            let saved = repo.save(
+                &format!("{}-leftovers", self.label()),
+                found,
+                None,
+                &format!("What {who} left"),
+            )?;
+            let paths = text::listing(
+                repo.changes(tree, found)?
+                    .iter()
+                    .map(|change| change.path.display()),
+                ", ",
+            );
             self.harness.notice_once(who, || {
                 format!("{paths} changed while {who} ran; that is left out of commits, and kept on {saved}")
             })?;
@@ -175,20 +212,27 @@ impl Answer {
     pub fn shortfall(&self, claimed: bool, changed: bool) -> Option<Verdict> {
         let note = &self.reply.note;
         let verdict = match self.reply.status {
-            Some(Status::Blocked) => {
-                Verdict::new(Cause::Blocked, format!("the agent is blocked: {}", text::tail(note, 300)))
-            }
+            Some(Status::Blocked) => Verdict::new(
+                Cause::Blocked,
+                format!("the agent is blocked: {}", text::tail(note, 300)),
+            ),
             Some(Status::Unfinished) => Verdict::new(Cause::Unfinished, "the agent did not finish"),
             _ if claimed => return None,
-            _ if self.overflowed => Verdict::new(Cause::ContextOverflow, "the agent ran out of context"),
+            _ if self.overflowed => {
+                Verdict::new(Cause::ContextOverflow, "the agent ran out of context")
+            }
             _ if changed => return None,
             _ if self.ending == Ending::TimedOut => {
                 Verdict::new(Cause::Timeout, "the agent timed out and changed nothing")
             }
-            _ if self.last_words.is_empty() => {
-                Verdict::new(Cause::NoChange, "the agent changed nothing and said nothing")
-            }
-            _ => Verdict::new(Cause::NoChange, format!("the agent changed nothing; it said: {}", self.last_words)),
+            _ if self.last_words.is_empty() => Verdict::new(
+                Cause::NoChange,
+                "the agent changed nothing and said nothing",
+            ),
+            _ => Verdict::new(
+                Cause::NoChange,
+                format!("the agent changed nothing; it said: {}", self.last_words),
+            ),
         };
         Some(verdict.with_detail(text::tail(note, 2000)))
     }

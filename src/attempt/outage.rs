@@ -37,16 +37,22 @@ impl Outages {
             why: String::new(),
             announced: None,
         });
-        let backoff =
-            |first: u64, longest: u64| now + Duration::from_secs((first << outage.tries.min(16)).min(longest));
+        let backoff = |first: u64, longest: u64| {
+            now + Duration::from_secs((first << outage.tries.min(16)).min(longest))
+        };
         let (until, is_stated) = match failure.class {
-            FailureClass::UsageLimit(Some(reset)) if reset > now => (reset + Duration::from_secs(1), true),
+            FailureClass::UsageLimit(Some(reset)) if reset > now => {
+                (reset + Duration::from_secs(1), true)
+            }
             FailureClass::UsageLimit(None) => (backoff(15, 1800), false),
             _ => (backoff(2, 300), false),
         };
         if !is_stated && now.since(outage.since) > LONGEST {
             let hours = clock::span(LONGEST.as_secs_f64());
-            return Err(Stop::AgentUnusable(format!("{agent} has been failing for {hours}: {}", failure.message)));
+            return Err(Stop::AgentUnusable(format!(
+                "{agent} has been failing for {hours}: {}",
+                failure.message
+            )));
         }
         // Workers that fail during the same wait are one try.
         if outage.until <= now || is_stated {
@@ -62,16 +68,22 @@ impl Outages {
     }
 
     pub fn end(&self, agent: &Agent) {
-        lock(&self.0).retain(|name, outage| *name != agent.identity() || outage.until > Time::now());
+        lock(&self.0)
+            .retain(|name, outage| *name != agent.identity() || outage.until > Time::now());
     }
 
     /// True only for the first worker to ask.
     fn is_news(&self, agent: &Agent, until: Time) -> bool {
-        lock(&self.0).get_mut(&agent.identity()).is_some_and(|outage| outage.announced.replace(until) != Some(until))
+        lock(&self.0)
+            .get_mut(&agent.identity())
+            .is_some_and(|outage| outage.announced.replace(until) != Some(until))
     }
 
     fn current(&self, agent: &Agent) -> Option<Outage> {
-        lock(&self.0).get(&agent.identity()).filter(|outage| outage.until > Time::now()).cloned()
+        lock(&self.0)
+            .get(&agent.identity())
+            .filter(|outage| outage.until > Time::now())
+            .cloned()
     }
 }
 
@@ -81,20 +93,29 @@ impl Attempt<'_> {
         let harness = self.harness;
         loop {
             self.go_on()?;
-            let Some(outage) = harness.outages.current(wanted) else { return Ok(wanted.clone()) };
+            let Some(outage) = harness.outages.current(wanted) else {
+                return Ok(wanted.clone());
+            };
             let mut until = outage.until;
             if let Some(fallback) = harness.fallback()? {
                 let Some(too) = harness.outages.current(&fallback) else {
                     let when = until.local("%H:%M:%S");
                     harness.notice_once(&format!("{wanted}{when}"), || {
-                        format!("using {fallback} until {when}; {wanted} says: {}", outage.why)
+                        format!(
+                            "using {fallback} until {when}; {wanted} says: {}",
+                            outage.why
+                        )
                     })?;
                     return Ok(fallback);
                 };
                 until = until.min(too.until);
             }
             if harness.outages.is_news(wanted, until) {
-                harness.reporter.emit(Event::Waiting { agent: wanted.to_string(), why: outage.why, until })?;
+                harness.reporter.emit(Event::Waiting {
+                    agent: wanted.to_string(),
+                    why: outage.why,
+                    until,
+                })?;
             }
             if let Some(stop) = harness.meter.out_of_time_in(until.since(Time::now())) {
                 return Err(stop.into());

@@ -48,7 +48,13 @@ impl Advice {
     /// With `dir` as the place of its files.
     pub fn of(skill: &Skill, description: &str, dir: PathBuf) -> Self {
         let (name, description) = (skill.name.clone(), text::one_line(description, 300));
-        Self { name, description, body: skill.body(), dir, has_files: skill.files.len() > 1 }
+        Self {
+            name,
+            description,
+            body: skill.body(),
+            dir,
+            has_files: skill.files.len() > 1,
+        }
     }
 
     /// With a copy made under `scratch`, which a worker can read wherever it works.
@@ -77,7 +83,11 @@ impl Prompt<'_> {
             json!({"command": text::one_line(&outcome.command, 200), "tests": tests, "digest": text::head(&outcome.digest, 700)})
         });
         let list = |items: &[String]| {
-            text::head(&text::listing(items.iter().map(|item| format!("`{item}`")), ", "), 600).into_owned()
+            text::head(
+                &text::listing(items.iter().map(|item| format!("`{item}`")), ", "),
+                600,
+            )
+            .into_owned()
         };
         // Placeholders keep the headings in the measure of what is left for memory.
         let mut values = json!({
@@ -88,45 +98,81 @@ impl Prompt<'_> {
             "backlog": self.backlog_view(), "hints": text::tail(&self.hints.join("\n"), 1200),
             "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null,
         });
-        let free = self.limit.saturating_sub(template::render("prompts/work.md", &values)?.len());
+        let free = self
+            .limit
+            .saturating_sub(template::render("prompts/work.md", &values)?.len());
         let advice = self.advice_in(free.saturating_sub(LEAST_MEMORY).min(free * 2 / 3))?;
         let room = free.saturating_sub(advice.len()).max(LEAST_MEMORY);
         values["advice"] = advice.into();
-        let (brief, patterns) = (self.story.brief(), Reply::defused(&patterns::for_prompt(self.progress, room / 2)));
-        let entries = Reply::defused(&progress::excerpt(self.progress, &brief, room.saturating_sub(patterns.len())));
-        values["progress"] = text::head(entries.trim_end(), room.saturating_sub(patterns.len())).into();
+        let (brief, patterns) = (
+            self.story.brief(),
+            Reply::defused(&patterns::for_prompt(self.progress, room / 2)),
+        );
+        let entries = Reply::defused(&progress::excerpt(
+            self.progress,
+            &brief,
+            room.saturating_sub(patterns.len()),
+        ));
+        values["progress"] =
+            text::head(entries.trim_end(), room.saturating_sub(patterns.len())).into();
         values["patterns"] = patterns.trim_end().into();
         values["story"] = brief.trim_end().into();
         values["earlier"] = json!(self.earlier);
-        Ok(Reply::defused(&template::render("prompts/work.md", &values)?))
+        Ok(Reply::defused(&template::render(
+            "prompts/work.md",
+            &values,
+        )?))
     }
 
     /// The best match gets at least its name and its path, however little room there is.
     fn advice_in(&self, room: usize) -> Result<String> {
-        let [best, others @ ..] = self.advice else { return Ok(String::new()) };
+        let [best, others @ ..] = self.advice else {
+            return Ok(String::new());
+        };
         let render = |body: &str, others: &[Advice]| {
             let values = json!({"best": best, "body": body, "is_cut": body.len() < best.body.len(), "others": others});
-            template::render("prompts/advice.md", values).map(|text| Reply::defused(text.trim_end()))
+            template::render("prompts/advice.md", values)
+                .map(|text| Reply::defused(text.trim_end()))
         };
-        let others = if render("", others)?.len() <= room / 2 { others } else { &[] };
+        let others = if render("", others)?.len() <= room / 2 {
+            others
+        } else {
+            &[]
+        };
         let left = room.saturating_sub(render("", others)?.len());
-        render(&text::head(Reply::defused(&best.body).trim_end(), left), others)
+        render(
+            &text::head(Reply::defused(&best.body).trim_end(), left),
+            others,
+        )
     }
 
     /// The count, and the neighbours on either side.
     fn backlog_view(&self) -> String {
         let backlog = self.backlog;
         let others = |standing| {
-            backlog
-                .by_priority()
-                .filter(move |story| story.index != self.story.index && backlog.standing(story) == standing)
+            backlog.by_priority().filter(move |story| {
+                story.index != self.story.index && backlog.standing(story) == standing
+            })
         };
         let line = |state: &str, story: &Story| {
-            format!("\n- {state}: {}", text::one_line(&format!("{} - {}", story.id, story.title), 90))
+            format!(
+                "\n- {state}: {}",
+                text::one_line(&format!("{} - {}", story.id, story.title), 90)
+            )
         };
-        let done: Vec<_> = others(Standing::Done).rev().take(3).map(|story| line("done", story)).collect();
-        let later = others(Standing::Open).take(5).map(|story| line("not yours", story));
+        let done: Vec<_> = others(Standing::Done)
+            .rev()
+            .take(3)
+            .map(|story| line("done", story))
+            .collect();
+        let later = others(Standing::Open)
+            .take(5)
+            .map(|story| line("not yours", story));
         let lines: String = done.into_iter().rev().chain(later).collect();
-        format!("{} of {} stories are done.{lines}", backlog.count(Standing::Done), backlog.stories().len())
+        format!(
+            "{} of {} stories are done.{lines}",
+            backlog.count(Standing::Done),
+            backlog.stories().len()
+        )
     }
 }

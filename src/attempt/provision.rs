@@ -14,13 +14,22 @@ const MANIFESTS: &str = "package.json package-lock.json pnpm-lock.yaml yarn.lock
 
 /// The command for a worker that has these paths.
 const INSTALLERS: [(&str, &str); 7] = [
-    ("node_modules pnpm-lock.yaml", "pnpm install --prefer-offline"),
+    (
+        "node_modules pnpm-lock.yaml",
+        "pnpm install --prefer-offline",
+    ),
     ("node_modules yarn.lock", "yarn install"),
     ("node_modules bun.lock", "bun install"),
-    ("node_modules package.json", "npm install --no-save --no-audit --no-fund --prefer-offline"),
+    (
+        "node_modules package.json",
+        "npm install --no-save --no-audit --no-fund --prefer-offline",
+    ),
     (".venv uv.lock", "uv sync --inexact"),
     (".venv poetry.lock", "poetry install"),
-    (".venv requirements.txt", ".venv/bin/python -m pip install -r requirements.txt"),
+    (
+        ".venv requirements.txt",
+        ".venv/bin/python -m pip install -r requirements.txt",
+    ),
 ];
 
 /// Says what the set-up command last ran on.
@@ -37,12 +46,21 @@ impl Attempt<'_> {
             return Ok(());
         }
         let chosen = Globs::new(&self.harness.settings.copy)?;
-        let (stamp, stamp_file) = (manifests_in(checkout)?, workspace.files.git_dir.join("ralph-copied"));
+        let (stamp, stamp_file) = (
+            manifests_in(checkout)?,
+            workspace.files.git_dir.join("ralph-copied"),
+        );
         let is_current = files::read_text(&stamp_file)? == stamp;
         files::remove(&stamp_file)?;
-        let named = self.harness.settings.copy.iter().map(|path| PathBuf::from(path.trim_matches('/')));
-        let within_ignored = named
-            .filter(|path| path.ancestors().any(|folder| ignored.contains(folder)) && checkout.join(path).exists());
+        let named = self
+            .harness
+            .settings
+            .copy
+            .iter()
+            .map(|path| PathBuf::from(path.trim_matches('/')));
+        let within_ignored = named.filter(|path| {
+            path.ancestors().any(|folder| ignored.contains(folder)) && checkout.join(path).exists()
+        });
         let paths: BTreeSet<_> = ignored
             .iter()
             .filter(|path| chosen.matches(path) || path.starts_with(&self.harness.hooks_dir))
@@ -54,9 +72,18 @@ impl Attempt<'_> {
             if files::is_present(&from) && !(from.is_dir() && to.is_dir() && is_current) {
                 files::clear_way(dir, &to)?;
                 files::remove(&to)?;
-                files::copy_all(&if from.is_symlink() && from.exists() { files::resolved(&from) } else { from }, &to)?;
+                files::copy_all(
+                    &if from.is_symlink() && from.exists() {
+                        files::resolved(&from)
+                    } else {
+                        from
+                    },
+                    &to,
+                )?;
                 if self.harness.is_sealed && path.ends_with("node_modules") {
-                    TOOL_CACHES.iter().try_for_each(|cache| files::remove(&to.join(cache)))?;
+                    TOOL_CACHES
+                        .iter()
+                        .try_for_each(|cache| files::remove(&to.join(cache)))?;
                 }
             }
         }
@@ -65,7 +92,9 @@ impl Attempt<'_> {
             if workspace.files.git_dir.join(SET_UP).exists() {
                 files::write(&workspace.files.git_dir.join(SET_UP), "out of date")?;
             }
-            [".venv", "venv"].iter().try_for_each(|name| relocate_virtualenv(&dir.join(name), checkout, dir))?;
+            [".venv", "venv"]
+                .iter()
+                .try_for_each(|name| relocate_virtualenv(&dir.join(name), checkout, dir))?;
         }
         files::write(&stamp_file, stamp)
     }
@@ -75,33 +104,54 @@ impl Attempt<'_> {
     pub fn set_up(&self, workspace: &mut Workspace) -> Result<()> {
         let (harness, dir) = (self.harness, &workspace.files.dir);
         let has = |paths: &str| paths.split(' ').all(|path| dir.join(path).exists());
-        let usual =
-            || INSTALLERS.iter().find(|(paths, _)| !harness.is_sealed && has(paths)).map(|(_, command)| *command);
+        let usual = || {
+            INSTALLERS
+                .iter()
+                .find(|(paths, _)| !harness.is_sealed && has(paths))
+                .map(|(_, command)| *command)
+        };
         let given = harness.settings.setup.as_deref();
-        let Some(command) = (!workspace.is_checkout).then(|| given.or_else(usual)).flatten() else { return Ok(()) };
+        let Some(command) = (!workspace.is_checkout)
+            .then(|| given.or_else(usual))
+            .flatten()
+        else {
+            return Ok(());
+        };
         let (manifests, stamp_file) = (manifests_in(dir)?, workspace.files.git_dir.join(SET_UP));
-        let (stamp, last) = (fingerprint([&manifests, command]), files::read_text(&stamp_file)?);
-        if last == stamp || given.is_none() && last.is_empty() && manifests == harness.first_manifests {
+        let (stamp, last) = (
+            fingerprint([&manifests, command]),
+            files::read_text(&stamp_file)?,
+        );
+        if last == stamp
+            || given.is_none() && last.is_empty() && manifests == harness.first_manifests
+        {
             return Ok(());
         }
         if given.is_none() {
             harness.notice_once(SET_UP, || format!("the dependencies have changed, so each worker runs `{command}`\nhint: your checkout may need that too; `setup` names another command"))?;
         }
         files::write(&stamp_file, "unfinished")?;
-        let (tree, outcome) = (workspace.files.tree, self.run_command(workspace, command, &|| false)?);
+        let (tree, outcome) = (
+            workspace.files.tree,
+            self.run_command(workspace, command, &|| false)?,
+        );
         self.undo_changes(workspace, tree, "the set-up command")?;
         // After a guess that failed, the checks say whether it matters.
         ensure!(
             outcome.passed || given.is_none(),
-            SetupFailed(format!("the set-up command `{command}` failed:\n{}", outcome.digest))
+            SetupFailed(format!(
+                "the set-up command `{command}` failed:\n{}",
+                outcome.digest
+            ))
         );
         files::write(&stamp_file, stamp)
     }
 }
 
 pub(super) fn manifests_in(dir: &Path) -> Result<String> {
-    let contents =
-        MANIFESTS.split_whitespace().map(|name| files::read_untrusted(&dir.join(name)).map(Option::unwrap_or_default));
+    let contents = MANIFESTS
+        .split_whitespace()
+        .map(|name| files::read_untrusted(&dir.join(name)).map(Option::unwrap_or_default));
     Ok(fingerprint(contents.collect::<Result<Vec<_>>>()?))
 }
 
@@ -121,13 +171,22 @@ fn relocate_virtualenv(venv: &Path, from: &Path, to: &Path) -> Result<()> {
         .into_iter()
         .flat_map(|python| files::children(&python.join("site-packages")));
     let is_pointer = |path: &PathBuf| {
-        [".pth", ".egg-link", "_finder.py"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
+        [".pth", ".egg-link", "_finder.py"]
+            .iter()
+            .any(|ending| path.to_string_lossy().ends_with(ending))
     };
-    for path in files::children(&venv.join("bin")).into_iter().chain(packages.filter(is_pointer)) {
-        let text =
-            files::read_untrusted(&path)?.and_then(|content| String::from_utf8(content).ok()).unwrap_or_default();
+    for path in files::children(&venv.join("bin"))
+        .into_iter()
+        .chain(packages.filter(is_pointer))
+    {
+        let text = files::read_untrusted(&path)?
+            .and_then(|content| String::from_utf8(content).ok())
+            .unwrap_or_default();
         if text.contains(&*from.to_string_lossy()) && !text.contains(&*to.to_string_lossy()) {
-            files::write(&path, text.replace(&*from.to_string_lossy(), &to.to_string_lossy()))?;
+            files::write(
+                &path,
+                text.replace(&*from.to_string_lossy(), &to.to_string_lossy()),
+            )?;
         }
     }
     Ok(())

@@ -27,16 +27,33 @@ impl Showing<'_> {
     /// The reasons to call a reviewer.
     pub fn doubts(&self, review: Review, repo: &Repo, work: Work) -> Result<Vec<String>> {
         let (before, after) = (self.before.passes().unwrap_or(0), self.after.passes());
-        let Evidence { adds_tests, doubts } = Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
+        let Evidence { adds_tests, doubts } =
+            Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
         // Where the checks count their tests, a new one that they never ran shows nothing.
-        let has_new_tests = adds_tests && !self.after.0.is_empty() && after.is_none_or(|after| after > before);
+        let has_new_tests =
+            adds_tests && !self.after.0.is_empty() && after.is_none_or(|after| after > before);
         let general = [
-            (review == Review::Always, "every story is reviewed in this run"),
-            (!self.claimed, "the agent did not say that the story was done"),
-            (!self.verify_was_red && !has_new_tests, "no new test or `verify` command shows that the story works"),
-            (after.is_some_and(|after| after < before), "fewer tests pass than before"),
+            (
+                review == Review::Always,
+                "every story is reviewed in this run",
+            ),
+            (
+                !self.claimed,
+                "the agent did not say that the story was done",
+            ),
+            (
+                !self.verify_was_red && !has_new_tests,
+                "no new test or `verify` command shows that the story works",
+            ),
+            (
+                after.is_some_and(|after| after < before),
+                "fewer tests pass than before",
+            ),
         ];
-        let general = general.into_iter().filter(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
+        let general = general
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, reason)| reason.to_owned());
         Ok(general.chain(doubts.into_iter().take(20)).collect())
     }
 }
@@ -53,20 +70,31 @@ impl Attempt<'_> {
         let (repo, tree) = (&workspace.files.repo, workspace.files.tree);
         let diff = repo.patch(work.base, work.tree, INLINE_DIFF as u64)?;
         let whole = (diff.len() >= INLINE_DIFF).then(|| self.dir.join(file::DIFF));
-        whole.iter().try_for_each(|path| repo.write_patch(work.base, work.tree, path))?;
+        whole
+            .iter()
+            .try_for_each(|path| repo.write_patch(work.base, work.tree, path))?;
         let changes = repo.changes(work.base, work.tree)?;
         let paths = text::listing(changes.iter().map(|change| change.path.display()), ", ");
         let values = json!({"story": story.brief(), "reasons": reasons, "paths": paths, "diff": diff, "whole": whole});
         let prompt = Reply::defused(&template::render("prompts/review.md", values)?);
         let answer = self.call(workspace, &Call::new(Role::Review, &prompt))?;
         self.undo_changes(workspace, tree, "the reviewer")?;
-        let Reply { accepted, note, unverified, .. } = answer.reply;
+        let Reply {
+            accepted,
+            note,
+            unverified,
+            ..
+        } = answer.reply;
         let rejection = match accepted {
             Some(true) => None,
-            Some(false) => {
-                Some(Verdict::new(Cause::Rejected, format!("the reviewer rejected it: {note}")).with_detail(note))
-            }
-            None => Some(Verdict::new(Cause::Rejected, "the reviewer gave no answer").with_detail(answer.last_words)),
+            Some(false) => Some(
+                Verdict::new(Cause::Rejected, format!("the reviewer rejected it: {note}"))
+                    .with_detail(note),
+            ),
+            None => Some(
+                Verdict::new(Cause::Rejected, "the reviewer gave no answer")
+                    .with_detail(answer.last_words),
+            ),
         };
         Ok((rejection, unverified))
     }

@@ -41,7 +41,11 @@ impl Workspace {
         let scratch = harness.scratch().join(name);
         files::make_private(&scratch.join("tmp"))?;
         let state_dir = harness.repo.relative(&harness.reporter.journal.dir);
-        let unkept = unkept.iter().map(|path| path.to_path_buf()).chain(state_dir).collect();
+        let unkept = unkept
+            .iter()
+            .map(|path| path.to_path_buf())
+            .chain(state_dir)
+            .collect();
         let keeper = Keeper::new(
             backups.unwrap_or_else(|| scratch.join("kept")),
             Globs::new(&harness.settings.artifacts)?,
@@ -67,7 +71,11 @@ impl Workspace {
     /// Notes the ignored files as they are, before a child runs.
     pub fn watch(&mut self) -> Result<()> {
         self.files.identify_ignored(&self.strays);
-        self.keeper.back_up(&self.files.dir, self.files.ignored_now.difference(&self.strays), &self.unconfined_scripts)
+        self.keeper.back_up(
+            &self.files.dir,
+            self.files.ignored_now.difference(&self.strays),
+            &self.unconfined_scripts,
+        )
     }
 
     pub(super) fn note_strays(&mut self, ignored_before: &BTreeSet<PathBuf>) {
@@ -75,19 +83,40 @@ impl Workspace {
             !path.ancestors().any(|path| ignored_before.contains(path))
                 && !ignored_before.iter().any(|old| old.starts_with(path))
         };
-        let inside_old = ignored_before.iter().flat_map(|folder| self.keeper.newcomers(&self.files.dir, folder));
-        let new: Vec<_> =
-            self.files.ignored_now.difference(ignored_before).filter(is_new).cloned().chain(inside_old).collect();
-        self.strays.extend(new.into_iter().filter(|path| !self.keeper.is_generated(&self.files.dir, path)));
+        let inside_old = ignored_before
+            .iter()
+            .flat_map(|folder| self.keeper.newcomers(&self.files.dir, folder));
+        let new: Vec<_> = self
+            .files
+            .ignored_now
+            .difference(ignored_before)
+            .filter(is_new)
+            .cloned()
+            .chain(inside_old)
+            .collect();
+        self.strays.extend(
+            new.into_iter()
+                .filter(|path| !self.keeper.is_generated(&self.files.dir, path)),
+        );
     }
 
     /// Runs `step` without the strays, since no commit will hold them. Returns them too.
-    pub(super) fn without_strays<T>(&mut self, step: impl FnOnce(&Self) -> Result<T>) -> Result<(T, Vec<PathBuf>)> {
+    pub(super) fn without_strays<T>(
+        &mut self,
+        step: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<(T, Vec<PathBuf>)> {
         let root = self.files.dir.clone();
-        let is_ignored = |path: &Path| path.ancestors().any(|path| self.files.ignored_now.contains(path));
+        let is_ignored = |path: &Path| {
+            path.ancestors()
+                .any(|path| self.files.ignored_now.contains(path))
+        };
         let is_reachable = |path: &Path| files::is_really_at(&root.join(path));
-        let present: Vec<_> =
-            self.strays.iter().filter(|path| is_ignored(path) && is_reachable(path)).cloned().collect();
+        let present: Vec<_> = self
+            .strays
+            .iter()
+            .filter(|path| is_ignored(path) && is_reachable(path))
+            .cloned()
+            .collect();
         let outcome = self.keeper.hide(&root, &present).and_then(|()| step(self));
         self.keeper.unhide(&root)?;
         Ok((outcome?, present))
@@ -110,7 +139,9 @@ impl Workspace {
             .flat_map(inside)
             .filter(|path| files::is_really_at(&self.files.dir.join(path)))
             .collect();
-        planted.iter().try_for_each(|path| files::relocate(&self.files.dir.join(path), &shelf.join(path)))?;
+        planted
+            .iter()
+            .try_for_each(|path| files::relocate(&self.files.dir.join(path), &shelf.join(path)))?;
         Ok(planted)
     }
 
@@ -118,18 +149,38 @@ impl Workspace {
     fn isolation(&self, checkout: &Path) -> Vec<(&'static str, OsString)> {
         let dir = &self.files.dir;
         let here = |path: PathBuf| {
-            path.strip_prefix(checkout).ok().map(|inner| dir.join(inner)).filter(|moved| moved.exists()).unwrap_or(path)
+            path.strip_prefix(checkout)
+                .ok()
+                .map(|inner| dir.join(inner))
+                .filter(|moved| moved.exists())
+                .unwrap_or(path)
         };
-        let paths =
-            |name: &str| std::env::var_os(name).iter().flat_map(std::env::split_paths).map(here).collect::<Vec<_>>();
+        let paths = |name: &str| {
+            std::env::var_os(name)
+                .iter()
+                .flat_map(std::env::split_paths)
+                .map(here)
+                .collect::<Vec<_>>()
+        };
         // These come before an editable install, which points at the checkout.
-        let is_python = ["pyproject.toml", "setup.py", "setup.cfg"].iter().any(|name| dir.join(name).exists());
-        let sources = [dir.join("src"), dir.clone()].into_iter().filter(|folder| is_python && folder.is_dir());
+        let is_python = ["pyproject.toml", "setup.py", "setup.cfg"]
+            .iter()
+            .any(|name| dir.join(name).exists());
+        let sources = [dir.join("src"), dir.clone()]
+            .into_iter()
+            .filter(|folder| is_python && folder.is_dir());
         let lists = [
             ("PATH", paths("PATH")),
             ("VIRTUAL_ENV", paths("VIRTUAL_ENV")),
             ("PYTHONPATH", sources.chain(paths("PYTHONPATH")).collect()),
-            ("CARGO_TARGET_DIR", dir.join("Cargo.toml").exists().then(|| dir.join("target")).into_iter().collect()),
+            (
+                "CARGO_TARGET_DIR",
+                dir.join("Cargo.toml")
+                    .exists()
+                    .then(|| dir.join("target"))
+                    .into_iter()
+                    .collect(),
+            ),
         ];
         lists
             .into_iter()
@@ -149,24 +200,49 @@ impl Attempt<'_> {
         logins: &[&str],
     ) -> Result<&'c mut Policy> {
         let (harness, dir) = (self.harness, &workspace.files.dir);
-        let passed: Vec<_> =
-            logins.iter().map(|name| (*name).to_owned()).chain(harness.settings.pass_env.clone()).collect();
+        let passed: Vec<_> = logins
+            .iter()
+            .map(|name| (*name).to_owned())
+            .chain(harness.settings.pass_env.clone())
+            .collect();
         child.withhold_credentials(&passed);
         // The built-in agent could read its key through a check that it has written.
-        if harness.settings.named_agents().any(|kind| kind == Some(AgentKind::Builtin)) {
-            child.env.extend(harness.settings.guarded_key().filter(|key| !passed.contains(key)).map(|key| (key, None)));
+        if harness
+            .settings
+            .named_agents()
+            .any(|kind| kind == Some(AgentKind::Builtin))
+        {
+            child.env.extend(
+                harness
+                    .settings
+                    .guarded_key()
+                    .filter(|key| !passed.contains(key))
+                    .map(|key| (key, None)),
+            );
         }
-        child.env.extend(git::REPOSITORY_VARIABLES.map(|name| (name.to_owned(), None)));
+        child
+            .env
+            .extend(git::REPOSITORY_VARIABLES.map(|name| (name.to_owned(), None)));
         if !workspace.is_checkout {
             child.env.extend(
-                workspace.isolation(&harness.repo.root).into_iter().map(|(name, value)| (name.to_owned(), Some(value))),
+                workspace
+                    .isolation(&harness.repo.root)
+                    .into_iter()
+                    .map(|(name, value)| (name.to_owned(), Some(value))),
             );
         }
         files::make_private(&workspace.temporary_dir())?;
-        child.set("TMPDIR", workspace.temporary_dir()).set("RALPH_ATTEMPT", self.number.to_string());
+        child
+            .set("TMPDIR", workspace.temporary_dir())
+            .set("RALPH_ATTEMPT", self.number.to_string());
         // nyc would otherwise write in the home folder.
         child.set("SPAWN_WRAP_SHIM_ROOT", workspace.temporary_dir());
-        child.set("RALPH_STORY_ID", self.story.map(|story| story.reference().id).unwrap_or_default());
+        child.set(
+            "RALPH_STORY_ID",
+            self.story
+                .map(|story| story.reference().id)
+                .unwrap_or_default(),
+        );
 
         let policy = child.policy.insert(harness.policy.clone());
         policy
@@ -188,7 +264,8 @@ impl Attempt<'_> {
         // Under Landlock a hole would stop new files beside it; there the guard alone catches these.
         policy.set(
             Access::Read,
-            read_only.filter(|path| harness.backend() != Backend::Landlock || !path.starts_with(dir)),
+            read_only
+                .filter(|path| harness.backend() != Backend::Landlock || !path.starts_with(dir)),
         );
         Ok(policy)
     }

@@ -45,7 +45,9 @@ impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(why) => write!(f, "not a valid skill: {why}"),
-            Self::OutsideSurface(path) => write!(f, "{path} is not among the files that may be edited"),
+            Self::OutsideSurface(path) => {
+                write!(f, "{path} is not among the files that may be edited")
+            }
             Self::Unchanged => write!(f, "nothing was changed"),
             Self::TooLarge => write!(
                 f,
@@ -68,16 +70,27 @@ pub fn squeezed(text: &str) -> String {
 
 /// What any skill that an agent edits must keep to.
 pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(), Rejection> {
-    skill.validate().map_err(|error| Rejection::Invalid(error.to_string()))?;
+    skill
+        .validate()
+        .map_err(|error| Rejection::Invalid(error.to_string()))?;
     let is_editable = |path: &Path| {
         path == Path::new(skill::MAIN_FILE)
             || path.starts_with("references")
             || path == Path::new(skill::CONTEXT_SCRIPT) && skill.name == "iterate"
-            || (path.starts_with("scripts") || path.starts_with("assets")) && !skill::is_built_in(&skill.name)
+            || (path.starts_with("scripts") || path.starts_with("assets"))
+                && !skill::is_built_in(&skill.name)
     };
-    let mut changed =
-        skill.files.keys().chain(parent.files.keys()).filter(|path| skill.files.get(*path) != parent.files.get(*path));
-    let is_text = |path: &Path| skill.files.get(path).is_none_or(|content| str::from_utf8(content).is_ok());
+    let mut changed = skill
+        .files
+        .keys()
+        .chain(parent.files.keys())
+        .filter(|path| skill.files.get(*path) != parent.files.get(*path));
+    let is_text = |path: &Path| {
+        skill
+            .files
+            .get(path)
+            .is_none_or(|content| str::from_utf8(content).is_ok())
+    };
     if let Some(path) = changed.find(|path| !is_editable(path) || !is_text(path)) {
         return Err(Rejection::OutsideSurface(path.display().to_string()));
     }
@@ -94,12 +107,22 @@ impl Giveaways {
         let (new, old) = (squeezed(new), squeezed(old));
         // An id that is a plain word or a small number would turn up by chance.
         let is_telling = |id: &&String| {
-            id.contains(|c: char| c.is_ascii_digit()) && (id.len() > 4 || id.contains(char::is_alphabetic))
+            id.contains(|c: char| c.is_ascii_digit())
+                && (id.len() > 4 || id.contains(char::is_alphabetic))
                 || id.len() > 8 && id.contains(['-', '_'])
         };
-        if self.story_ids.iter().filter(is_telling).any(|id| text::mentions(&new, id) && !text::mentions(&old, id)) {
+        if self
+            .story_ids
+            .iter()
+            .filter(is_telling)
+            .any(|id| text::mentions(&new, id) && !text::mentions(&old, id))
+        {
             Err(Rejection::NamesStory)
-        } else if self.lines.iter().any(|line| new.contains(line) && !old.contains(line)) {
+        } else if self
+            .lines
+            .iter()
+            .any(|line| new.contains(line) && !old.contains(line))
+        {
             Err(Rejection::QuotesSolution)
         } else {
             Ok(())
@@ -119,7 +142,11 @@ pub fn candidate<'a>(
     let changed = [only_in(&new, &old), only_in(&old, &new)].concat();
     let phrases_now = phrases(candidate);
     let distance = |other: &Skill| phrases_now.symmetric_difference(&phrases(other)).count() as f64;
-    let (edit, body, parent_body) = (distance(parent), candidate.body().len(), parent.body().len());
+    let (edit, body, parent_body) = (
+        distance(parent),
+        candidate.body().len(),
+        parent.body().len(),
+    );
     if edit == 0.0 {
         Err(Rejection::Unchanged)
     } else if 2 * body < parent_body {
@@ -148,12 +175,22 @@ fn phrases(skill: &Skill) -> HashSet<(String, String)> {
     let pairs = |line: &str| {
         let words = line
             .split_whitespace()
-            .map(|word| word.trim_matches(|c| "-*#`.,;:!\"'()".contains(c)).to_lowercase())
+            .map(|word| {
+                word.trim_matches(|c| "-*#`.,;:!\"'()".contains(c))
+                    .to_lowercase()
+            })
             .filter(|word| !word.is_empty());
         let words: Vec<_> = [String::new()].into_iter().chain(words).collect();
-        words.windows(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect::<Vec<_>>()
+        words
+            .windows(2)
+            .map(|pair| (pair[0].clone(), pair[1].clone()))
+            .collect::<Vec<_>>()
     };
-    texts.iter().flat_map(|text| text.lines()).flat_map(pairs).collect()
+    texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .flat_map(pairs)
+        .collect()
 }
 
 #[cfg(test)]
@@ -164,33 +201,63 @@ mod tests {
     fn each_kind_of_bad_edit_is_named() {
         let parent = Skill::built_in("iterate");
         let with = |path: &str, content: String| Skill {
-            files: parent.files.clone().into_iter().chain([(path.into(), content.into())]).collect(),
+            files: parent
+                .files
+                .clone()
+                .into_iter()
+                .chain([(path.into(), content.into())])
+                .collect(),
             ..parent.clone()
         };
         let adding = |line: &str| with(skill::MAIN_FILE, format!("{}{line}\n", parent.text()));
         let earlier = adding("Always name each new module after the feature that it holds.");
-        let giveaways =
-            Giveaways { story_ids: vec!["US-12".into(), "7".into()], lines: vec!["return total / len(items)".into()] };
+        let giveaways = Giveaways {
+            story_ids: vec!["US-12".into(), "7".into()],
+            lines: vec!["return total / len(items)".into()],
+        };
         let cases = [
             (adding("Run the 7 slow tests last, unlike US-123."), None),
             (with("scripts/context", "echo hi".into()), None),
-            (adding("Always name each new module after the author who wrote it."), None),
+            (
+                adding("Always name each new module after the author who wrote it."),
+                None,
+            ),
             (
                 adding("- always name each new module after the feature that it holds, please"),
                 Some("nearly the same as one"),
             ),
-            (adding("Never name each new module after the feature that it holds."), None),
+            (
+                adding("Never name each new module after the feature that it holds."),
+                None,
+            ),
             (adding("  \n"), Some("nothing was changed")),
             (adding("For US-12, do this."), Some("names a story")),
-            (adding("Use `return   total / len(items)`."), Some("line of a solution")),
-            (adding(&(0..70).map(|n| format!("Rule {n}\n")).collect::<String>()), Some("over a limit")),
-            (with("scripts/other", "x".into()), Some("scripts/other is not among")),
             (
-                with(skill::MAIN_FILE, "---\nname: iterate\ndescription: d\n---\nBe good.".into()),
+                adding("Use `return   total / len(items)`."),
+                Some("line of a solution"),
+            ),
+            (
+                adding(&(0..70).map(|n| format!("Rule {n}\n")).collect::<String>()),
+                Some("over a limit"),
+            ),
+            (
+                with("scripts/other", "x".into()),
+                Some("scripts/other is not among"),
+            ),
+            (
+                with(
+                    skill::MAIN_FILE,
+                    "---\nname: iterate\ndescription: d\n---\nBe good.".into(),
+                ),
                 Some("more than half"),
             ),
             (
-                with(skill::MAIN_FILE, parent.text().replace("name: iterate", "name: iterate\nversion: 2")),
+                with(
+                    skill::MAIN_FILE,
+                    parent
+                        .text()
+                        .replace("name: iterate", "name: iterate\nversion: 2"),
+                ),
                 Some("not a valid skill"),
             ),
         ];
@@ -199,10 +266,10 @@ mod tests {
                 .err()
                 .map(|rejection| rejection.to_string());
             assert!(
-                found
-                    .as_ref()
-                    .zip(expected)
-                    .map_or(found.is_none() && expected.is_none(), |(found, expected)| found.contains(expected)),
+                found.as_ref().zip(expected).map_or(
+                    found.is_none() && expected.is_none(),
+                    |(found, expected)| found.contains(expected)
+                ),
                 "{found:?}, not {expected:?}"
             );
         }

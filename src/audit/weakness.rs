@@ -21,11 +21,24 @@ pub struct Weakness<T> {
 /// Each trace comes with its verdict and its patch. The commonest weakness is first.
 pub fn mine<'a, T>(traces: impl IntoIterator<Item = (T, &'a Verdict, String)>) -> Vec<Weakness<T>> {
     let mut groups = BTreeMap::new();
-    for (trace, verdict, patch) in traces.into_iter().filter(|(_, verdict, _)| verdict.cause != Cause::Passed) {
-        let Some((mechanism, shape)) = mechanism(verdict) else { continue };
+    for (trace, verdict, patch) in traces
+        .into_iter()
+        .filter(|(_, verdict, _)| verdict.cause != Cause::Passed)
+    {
+        let Some((mechanism, shape)) = mechanism(verdict) else {
+            continue;
+        };
         let (cause, behaviour) = (verdict.cause, behaviour(&patch));
         let group = groups.entry((cause, behaviour, shape));
-        group.or_insert(Weakness { cause, behaviour, mechanism, traces: Vec::new() }).traces.push(trace);
+        group
+            .or_insert(Weakness {
+                cause,
+                behaviour,
+                mechanism,
+                traces: Vec::new(),
+            })
+            .traces
+            .push(trace);
     }
     let mut weaknesses: Vec<_> = groups.into_values().collect();
     weaknesses.sort_by_key(|weakness| std::cmp::Reverse(weakness.traces.len()));
@@ -40,10 +53,19 @@ pub fn mechanism(verdict: &Verdict) -> Option<(String, String)> {
     if is_broken_machine.is_match(&format!("{verdict} {}", verdict.detail)) {
         return None;
     }
-    let first_error = verdict.detail.lines().find(|line| regex!(r"^E  |(?i)error|fail[^u]|expected").is_match(line));
-    let mechanism =
-        text::one_line(first_error.filter(|_| verdict.cause == Cause::CheckFailed).unwrap_or(&verdict.summary), 200);
-    let shape = regex!(r#"'[^']*'|"[^"]*"|`[^`]*`|\S*[0-9/._]\S*"#).replace_all(&mechanism, "").into_owned();
+    let first_error = verdict
+        .detail
+        .lines()
+        .find(|line| regex!(r"^E  |(?i)error|fail[^u]|expected").is_match(line));
+    let mechanism = text::one_line(
+        first_error
+            .filter(|_| verdict.cause == Cause::CheckFailed)
+            .unwrap_or(&verdict.summary),
+        200,
+    );
+    let shape = regex!(r#"'[^']*'|"[^"]*"|`[^`]*`|\S*[0-9/._]\S*"#)
+        .replace_all(&mechanism, "")
+        .into_owned();
     Some((mechanism, shape))
 }
 

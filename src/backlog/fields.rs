@@ -6,26 +6,70 @@ use super::Standing;
 use crate::model::regex;
 
 // Names are compared in their `plain` form. Earlier ones win.
-pub const LISTS: &[&str] =
-    &["userstories", "stories", "tasks", "features", "items", "units", "requirements", "backlog", "tickets", "todos"];
-pub const GROUPS: &[&str] =
-    &["phases", "epics", "milestones", "sprints", "iterations", "sections", "categories", "groups"];
+pub const LISTS: &[&str] = &[
+    "userstories",
+    "stories",
+    "tasks",
+    "features",
+    "items",
+    "units",
+    "requirements",
+    "backlog",
+    "tickets",
+    "todos",
+];
+pub const GROUPS: &[&str] = &[
+    "phases",
+    "epics",
+    "milestones",
+    "sprints",
+    "iterations",
+    "sections",
+    "categories",
+    "groups",
+];
 pub const ID: &[&str] = &["id", "storyid", "taskid", "featureid"];
 pub const TITLE: &[&str] = &["title", "name", "feature", "story", "task", "summary"];
 pub const DESCRIPTION: &[&str] = &["description"];
-pub const CRITERIA: &[&str] = &["acceptancecriteria", "acceptance", "criteria", "steps", "subtasks", "actionitems"];
+pub const CRITERIA: &[&str] = &[
+    "acceptancecriteria",
+    "acceptance",
+    "criteria",
+    "steps",
+    "subtasks",
+    "actionitems",
+];
 pub const PRIORITY: &[&str] = &["priority"];
 pub const DEPENDENCIES: &[&str] = &["dependson", "dependencies", "blockedby", "deps"];
-pub const VERIFY: &[&str] =
-    &["verify", "verifycommand", "verifycommands", "verificationcommand", "verificationcommands"];
+pub const VERIFY: &[&str] = &[
+    "verify",
+    "verifycommand",
+    "verifycommands",
+    "verificationcommand",
+    "verificationcommands",
+];
 pub const ALLOW_CHANGES: &[&str] = &["allowchanges"];
 pub const STATUS: &[&str] = &["status", "state"];
-pub const DONE_FLAGS: &[&str] =
-    &["passes", "passed", "pass", "passing", "done", "completed", "complete", "isdone", "iscompleted", "implemented"];
+pub const DONE_FLAGS: &[&str] = &[
+    "passes",
+    "passed",
+    "pass",
+    "passing",
+    "done",
+    "completed",
+    "complete",
+    "isdone",
+    "iscompleted",
+    "implemented",
+];
 
 /// Whether `written` is `name`, whatever its case and separators.
 pub fn is(written: &str, name: &str) -> bool {
-    written.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).eq(name.chars())
+    written
+        .chars()
+        .filter(|c| c.is_alphanumeric())
+        .map(|c| c.to_ascii_lowercase())
+        .eq(name.chars())
 }
 
 pub fn is_any(written: &str, names: &[&str]) -> bool {
@@ -95,7 +139,10 @@ pub fn standing(value: &Value) -> Option<Standing> {
         (&cancelled, Standing::Cancelled),
         (&["blocked", "onhold"], Standing::Blocked),
     ];
-    kinds.into_iter().find(|(words, _)| is_any(word, words)).map(|(_, standing)| standing)
+    kinds
+        .into_iter()
+        .find(|(words, _)| is_any(word, words))
+        .map(|(_, standing)| standing)
 }
 
 /// Lower comes first; no priority comes last.
@@ -107,10 +154,20 @@ pub fn priority(value: Option<&Value>) -> f64 {
         &["medium", "normal", "should"],
         &["low", "could", "nice"],
     ];
-    let number = regex!(r"^p?(-?[0-9]+(?:\.[0-9]+)?)").captures(&written).and_then(|found| found[1].parse().ok());
-    let level =
-        || levels.iter().position(|words| words.iter().any(|word| written.starts_with(word))).map(|level| level as f64);
-    value.and_then(Value::as_f64).or(number).or_else(level).unwrap_or(f64::INFINITY)
+    let number = regex!(r"^p?(-?[0-9]+(?:\.[0-9]+)?)")
+        .captures(&written)
+        .and_then(|found| found[1].parse().ok());
+    let level = || {
+        levels
+            .iter()
+            .position(|words| words.iter().any(|word| written.starts_with(word)))
+            .map(|level| level as f64)
+    };
+    value
+        .and_then(Value::as_f64)
+        .or(number)
+        .or_else(level)
+        .unwrap_or(f64::INFINITY)
 }
 
 /// Any value as text for a reader.
@@ -124,16 +181,27 @@ pub fn words(value: &Value) -> String {
 
 /// One value or a list of them, as a list without blanks.
 pub fn list(value: Option<&Value>) -> Vec<String> {
-    let items =
-        value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).unwrap_or_default();
+    let items = value
+        .map(|value| {
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+        })
+        .unwrap_or_default();
     let describe = |item: &Value| match item.as_object() {
         // Such as `{"text": "...", "completed": false}`.
-        Some(fields) if fields.values().filter(|value| !value.is_boolean()).count() == 1 => {
-            fields.values().filter(|value| !value.is_boolean()).map(words).collect()
-        }
+        Some(fields) if fields.values().filter(|value| !value.is_boolean()).count() == 1 => fields
+            .values()
+            .filter(|value| !value.is_boolean())
+            .map(words)
+            .collect(),
         _ => words(item),
     };
-    items.iter().map(describe).filter(|item| !item.is_empty()).collect()
+    items
+        .iter()
+        .map(describe)
+        .filter(|item| !item.is_empty())
+        .collect()
 }
 
 pub fn is_blank(value: &Value) -> bool {

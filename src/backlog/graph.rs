@@ -19,21 +19,46 @@ pub(super) fn link(stories: &mut [Story]) -> Result<(), (usize, String)> {
             .map(str::trim);
         for name in names {
             let Some(needed) = by_id.get(name) else {
-                let near = text::nearest(name, by_id.keys().map(String::as_str).filter(|id| *id != story.id));
-                let hint =
-                    near.map_or("add that story, or remove the dependency".into(), |id| format!("did you mean {id}?"));
+                let near = text::nearest(
+                    name,
+                    by_id
+                        .keys()
+                        .map(String::as_str)
+                        .filter(|id| *id != story.id),
+                );
+                let hint = near.map_or("add that story, or remove the dependency".into(), |id| {
+                    format!("did you mean {id}?")
+                });
                 return Err((
                     story.index,
-                    format!("{} depends on {name}, and there is no such story\nhint: {hint}", story.id),
+                    format!(
+                        "{} depends on {name}, and there is no such story\nhint: {hint}",
+                        story.id
+                    ),
                 ));
             };
             // A repeated id means all of its other stories.
-            story.needs.extend(needed.iter().filter(|other| **other != story.index || needed.len() == 1));
+            story.needs.extend(
+                needed
+                    .iter()
+                    .filter(|other| **other != story.index || needed.len() == 1),
+            );
         }
     }
-    let Some(cycle) = cycle(stories) else { return Ok(()) };
-    let path = text::listing(cycle.iter().chain(&cycle[..1]).map(|index| &stories[*index].id), " -> ");
-    Err((cycle[0], format!("the dependencies form a cycle: {path}\nhint: remove one of them")))
+    let Some(cycle) = cycle(stories) else {
+        return Ok(());
+    };
+    let path = text::listing(
+        cycle
+            .iter()
+            .chain(&cycle[..1])
+            .map(|index| &stories[*index].id),
+        " -> ",
+    );
+    Err((
+        cycle[0],
+        format!("the dependencies form a cycle: {path}\nhint: remove one of them"),
+    ))
 }
 
 /// A depth-first search with its own stack, since a chain can be thousands long.
@@ -45,7 +70,12 @@ fn cycle(stories: &[Story]) -> Option<Vec<usize>> {
         while let Some((index, needs)) = path.last_mut() {
             match needs.find(|needed| !finished[**needed]) {
                 Some(&needed) if entered[needed] => {
-                    return Some(path.iter().map(|(index, _)| *index).skip_while(|index| *index != needed).collect());
+                    return Some(
+                        path.iter()
+                            .map(|(index, _)| *index)
+                            .skip_while(|index| *index != needed)
+                            .collect(),
+                    );
                 }
                 Some(&needed) => {
                     entered[needed] = true;

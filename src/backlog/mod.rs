@@ -40,12 +40,18 @@ struct Document {
 }
 
 pub fn find(root: &Path) -> Option<PathBuf> {
-    FOLDERS.iter().map(|folder| root.join(folder).join("prd.json")).find(|path| path.is_file())
+    FOLDERS
+        .iter()
+        .map(|folder| root.join(folder).join("prd.json"))
+        .find(|path| path.is_file())
 }
 
 /// The PRD that was asked for, or else the nearest one between `here` and `root`.
 pub fn locate(chosen: Option<&Path>, here: &Path, root: &Path) -> Result<PathBuf> {
-    let found = here.ancestors().take_while(|folder| folder.starts_with(root)).find_map(find);
+    let found = here
+        .ancestors()
+        .take_while(|folder| folder.starts_with(root))
+        .find_map(find);
     let path = chosen.map(Path::to_owned).or(found).with_context(|| {
         format!(
             "there is no prd.json in {} or its folders {}\nhint: run `ralph init` to start one, or pass `--prd PATH`",
@@ -66,18 +72,27 @@ impl Backlog {
             files::LARGEST_TEXT >> 20
         );
         let bytes = files::read(path)?.with_context(|| {
-            format!("there is no file {}\nhint: check `--prd`, or run `ralph init`", path.display())
+            format!(
+                "there is no file {}\nhint: check `--prd`, or run `ralph init`",
+                path.display()
+            )
         })?;
         Self::parse(bytes).with_context(|| path.display().to_string())
     }
 
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
         let file = parse::document(bytes)?;
-        Ok(Self { marked: vec![false; file.stories.len()], file: Arc::new(file) })
+        Ok(Self {
+            marked: vec![false; file.stories.len()],
+            file: Arc::new(file),
+        })
     }
 
     pub fn of_one(story: schema::UserStory) -> Result<Self> {
-        Self::parse(serde_json::to_vec_pretty(&schema::Prd { user_stories: vec![story], ..schema::Prd::default() })?)
+        Self::parse(serde_json::to_vec_pretty(&schema::Prd {
+            user_stories: vec![story],
+            ..schema::Prd::default()
+        })?)
     }
 
     pub fn project(&self) -> &str {
@@ -98,19 +113,31 @@ impl Backlog {
     }
 
     pub fn by_priority(&self) -> impl DoubleEndedIterator<Item = &Story> {
-        self.file.order.iter().map(|index| &self.file.stories[*index])
+        self.file
+            .order
+            .iter()
+            .map(|index| &self.file.stories[*index])
     }
 
     pub fn standing(&self, story: &Story) -> Standing {
-        if self.marked[story.index] { Standing::Done } else { story.standing }
+        if self.marked[story.index] {
+            Standing::Done
+        } else {
+            story.standing
+        }
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Story> {
-        self.stories().iter().filter(|story| self.standing(story) == Standing::Open)
+        self.stories()
+            .iter()
+            .filter(|story| self.standing(story) == Standing::Open)
     }
 
     pub fn count(&self, standing: Standing) -> usize {
-        self.stories().iter().filter(|story| self.standing(story) == standing).count()
+        self.stories()
+            .iter()
+            .filter(|story| self.standing(story) == standing)
+            .count()
     }
 
     /// The stories that `story` depends on and that are not done.
@@ -124,13 +151,16 @@ impl Backlog {
 
     /// The open stories whose dependencies are done, most urgent first.
     pub fn ready(&self) -> impl Iterator<Item = &Story> {
-        self.by_priority()
-            .filter(|story| self.standing(story) == Standing::Open && self.awaited(story).next().is_none())
+        self.by_priority().filter(|story| {
+            self.standing(story) == Standing::Open && self.awaited(story).next().is_none()
+        })
     }
 
     /// Even an empty list says that a story is free to start.
     pub fn declares_dependencies(&self) -> bool {
-        self.stories().iter().any(|story| story.place.dependencies.is_some())
+        self.stories()
+            .iter()
+            .any(|story| story.place.dependencies.is_some())
     }
 
     pub fn with_key(&self, key: &str) -> Option<&Story> {
@@ -139,13 +169,17 @@ impl Backlog {
 
     /// The stories that a user means by `name`: an id, or `#N` for a position.
     pub fn named(&self, name: &str) -> Result<Vec<&Story>> {
-        let is_meant = |story: &&Story| story.id.eq_ignore_ascii_case(name) || name == format!("#{}", story.index + 1);
+        let is_meant = |story: &&Story| {
+            story.id.eq_ignore_ascii_case(name) || name == format!("#{}", story.index + 1)
+        };
         let found: Vec<_> = self.stories().iter().filter(is_meant).collect();
         if found.is_empty() {
             let near = text::nearest(name, self.stories().iter().map(|story| story.id.as_str()));
             bail!(
                 "there is no story {name}\nhint: {}",
-                near.map_or("`ralph status` lists them".into(), |id| format!("did you mean {id}?"))
+                near.map_or("`ralph status` lists them".into(), |id| format!(
+                    "did you mean {id}?"
+                ))
             );
         }
         Ok(found)

@@ -56,18 +56,30 @@ pub(super) struct Place {
 
 impl Story {
     pub fn reference(&self) -> StoryRef {
-        StoryRef { key: self.key.clone(), id: text::one_line(&self.id, 100), title: text::one_line(&self.title, 200) }
+        StoryRef {
+            key: self.key.clone(),
+            id: text::one_line(&self.id, 100),
+            title: text::one_line(&self.title, 200),
+        }
     }
 
     /// What the story says of its worker.
     pub fn choice(&self) -> AgentChoice {
-        AgentChoice { agent: self.agent, model: self.model.clone(), ..AgentChoice::default() }
+        AgentChoice {
+            agent: self.agent,
+            model: self.model.clone(),
+            ..AgentChoice::default()
+        }
     }
 
     /// What kind of story the PRD says that it is.
     pub fn label(&self) -> Option<String> {
-        let field =
-            |name| self.extras.iter().find(|(written, _)| super::fields::is(written, name)).map(|(_, value)| value);
+        let field = |name| {
+            self.extras
+                .iter()
+                .find(|(written, _)| super::fields::is(written, name))
+                .map(|(_, value)| value)
+        };
         ["category", "area", "labels", "tags", "type"]
             .into_iter()
             .find_map(|name| super::fields::list(field(name)).into_iter().next())
@@ -75,13 +87,32 @@ impl Story {
 
     /// An `agent` that names no adapter. Some PRDs use the field for a job title.
     pub fn unknown_agent(&self) -> Option<&str> {
-        self.extras.get("agent")?.as_str().filter(|name| !name.is_empty())
+        self.extras
+            .get("agent")?
+            .as_str()
+            .filter(|name| !name.is_empty())
     }
 
     /// What the story asks for, in ralph's own spelling, without the fields that ralph gives no meaning to.
     pub fn canonical(&self) -> UserStory {
-        let Self { id, title, description, criteria: acceptance_criteria, verify, allow_changes, .. } = self.clone();
-        UserStory { id, title, description, acceptance_criteria, verify, allow_changes, ..UserStory::default() }
+        let Self {
+            id,
+            title,
+            description,
+            criteria: acceptance_criteria,
+            verify,
+            allow_changes,
+            ..
+        } = self.clone();
+        UserStory {
+            id,
+            title,
+            description,
+            acceptance_criteria,
+            verify,
+            allow_changes,
+            ..UserStory::default()
+        }
     }
 
     /// All that the story asks for, in Markdown.
@@ -90,12 +121,18 @@ impl Story {
         if !self.description.is_empty() && self.description != self.title {
             let _ = write!(brief, "\n{}\n", self.description);
         }
-        let extras =
-            self.extras.iter().map(|(name, value)| format!("{name}: {}", super::fields::words(value))).collect();
+        let extras = self
+            .extras
+            .iter()
+            .map(|(name, value)| format!("{name}: {}", super::fields::words(value)))
+            .collect();
         let sections = [
             ("Acceptance criteria", &self.criteria),
             ("Commands that must pass for this story", &self.verify),
-            ("Protected files that this story may change", &self.allow_changes),
+            (
+                "Protected files that this story may change",
+                &self.allow_changes,
+            ),
             ("Also in the story", &extras),
         ];
         for (heading, items) in sections.into_iter().filter(|(_, items)| !items.is_empty()) {

@@ -5,11 +5,17 @@ fn parse(text: &str) -> Backlog {
 }
 
 fn refusal(text: &str) -> String {
-    Backlog::parse(text.into()).err().expect("a refusal").to_string()
+    Backlog::parse(text.into())
+        .err()
+        .expect("a refusal")
+        .to_string()
 }
 
 fn next(text: &str) -> String {
-    parse(text).ready().next().map_or("-".into(), |story| story.id.clone())
+    parse(text)
+        .ready()
+        .next()
+        .map_or("-".into(), |story| story.id.clone())
 }
 
 #[test]
@@ -19,9 +25,18 @@ fn the_next_story_follows_priority_then_file_order() {
             r#"{"userStories":[{"id":"a","title":"a","passes":true}],"tasks":[{"id":"b","title":"b","passes":false}]}"#,
             "b",
         ),
-        (r#"[{"description":"a","complete":true},{"description":"b","complete":false}]"#, "#2"),
-        (r#"{"tasks":[{"id":0,"name":"a","priority":"low"},{"id":1,"name":"b","priority":"Critical"}]}"#, "1"),
-        (r#"{"stories":[{"id":"a","title":"a","priority":"P10"},{"id":"b","title":"b","priority":"P2-Medium"}]}"#, "b"),
+        (
+            r#"[{"description":"a","complete":true},{"description":"b","complete":false}]"#,
+            "#2",
+        ),
+        (
+            r#"{"tasks":[{"id":0,"name":"a","priority":"low"},{"id":1,"name":"b","priority":"Critical"}]}"#,
+            "1",
+        ),
+        (
+            r#"{"stories":[{"id":"a","title":"a","priority":"P10"},{"id":"b","title":"b","priority":"P2-Medium"}]}"#,
+            "b",
+        ),
         (
             r#"{"stories":[{"id":"a","title":"a"},{"id":"b","title":"b","priority":3.2},{"id":"c","title":"c","priority":3.2}]}"#,
             "b",
@@ -34,11 +49,26 @@ fn the_next_story_follows_priority_then_file_order() {
             r#"{"phases":[{"id":1}],"features":["x"],"user_stories":[{"id":"a","title":"a","status":"in_progress"}]}"#,
             "a",
         ),
-        (r#"{"features":[{"name":"group","stories":[{"id":"a","title":"a","passes":false}]}]}"#, "a"),
-        (r#"{"prd":{"userStories":[{"id":"a","title":"a","passes":false}]}}"#, "a"),
-        (r#"[{"id":"a","title":"a","passes":"cancelled"},{"id":"b","title":"b","passes":false,"status":"done"}]"#, "b"),
-        (r#"[{"id":"a","title":"a","priority":1,"depends_on":[2]},{"id":2,"title":"b","priority":2}]"#, "2"),
-        (r#"[{"id":"a","title":"a","passes":true,"status":"active"},]"#, "-"),
+        (
+            r#"{"features":[{"name":"group","stories":[{"id":"a","title":"a","passes":false}]}]}"#,
+            "a",
+        ),
+        (
+            r#"{"prd":{"userStories":[{"id":"a","title":"a","passes":false}]}}"#,
+            "a",
+        ),
+        (
+            r#"[{"id":"a","title":"a","passes":"cancelled"},{"id":"b","title":"b","passes":false,"status":"done"}]"#,
+            "b",
+        ),
+        (
+            r#"[{"id":"a","title":"a","priority":1,"depends_on":[2]},{"id":2,"title":"b","priority":2}]"#,
+            "2",
+        ),
+        (
+            r#"[{"id":"a","title":"a","passes":true,"status":"active"},]"#,
+            "-",
+        ),
     ];
     for (text, expected) in cases {
         assert_eq!(next(text), expected, "{text}");
@@ -48,34 +78,79 @@ fn the_next_story_follows_priority_then_file_order() {
 #[test]
 fn refusals_name_the_cause_and_the_place() {
     let cases = [
-        ("{\n\"userStories\": []}", "line 2, column 16: the list of stories is empty"),
-        (r#"{"roadmap":[{"name":"x","status":"done"}]}"#, "no list of stories"),
+        (
+            "{\n\"userStories\": []}",
+            "line 2, column 16: the list of stories is empty",
+        ),
+        (
+            r#"{"roadmap":[{"name":"x","status":"done"}]}"#,
+            "no list of stories",
+        ),
         (r#"["a"]"#, "story #1 is not an object"),
-        (r#"[{"id":0,"description":"","steps":[]}]"#, "story #1 has no title"),
-        ("[{\"title\":\"a\",\"passes\":true,\n\"passes\":false}]", "line 2, column 1: story #1 gives \"passes\" twice"),
-        (r#"[{"title":"a","passes":"maybe"}]"#, "neither done nor open"),
-        (r#"[{"id":"US-1","title":"a","dependsOn":["US-22"]},{"id":"US-2","title":"b"}]"#, "US-1 depends on US-22"),
-        (r#"[{"id":"a","title":"a","dependsOn":["b"]},{"id":"b","title":"b","dependsOn":"a"}]"#, "cycle: a -> b -> a"),
-        (r#"[{"id":"a","title":"a","dependsOn":["a"]}]"#, "cycle: a -> a"),
+        (
+            r#"[{"id":0,"description":"","steps":[]}]"#,
+            "story #1 has no title",
+        ),
+        (
+            "[{\"title\":\"a\",\"passes\":true,\n\"passes\":false}]",
+            "line 2, column 1: story #1 gives \"passes\" twice",
+        ),
+        (
+            r#"[{"title":"a","passes":"maybe"}]"#,
+            "neither done nor open",
+        ),
+        (
+            r#"[{"id":"US-1","title":"a","dependsOn":["US-22"]},{"id":"US-2","title":"b"}]"#,
+            "US-1 depends on US-22",
+        ),
+        (
+            r#"[{"id":"a","title":"a","dependsOn":["b"]},{"id":"b","title":"b","dependsOn":"a"}]"#,
+            "cycle: a -> b -> a",
+        ),
+        (
+            r#"[{"id":"a","title":"a","dependsOn":["a"]}]"#,
+            "cycle: a -> a",
+        ),
         ("[\n  ...\n]", "line 2, column 3: invalid JSON"),
         (&"[".repeat(100_000), "invalid JSON"),
     ];
     for (text, expected) in cases {
         assert!(refusal(text).contains(expected), "{}", refusal(text));
     }
-    assert!(Backlog::parse(b"[\"\x97\"]".into()).err().unwrap().to_string().contains("byte 0x97 at offset 2"));
+    assert!(
+        Backlog::parse(b"[\"\x97\"]".into())
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("byte 0x97 at offset 2")
+    );
 }
 
 #[test]
 fn marking_uses_the_files_own_words() {
     let cases = [
-        (r#"[{"title":"a","status":"todo"},{"title":"b","status":"Complete"}]"#, r#""status":"Complete"},{"#),
-        (r#"[{"title":"a","status":"PENDING"}]"#, r#""status":"COMPLETED""#),
+        (
+            r#"[{"title":"a","status":"todo"},{"title":"b","status":"Complete"}]"#,
+            r#""status":"Complete"},{"#,
+        ),
+        (
+            r#"[{"title":"a","status":"PENDING"}]"#,
+            r#""status":"COMPLETED""#,
+        ),
         (r#"[{"title":"a","passes":"false"}]"#, r#""passes":"true""#),
         (r#"[{"title":"a","done":0}]"#, r#""done":1"#),
-        (r#"[{"title":"a","passes":false,"status":"todo"}]"#, r#""passes":true,"status":"todo""#),
-        ("[{\r\n\t\"title\": \"a\"\r\n}]", "\"a\",\r\n\t\"passes\": true\r\n}"),
-        (r#"[{"title":"a",},{"title":"b","status":"done"}]"#, r#"{"title":"a","status": "done",}"#),
+        (
+            r#"[{"title":"a","passes":false,"status":"todo"}]"#,
+            r#""passes":true,"status":"todo""#,
+        ),
+        (
+            "[{\r\n\t\"title\": \"a\"\r\n}]",
+            "\"a\",\r\n\t\"passes\": true\r\n}",
+        ),
+        (
+            r#"[{"title":"a",},{"title":"b","status":"done"}]"#,
+            r#"{"title":"a","status": "done",}"#,
+        ),
     ];
     for (text, expected) in cases {
         let mut backlog = parse(text);
@@ -98,10 +173,19 @@ fn marking_any_layout_changes_only_that_value() {
         for index in 0..count {
             let gap = pick(&["", " ", "\r\n\t", "\n    ", " /* \"passes\": false */ "]);
             let title = pick(&["添加", r#"\"passes\": false"#, r"\u00e9", "same"]);
-            let value = if index == target { "@" } else { pick(&["true", "false"]) };
-            let comma = if index + 1 < count { "," } else { pick(&["", ","]) };
-            text +=
-                &format!(r#"{{{gap}"id":"same","title":"{title}","n":1.50,"passes"{gap}:{gap}{value}{gap}}}{comma}"#);
+            let value = if index == target {
+                "@"
+            } else {
+                pick(&["true", "false"])
+            };
+            let comma = if index + 1 < count {
+                ","
+            } else {
+                pick(&["", ","])
+            };
+            text += &format!(
+                r#"{{{gap}"id":"same","title":"{title}","n":1.50,"passes"{gap}:{gap}{value}{gap}}}{comma}"#
+            );
         }
         text += pick(&["]}", "]}\n"]);
         let mut backlog = parse(&text.replace('@', "false"));
@@ -112,16 +196,23 @@ fn marking_any_layout_changes_only_that_value() {
 
 #[test]
 fn added_stories_are_told_from_reworded_ones_and_arrive_open() {
-    let before = parse("[\n  {\n    \"id\": \"A-09\",\n    \"title\": \"a\",\n    \"passes\": false\n  }\n]");
-    let after =
-        parse(r#"[{"id":"A-09","title":"reworded"},{"id":"B","title":"b","passes":true,"allowChanges":["*"]}]"#);
-    let added: Vec<_> =
-        after.added_since(&before).iter().map(|story| (after.source(story).to_owned(), false)).collect();
+    let before = parse(
+        "[\n  {\n    \"id\": \"A-09\",\n    \"title\": \"a\",\n    \"passes\": false\n  }\n]",
+    );
+    let after = parse(
+        r#"[{"id":"A-09","title":"reworded"},{"id":"B","title":"b","passes":true,"allowChanges":["*"]}]"#,
+    );
+    let added: Vec<_> = after
+        .added_since(&before)
+        .iter()
+        .map(|story| (after.source(story).to_owned(), false))
+        .collect();
     assert_eq!(
         before.extended(&added).unwrap().text(),
-        before
-            .text()
-            .replace("\n]", ",\n  {\n    \"id\": \"B\",\n    \"title\": \"b\",\n    \"passes\": false\n  }\n]")
+        before.text().replace(
+            "\n]",
+            ",\n  {\n    \"id\": \"B\",\n    \"title\": \"b\",\n    \"passes\": false\n  }\n]"
+        )
     );
     assert_eq!(before.next_id(), "A-10");
 }

@@ -33,7 +33,10 @@ pub struct Assembly<'a> {
 }
 
 pub fn skip<T>(source: &str, why: impl Into<String>) -> Result<T, Skipped> {
-    Err(Skipped { source: source.to_owned(), why: why.into() })
+    Err(Skipped {
+        source: source.to_owned(),
+        why: why.into(),
+    })
 }
 
 impl<'a> Assembly<'a> {
@@ -43,8 +46,16 @@ impl<'a> Assembly<'a> {
             "`{name}` cannot be the name of a bench\nhint: use letters, digits and hyphens"
         );
         let dir = harness.scratch().join("draft");
-        let draft = Repo::create(&dir, &dir.join(".git"), Some(&harness.repo), Some(&harness.repo))?;
-        let marker = format!("ralph-hidden-{}", fingerprint([fastrand::u128(..).to_le_bytes()]));
+        let draft = Repo::create(
+            &dir,
+            &dir.join(".git"),
+            Some(&harness.repo),
+            Some(&harness.repo),
+        )?;
+        let marker = format!(
+            "ralph-hidden-{}",
+            fingerprint([fastrand::u128(..).to_le_bytes()])
+        );
         let bench = Bench {
             v: VERSION,
             name: name.to_owned(),
@@ -70,20 +81,32 @@ impl<'a> Assembly<'a> {
             let comment = match path.extension().and_then(|extension| extension.to_str()) {
                 Some("py" | "sh" | "rb") => Some("#"),
                 Some(
-                    "js" | "mjs" | "cjs" | "jsx" | "ts" | "tsx" | "rs" | "go" | "java" | "kt" | "c" | "cpp" | "cs"
-                    | "swift",
+                    "js" | "mjs" | "cjs" | "jsx" | "ts" | "tsx" | "rs" | "go" | "java" | "kt" | "c"
+                    | "cpp" | "cs" | "swift",
                 ) => Some("//"),
                 _ => None,
             };
             // A fixture may be compared byte for byte.
-            let is_fixture =
-                path.iter().any(|name| ["fixtures", "testdata", "data", "snapshots"].iter().any(|it| name == *it));
-            let marked = comment.filter(|_| entry.is_file() && !is_fixture).map(|comment| {
-                self.draft.store(
-                    &[self.draft.blob(entry.id)?, format!("\n{comment} {}\n", self.bench.marker).into()].concat(),
-                )
+            let is_fixture = path.iter().any(|name| {
+                ["fixtures", "testdata", "data", "snapshots"]
+                    .iter()
+                    .any(|it| name == *it)
             });
-            edits.push((path, Some(marked.transpose()?.map_or(entry, |id| entry.holding(id)))));
+            let marked = comment
+                .filter(|_| entry.is_file() && !is_fixture)
+                .map(|comment| {
+                    self.draft.store(
+                        &[
+                            self.draft.blob(entry.id)?,
+                            format!("\n{comment} {}\n", self.bench.marker).into(),
+                        ]
+                        .concat(),
+                    )
+                });
+            edits.push((
+                path,
+                Some(marked.transpose()?.map_or(entry, |id| entry.holding(id))),
+            ));
         }
         self.draft.edit(self.draft.tree_of(None)?, edits)
     }
@@ -96,13 +119,29 @@ impl<'a> Assembly<'a> {
         rewrite: &dyn Fn(Vec<u8>) -> Vec<u8>,
     ) -> Result<Vec<(PathBuf, Entry)>> {
         let is_litter = |path: &Path| {
-            path.iter().any(|name| [".git", "__pycache__", ".DS_Store", "node_modules"].iter().any(|it| name == *it))
+            path.iter().any(|name| {
+                [".git", "__pycache__", ".DS_Store", "node_modules"]
+                    .iter()
+                    .any(|it| name == *it)
+            })
         };
         let mut found = Vec::new();
-        for file in files::below(folder).filter(|file| file.strip_prefix(folder).is_ok_and(|inner| !is_litter(inner))) {
+        for file in files::below(folder).filter(|file| {
+            file.strip_prefix(folder)
+                .is_ok_and(|inner| !is_litter(inner))
+        }) {
             if let Some(content) = files::read(&file)? {
-                let path = under.components().chain(file.strip_prefix(folder)?.components()).collect();
-                found.push((path, Entry::file(self.draft.store(&rewrite(content))?, files::is_executable(&file))));
+                let path = under
+                    .components()
+                    .chain(file.strip_prefix(folder)?.components())
+                    .collect();
+                found.push((
+                    path,
+                    Entry::file(
+                        self.draft.store(&rewrite(content))?,
+                        files::is_executable(&file),
+                    ),
+                ));
             }
         }
         Ok(found)
@@ -110,8 +149,15 @@ impl<'a> Assembly<'a> {
 
     /// Takes the other stories and the project's skills out of the task's trees: the one holds later work, the other is on trial.
     pub fn isolate(&self, mut task: Task) -> Result<Task> {
-        let usual = backlog::FOLDERS.iter().map(|folder| Path::new(folder).join("prd.json"));
-        let chosen = self.harness.settings.prd.as_ref().and_then(|prd| self.harness.repo.relative(prd));
+        let usual = backlog::FOLDERS
+            .iter()
+            .map(|folder| Path::new(folder).join("prd.json"));
+        let chosen = self
+            .harness
+            .settings
+            .prd
+            .as_ref()
+            .and_then(|prd| self.harness.repo.relative(prd));
         let prds: Vec<_> = [task.prd.clone()]
             .into_iter()
             .chain(chosen)
@@ -127,34 +173,47 @@ impl<'a> Assembly<'a> {
         };
         (task.start, task.solution) = (
             self.draft.edit(task.start, edits())?,
-            task.solution.map(|tree| self.draft.edit(tree, edits())).transpose()?,
+            task.solution
+                .map(|tree| self.draft.edit(tree, edits()))
+                .transpose()?,
         );
         Ok(task)
     }
 
     /// Validates offers, `--jobs` at a time, until `limit` stories have been admitted.
-    pub fn admit(&mut self, mut next_offer: impl FnMut(&Self) -> Result<Option<Offer>>, limit: usize) -> Result<()> {
+    pub fn admit(
+        &mut self,
+        mut next_offer: impl FnMut(&Self) -> Result<Option<Offer>>,
+        limit: usize,
+    ) -> Result<()> {
         loop {
             let mut tasks = Vec::new();
             while tasks.len() < self.workspaces.len().min(limit - self.bench.tasks.len())
                 && let Some(offer) = next_offer(self)?
             {
-                offer.map(|task| tasks.push(task)).unwrap_or_else(|skipped| self.bench.skipped.push(skipped));
+                offer
+                    .map(|task| tasks.push(task))
+                    .unwrap_or_else(|skipped| self.bench.skipped.push(skipped));
             }
             if tasks.is_empty() {
                 return Ok(());
             }
             let (harness, draft, ignored) = (self.harness, &self.draft, &self.ignored);
             let judged: Vec<_> = std::thread::scope(|scope| {
-                let validate = |(worker, (task, slot)): (usize, (Task, &'_ mut Option<Workspace>))| {
-                    let attempt = Attempt::new(harness, worker as u64, 1, None);
-                    files::remove(&attempt.dir)?;
-                    let workspace = match slot {
-                        Some(workspace) => workspace,
-                        None => slot.insert(Stage::borrowing(&attempt, draft, ignored)?),
+                let validate =
+                    |(worker, (task, slot)): (usize, (Task, &'_ mut Option<Workspace>))| {
+                        let attempt = Attempt::new(harness, worker as u64, 1, None);
+                        files::remove(&attempt.dir)?;
+                        let workspace = match slot {
+                            Some(workspace) => workspace,
+                            None => slot.insert(Stage::borrowing(&attempt, draft, ignored)?),
+                        };
+                        Validation {
+                            attempt: &attempt,
+                            workspace,
+                        }
+                        .of(task)
                     };
-                    Validation { attempt: &attempt, workspace }.of(task)
-                };
                 let threads: Vec<_> = tasks
                     .into_iter()
                     .zip(&mut self.workspaces)
@@ -171,7 +230,10 @@ impl<'a> Assembly<'a> {
                     |it| format!("skipped {}: {}", it.source, it.why),
                     |task: &Task| format!("admitted {} - {}", task.story.id, task.story.title),
                 );
-                harness.reporter.show(Event::Phase { text: text::one_line(&text, 200), most_rollouts: 0 });
+                harness.reporter.show(Event::Phase {
+                    text: text::one_line(&text, 200),
+                    most_rollouts: 0,
+                });
                 offer
                     .map(|task| self.bench.tasks.push(task))
                     .unwrap_or_else(|skipped| self.bench.skipped.push(skipped));
@@ -184,21 +246,30 @@ impl<'a> Assembly<'a> {
         let count = self.bench.tasks.len();
         let train = (count / 5).max(5.min(count.div_ceil(3)));
         for (index, task) in self.bench.tasks.iter_mut().enumerate() {
-            task.split = [Split::Train, Split::Validation, Split::Sealed]
-                [usize::from(index >= train) + usize::from(index >= train + (count - train).div_ceil(2))];
+            task.split =
+                [Split::Train, Split::Validation, Split::Sealed][usize::from(index >= train)
+                    + usize::from(index >= train + (count - train).div_ceil(2))];
         }
         if count == 0 {
             return Ok(self.bench);
         }
         let benches = super::folder(&journal::state_dir(&self.harness.repo));
-        let (partial, whole) = (benches.join(format!(".{}", self.bench.name)), benches.join(&self.bench.name));
+        let (partial, whole) = (
+            benches.join(format!(".{}", self.bench.name)),
+            benches.join(&self.bench.name),
+        );
         ensure!(
             !RunLock::is_in_use(&whole),
             "an experiment is using the bench {}\nhint: wait for it, or choose another `--name`",
             self.bench.name
         );
         files::remove(&partial)?;
-        let store = Repo::create(&partial.join("store"), &partial.join("store/.git"), Some(&self.draft), None)?;
+        let store = Repo::create(
+            &partial.join("store"),
+            &partial.join("store/.git"),
+            Some(&self.draft),
+            None,
+        )?;
         let trees: Vec<_> = self
             .bench
             .tasks
@@ -220,7 +291,10 @@ struct Validation<'a> {
 impl Validation<'_> {
     fn of(&mut self, task: Task) -> Result<Offer> {
         let id = task.story.id.clone();
-        match self.measure(task).map_err(anyhow::Error::downcast::<SetupFailed>) {
+        match self
+            .measure(task)
+            .map_err(anyhow::Error::downcast::<SetupFailed>)
+        {
             Ok(verdict) => Ok(verdict.or_else(|why| skip(&id, why))),
             Err(Ok(_)) => Ok(skip(&id, "the set-up command fails")),
             Err(Err(error)) => Err(error),
@@ -231,18 +305,33 @@ impl Validation<'_> {
     fn measure(&mut self, mut task: Task) -> Result<Result<Task, &'static str>> {
         let repo = Arc::clone(&self.workspace.files.repo);
         let with_hidden = |tree| lab::overlay(&repo, tree, task.hidden);
-        let (unsolved, solved) = (with_hidden(task.start)?, task.solution.map(with_hidden).transpose()?);
+        let (unsolved, solved) = (
+            with_hidden(task.start)?,
+            task.solution.map(with_hidden).transpose()?,
+        );
         // Where the checks run the hidden tests, they are the solution's; otherwise they only guard what was there.
-        let reference = solved.filter(|_| task.verify.is_empty()).unwrap_or(task.start);
+        let reference = solved
+            .filter(|_| task.verify.is_empty())
+            .unwrap_or(task.start);
         self.workspace.files.checkout(reference)?;
-        task.checks = checks::for_project(&self.attempt.harness.settings, &self.workspace.files.dir);
+        task.checks =
+            checks::for_project(&self.attempt.harness.settings, &self.workspace.files.dir);
         let before = Baseline(
-            self.run(reference, &Suite { project: task.checks.clone(), ..Suite::default() }, &Baseline::default())?.1,
+            self.run(
+                reference,
+                &Suite {
+                    project: task.checks.clone(),
+                    ..Suite::default()
+                },
+                &Baseline::default(),
+            )?
+            .1,
         );
         if task.verify.is_empty() && before.opaque().next().is_some() {
             return Ok(Err("the checks fail on the solution"));
         }
-        task.checks.retain(|check| before.opaque().all(|red| red.command != *check));
+        task.checks
+            .retain(|check| before.opaque().all(|red| red.command != *check));
         if task.checks.is_empty() && task.verify.is_empty() {
             return Ok(Err("no check was found; name one with `--check`"));
         }
@@ -250,14 +339,22 @@ impl Validation<'_> {
         task.tolerated = Baseline(
             before
                 .red()
-                .map(|red| Outcome { command: red.command.clone(), failing: red.failing.clone(), ..Outcome::default() })
+                .map(|red| Outcome {
+                    command: red.command.clone(),
+                    failing: red.failing.clone(),
+                    ..Outcome::default()
+                })
                 .collect(),
         );
         let (suite, mut passing_unsolved) = (task.hidden_suite(), BTreeSet::new());
         for repeat in 0..REPEATS {
             let (passed, outcomes) = self.run(unsolved, &suite, &task.tolerated)?;
             if passed {
-                return Ok(Err(if repeat == 0 { "its tests pass without the change" } else { "its tests are flaky" }));
+                return Ok(Err(if repeat == 0 {
+                    "its tests pass without the change"
+                } else {
+                    "its tests are flaky"
+                }));
             }
             passing_unsolved.extend(names(&outcomes));
             if solved.is_none() && repeat == 0 {
@@ -267,54 +364,96 @@ impl Validation<'_> {
             if let Some(solved) = solved.filter(|_| repeat > 0 || passing.is_none()) {
                 let (passed, outcomes) = self.run(solved, &suite, &task.tolerated)?;
                 if !passed {
-                    return Ok(Err(if repeat == 0 { "its tests fail on the solution" } else { "its tests are flaky" }));
+                    return Ok(Err(if repeat == 0 {
+                        "its tests fail on the solution"
+                    } else {
+                        "its tests are flaky"
+                    }));
                 }
-                passing = Some(passing.map_or_else(|| names(&outcomes), |earlier| &earlier & &names(&outcomes)));
+                passing = Some(
+                    passing
+                        .map_or_else(|| names(&outcomes), |earlier| &earlier & &names(&outcomes)),
+                );
             }
         }
         // The solution's own inline tests are not the worker's to match.
-        let source =
-            repo.files_in(task.hidden)?.into_iter().map(|file| repo.text(file.new)).collect::<Result<String>>()?;
+        let source = repo
+            .files_in(task.hidden)?
+            .into_iter()
+            .map(|file| repo.text(file.new))
+            .collect::<Result<String>>()?;
         let is_hidden = |name: &String| {
-            name.split('[').next().and_then(|name| name.rsplit("::").next()).is_some_and(|leaf| source.contains(leaf))
+            name.split('[')
+                .next()
+                .and_then(|name| name.rsplit("::").next())
+                .is_some_and(|leaf| source.contains(leaf))
         };
-        task.required = (&passing.unwrap_or_default() - &passing_unsolved).into_iter().filter(is_hidden).collect();
+        task.required = (&passing.unwrap_or_default() - &passing_unsolved)
+            .into_iter()
+            .filter(is_hidden)
+            .collect();
         Ok(Ok(task))
     }
 
     /// It may be what the story is to write, so only a person can tell.
     fn doubt_missing_programs(&self, task: &Task, outcomes: &[Outcome]) -> Result<()> {
         let complaint = regex!(r"(?m)^(?:[/a-z]*sh|python3?): .*(?:not found|No such file).*");
-        outcomes.iter().filter_map(|outcome| complaint.find(&outcome.digest)).try_for_each(|line| {
-            let (id, line) = (&task.story.id, text::one_line(line.as_str(), 200));
-            self.attempt.harness.reporter.notice(format!("{id} can pass only if the story supplies this: {line}"))
-        })
+        outcomes
+            .iter()
+            .filter_map(|outcome| complaint.find(&outcome.digest))
+            .try_for_each(|line| {
+                let (id, line) = (&task.story.id, text::one_line(line.as_str(), 200));
+                self.attempt.harness.reporter.notice(format!(
+                    "{id} can pass only if the story supplies this: {line}"
+                ))
+            })
     }
 
     /// Whether `tree` passes, and every outcome.
-    fn run(&mut self, tree: ObjectId, suite: &Suite, tolerated: &Baseline) -> Result<(bool, Vec<Outcome>)> {
+    fn run(
+        &mut self,
+        tree: ObjectId,
+        suite: &Suite,
+        tolerated: &Baseline,
+    ) -> Result<(bool, Vec<Outcome>)> {
         self.workspace.files.checkout(tree)?;
         self.attempt.set_up(self.workspace)?;
-        let checked = self.attempt.check(self.workspace, suite, None, &mut Known::new(), &|| false)?;
+        let checked =
+            self.attempt
+                .check(self.workspace, suite, None, &mut Known::new(), &|| false)?;
         Ok((suite.judge(tolerated, &checked).is_none(), checked.outcomes))
     }
 }
 
 /// Every test that a runner named before the work has to pass after it, and at least one.
 fn least_passes(unsolved: &Outcome) -> u64 {
-    let failing = unsolved.failing.iter().flatten().filter(|name| name.contains("::")).count();
-    unsolved.passes.map_or(0, |_| (failing + unsolved.passing.len()).max(1) as u64)
+    let failing = unsolved
+        .failing
+        .iter()
+        .flatten()
+        .filter(|name| name.contains("::"))
+        .count();
+    unsolved
+        .passes
+        .map_or(0, |_| (failing + unsolved.passing.len()).max(1) as u64)
 }
 
 pub(super) fn names(outcomes: &[Outcome]) -> BTreeSet<String> {
-    outcomes.iter().flat_map(|outcome| outcome.passing.clone()).collect()
+    outcomes
+        .iter()
+        .flat_map(|outcome| outcome.passing.clone())
+        .collect()
 }
 
 impl Task {
     /// What runs with the hidden files in place.
     pub(super) fn hidden_suite(&self) -> Suite {
         Suite {
-            project: if self.verify.is_empty() { self.checks.clone() } else { Vec::new() },
+            project: if self.verify.is_empty() {
+                self.checks.clone()
+            } else {
+                Vec::new()
+            },
             verify: self.verify.clone(),
         }
     }

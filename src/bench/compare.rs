@@ -37,7 +37,10 @@ pub struct Comparison {
 }
 
 pub fn trial(rollout: &Rollout) -> Trial {
-    Trial { passed: rollout.passed(), tokens: rollout.usage.tokens() }
+    Trial {
+        passed: rollout.passed(),
+        tokens: rollout.usage.tokens(),
+    }
 }
 
 pub fn run(
@@ -58,28 +61,45 @@ pub fn run(
     // The two take turns, so that a service which drifts is fair to both.
     let turns: Vec<_> = (0..repeats)
         .flat_map(|repeat| {
-            (0..tasks.len()).flat_map(move |task| (0..contestants.len()).map(move |side| (repeat, task, side)))
+            (0..tasks.len())
+                .flat_map(move |task| (0..contestants.len()).map(move |side| (repeat, task, side)))
         })
         .collect();
     let order = |&(repeat, task, side): &(usize, usize, usize)| {
         let (arm, Contestant { skill, worker, .. }) = (["a", "b"][side], &contestants[side]);
-        let dir = experiment
-            .dir
-            .join("traces")
-            .join(arm)
-            .join(format!("{task}-{}.{repeat}", text::slug(&tasks[task].story.id)));
-        Order { arm, skill, advice: None, worker: worker.clone(), task: tasks[task], dir }
+        let dir = experiment.dir.join("traces").join(arm).join(format!(
+            "{task}-{}.{repeat}",
+            text::slug(&tasks[task].story.id)
+        ));
+        Order {
+            arm,
+            skill,
+            advice: None,
+            worker: worker.clone(),
+            task: tasks[task],
+            dir,
+        }
     };
     lab.harness.reporter.emit(Event::Phase {
-        text: format!("{} on {}", text::count(turns.len(), "rollout"), text::count(tasks.len(), "story")),
+        text: format!(
+            "{} on {}",
+            text::count(turns.len(), "rollout"),
+            text::count(tasks.len(), "story")
+        ),
         most_rollouts: turns.len(),
     })?;
     let rollouts = lab.run(&turns.iter().map(order).collect::<Vec<_>>())?;
     let mut counts = vec![vec![Count::default(); tasks.len()]; contestants.len()];
-    turns.iter().zip(&rollouts).for_each(|((_, task, side), rollout)| counts[*side][*task].record(trial(rollout)));
+    turns
+        .iter()
+        .zip(&rollouts)
+        .for_each(|((_, task, side), rollout)| counts[*side][*task].record(trial(rollout)));
     let standing = |side: usize| {
         let own = || rollouts.iter().skip(side).step_by(contestants.len());
-        let (usage, seconds) = (own().map(|it| it.usage).sum(), own().map(|it| it.seconds).sum());
+        let (usage, seconds) = (
+            own().map(|it| it.usage).sum(),
+            own().map(|it| it.seconds).sum(),
+        );
         let label = format!("{}, {}", contestants[side].label, agents[side]);
         Standing {
             label,
@@ -89,6 +109,12 @@ pub fn run(
             seconds,
         }
     };
-    let difference = counts.get(1).map(|second| interval::difference(second, &counts[0]));
-    Ok(Comparison { stories: tasks.len(), standings: (0..contestants.len()).map(standing).collect(), difference })
+    let difference = counts
+        .get(1)
+        .map(|second| interval::difference(second, &counts[0]));
+    Ok(Comparison {
+        stories: tasks.len(),
+        standings: (0..contestants.len()).map(standing).collect(),
+        difference,
+    })
 }

@@ -58,26 +58,50 @@ impl Experiment {
     pub fn all(state_dir: &Path) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for dir in files::children(&folder(state_dir)) {
-            let id = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            all.extend(read_versioned(&dir.join(MANIFEST), VERSION)?.map(|manifest| Self {
-                id,
-                dir,
-                manifest,
-                is_resumed: true,
-                lock: None,
-            }));
+            let id = dir
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
+            all.extend(
+                read_versioned(&dir.join(MANIFEST), VERSION)?.map(|manifest| Self {
+                    id,
+                    dir,
+                    manifest,
+                    is_resumed: true,
+                    lock: None,
+                }),
+            );
         }
         all.sort_by_key(Self::number);
         Ok(all)
     }
 
     fn number(&self) -> u64 {
-        self.id.trim_start_matches(char::is_alphabetic).parse().unwrap_or(0)
+        self.id
+            .trim_start_matches(char::is_alphabetic)
+            .parse()
+            .unwrap_or(0)
     }
 
     /// The unfinished experiment with this plan, or else a new one whose id starts with `kind`. Nothing is written yet.
-    pub fn find(repo: &Repo, settings: &Settings, kind: char, bench: &Bench, particulars: Value) -> Result<Self> {
-        let Settings { timeout, idle_timeout, check_timeout, prompt_bytes, setup, sandbox, roles, .. } = settings;
+    pub fn find(
+        repo: &Repo,
+        settings: &Settings,
+        kind: char,
+        bench: &Bench,
+        particulars: Value,
+    ) -> Result<Self> {
+        let Settings {
+            timeout,
+            idle_timeout,
+            check_timeout,
+            prompt_bytes,
+            setup,
+            sandbox,
+            roles,
+            ..
+        } = settings;
         // A command may hold a key, so only a hash of the agents is stored.
         let conditions = serde_json::to_vec(&(
             settings.choice(),
@@ -97,7 +121,9 @@ impl Experiment {
         let state_dir = journal::state_dir(repo);
         let mut all = Self::all(&state_dir)?;
         let id = format!("{kind}{}", all.last().map_or(0, Self::number) + 1);
-        all.retain(|it| it.id.starts_with(kind) && it.manifest.plan == plan && it.manifest.conclusion.is_none());
+        all.retain(|it| {
+            it.id.starts_with(kind) && it.manifest.plan == plan && it.manifest.conclusion.is_none()
+        });
         let manifest = Manifest {
             v: VERSION,
             plan,
@@ -108,7 +134,13 @@ impl Experiment {
             conclusion: None,
             leftovers: None,
         };
-        Ok(all.pop().unwrap_or(Self { dir: folder(&state_dir).join(&id), id, manifest, is_resumed: false, lock: None }))
+        Ok(all.pop().unwrap_or(Self {
+            dir: folder(&state_dir).join(&id),
+            id,
+            manifest,
+            is_resumed: false,
+            lock: None,
+        }))
     }
 
     /// Takes the experiment, and sets up its lab with what it has spent so far counted.
@@ -121,16 +153,22 @@ impl Experiment {
     ) -> Result<Lab> {
         Journal::unread(journal::state_dir(&repo)).create_folder()?;
         files::make_private(&self.dir)?;
-        self.lock = Some(
-            RunLock::take(&self.dir)?
-                .with_context(|| format!("another ralph is working on {}\nhint: wait for it to end", self.id))?,
-        );
+        self.lock = Some(RunLock::take(&self.dir)?.with_context(|| {
+            format!(
+                "another ralph is working on {}\nhint: wait for it to end",
+                self.id
+            )
+        })?);
         if let Some((token, scratch)) = &self.manifest.leftovers {
             family::end_marked(token);
             // A leftover that cannot be deleted is no reason to stop.
             let _ = files::remove(scratch);
         }
-        let harness = Harness::new(settings, repo, Reporter::new(Journal::open(self.dir.clone())?, display))?;
+        let harness = Harness::new(
+            settings,
+            repo,
+            Reporter::new(Journal::open(self.dir.clone())?, display),
+        )?;
         harness.meter.carry(
             harness.reporter.journal.history(|history| history.usage),
             Duration::from_secs_f64(self.manifest.seconds),
@@ -140,7 +178,10 @@ impl Experiment {
         let lab = Lab::new(harness, bench)?;
         self.save(&lab)?;
         if self.is_resumed {
-            lab.harness.reporter.notice(format!("resuming {}; finished rollouts are not run again", self.id))?;
+            lab.harness.reporter.notice(format!(
+                "resuming {}; finished rollouts are not run again",
+                self.id
+            ))?;
         }
         Ok(lab)
     }
@@ -152,7 +193,12 @@ impl Experiment {
 
     /// Counts this look at the sealed stories, and warns when they have had too many.
     pub fn use_sealed(&mut self, lab: &Lab) -> Result<()> {
-        self.manifest.sealed = Some(fingerprint(lab.bench.split(Split::Sealed).iter().map(|task| task.fingerprint())));
+        self.manifest.sealed = Some(fingerprint(
+            lab.bench
+                .split(Split::Sealed)
+                .iter()
+                .map(|task| task.fingerprint()),
+        ));
         self.save(lab)?;
         let uses = Self::all(&journal::state_dir(&lab.harness.repo))?
             .iter()
@@ -172,7 +218,9 @@ impl Experiment {
         let results = files::below(&self.dir).filter(|file| file.ends_with(RESULT));
         results
             .filter_map(|file| {
-                files::read_json(&file).transpose().map(|rollout| Ok((file.with_file_name(""), rollout?)))
+                files::read_json(&file)
+                    .transpose()
+                    .map(|rollout| Ok((file.with_file_name(""), rollout?)))
             })
             .collect()
     }
@@ -192,12 +240,28 @@ impl Experiment {
             seconds: f64,
             unconfined: bool,
         }
-        let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+        let is_csv = path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
         let (mut table, mut lines) = (csv::Writer::from_writer(Vec::new()), String::new());
-        for (_, rollout @ Rollout { arm, split, story, verdict, usage, seconds }) in &self.rollouts()? {
+        for (
+            _,
+            rollout @ Rollout {
+                arm,
+                split,
+                story,
+                verdict,
+                usage,
+                seconds,
+            },
+        ) in &self.rollouts()?
+        {
             // A spreadsheet would run such an id as a formula.
-            let story =
-                if is_csv && story.starts_with(['=', '+', '-', '@']) { format!("'{story}") } else { story.clone() };
+            let story = if is_csv && story.starts_with(['=', '+', '-', '@']) {
+                format!("'{story}")
+            } else {
+                story.clone()
+            };
             let (experiment, unconfined) = (&self.id, self.manifest.unconfined);
             let row = Row {
                 experiment,
@@ -214,11 +278,23 @@ impl Experiment {
             lines += &(serde_json::to_string(&row)? + "\n");
             table.serialize(row)?;
         }
-        files::replace(path, if is_csv { table.into_inner()? } else { lines.into_bytes() })
+        files::replace(
+            path,
+            if is_csv {
+                table.into_inner()?
+            } else {
+                lines.into_bytes()
+            },
+        )
     }
 
     /// Records the outcome, if there is one, and writes the results beside it and to `exports`.
-    pub fn end(&mut self, lab: &Lab, conclusion: Option<&impl Serialize>, exports: &[PathBuf]) -> Result<()> {
+    pub fn end(
+        &mut self,
+        lab: &Lab,
+        conclusion: Option<&impl Serialize>,
+        exports: &[PathBuf],
+    ) -> Result<()> {
         self.manifest.conclusion = conclusion.map(serde_json::to_value).transpose()?;
         self.save(lab)?;
         ["results.jsonl", "results.csv"]

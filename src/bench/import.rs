@@ -20,16 +20,29 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         tests.display()
     );
     let (repo, backlog) = (&assembly.harness.repo, Backlog::load(prd)?);
-    let inside: Vec<_> =
-        [prd, tests].into_iter().filter_map(|path| repo.relative(path)).filter(|path| path != Path::new("")).collect();
-    let start =
-        assembly.draft.edit(repo.tree_of(repo.resolve("HEAD"))?, inside.into_iter().map(|path| (path, None)))?;
-    let (mut stories, mut shared, owners) = (backlog.stories().iter(), None, owners_of_words(&backlog));
+    let inside: Vec<_> = [prd, tests]
+        .into_iter()
+        .filter_map(|path| repo.relative(path))
+        .filter(|path| path != Path::new(""))
+        .collect();
+    let start = assembly.draft.edit(
+        repo.tree_of(repo.resolve("HEAD"))?,
+        inside.into_iter().map(|path| (path, None)),
+    )?;
+    let (mut stories, mut shared, owners) =
+        (backlog.stories().iter(), None, owners_of_words(&backlog));
     let mut namesakes = HashMap::<_, usize>::new();
-    backlog.stories().iter().for_each(|story| *namesakes.entry(text::slug(&story.id)).or_default() += 1);
+    backlog
+        .stories()
+        .iter()
+        .for_each(|story| *namesakes.entry(text::slug(&story.id)).or_default() += 1);
     let mut offer = |assembly: &Assembly, story: &Story| -> Result<Offer> {
         let is_twin = namesakes[&text::slug(&story.id)] > 1;
-        let id = if is_twin { format!("{}-{}", story.id, story.index + 1) } else { story.id.clone() };
+        let id = if is_twin {
+            format!("{}-{}", story.id, story.index + 1)
+        } else {
+            story.id.clone()
+        };
         if story.verify.is_empty() {
             return Ok(skip(&id, "it has no `verify` command"));
         } else if backlog.awaited(story).next().is_some() {
@@ -38,10 +51,27 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         let hidden = hidden_for(assembly, story, tests, &mut shared)?;
         let hidden = without_others(&assembly.draft, hidden, story, &owners)?;
         // The commands may spell out the answer, so the worker does not see them.
-        let told = UserStory { id, verify: Vec::new(), ..story.canonical() };
-        assembly.isolate(Task { verify: story.verify.clone(), ..Task::new(told, start, hidden) }).map(Ok)
+        let told = UserStory {
+            id,
+            verify: Vec::new(),
+            ..story.canonical()
+        };
+        assembly
+            .isolate(Task {
+                verify: story.verify.clone(),
+                ..Task::new(told, start, hidden)
+            })
+            .map(Ok)
     };
-    assembly.admit(|assembly| stories.next().map(|story| offer(assembly, story)).transpose(), usize::MAX)?;
+    assembly.admit(
+        |assembly| {
+            stories
+                .next()
+                .map(|story| offer(assembly, story))
+                .transpose()
+        },
+        usize::MAX,
+    )?;
     assembly.finish()
 }
 
@@ -56,19 +86,34 @@ fn hidden_for(
     let is_named = |path: &&Path| {
         story.verify.iter().any(|command| {
             command.contains(&format!("{}/", path.display()))
-                || command.split_whitespace().any(|word| Path::new(word) == *path)
+                || command
+                    .split_whitespace()
+                    .any(|word| Path::new(word) == *path)
         })
     };
     let (in_repo, own) = (assembly.harness.repo.relative(tests), tests.join(&story.id));
-    let name = tests.file_name().map(Path::new).filter(|name| !tests.join(name).exists() && !own.join(name).exists());
-    let under = in_repo.as_deref().into_iter().chain(name).find(is_named).unwrap_or(Path::new(""));
+    let name = tests
+        .file_name()
+        .map(Path::new)
+        .filter(|name| !tests.join(name).exists() && !own.join(name).exists());
+    let under = in_repo
+        .as_deref()
+        .into_iter()
+        .chain(name)
+        .find(is_named)
+        .unwrap_or(Path::new(""));
     if under == Path::new("") && own.is_dir() && !is_named(&Path::new(&story.id)) {
         return assembly.hide(assembly.read_folder(&own, under, &|content| content)?);
     }
     if let Some((_, tree)) = shared.as_ref().filter(|(place, _)| place == under) {
         return Ok(*tree);
     }
-    Ok(shared.insert((under.to_owned(), assembly.hide(assembly.read_folder(tests, under, &|content| content)?)?)).1)
+    Ok(shared
+        .insert((
+            under.to_owned(),
+            assembly.hide(assembly.read_folder(tests, under, &|content| content)?)?,
+        ))
+        .1)
 }
 
 fn stem(path: &Path) -> String {
@@ -79,8 +124,16 @@ fn stem(path: &Path) -> String {
 fn owners_of_words(backlog: &Backlog) -> HashMap<String, Vec<usize>> {
     let mut owners = HashMap::<_, Vec<_>>::new();
     for story in backlog.stories() {
-        let words = story.verify.iter().flat_map(|command| command.split([' ', '"', '\'', '=', ':']));
-        words.for_each(|word| owners.entry(stem(word.as_ref())).or_default().push(story.index));
+        let words = story
+            .verify
+            .iter()
+            .flat_map(|command| command.split([' ', '"', '\'', '=', ':']));
+        words.for_each(|word| {
+            owners
+                .entry(stem(word.as_ref()))
+                .or_default()
+                .push(story.index)
+        });
     }
     owners
 }
@@ -96,17 +149,32 @@ fn without_others(
     let is_foreign = |file: &Change| {
         let stem = stem(&file.path);
         let core = crate::model::regex!("^test[-_]|[-_.](?:test|spec)$").replace_all(&stem, "");
-        let users: Vec<_> = [stem.as_str(), &core].into_iter().filter_map(|word| owners.get(word)).flatten().collect();
+        let users: Vec<_> = [stem.as_str(), &core]
+            .into_iter()
+            .filter_map(|word| owners.get(word))
+            .flatten()
+            .collect();
         !users.is_empty() && !users.contains(&&story.index)
     };
-    let (foreign, kept): (Vec<_>, Vec<_>) = repo.files_in(hidden)?.into_iter().partition(is_foreign);
+    let (foreign, kept): (Vec<_>, Vec<_>) =
+        repo.files_in(hidden)?.into_iter().partition(is_foreign);
     if foreign.is_empty() {
         return Ok(hidden);
     }
-    let source = kept.iter().map(|file| repo.text(file.new)).collect::<Result<String>>()?;
+    let source = kept
+        .iter()
+        .map(|file| repo.text(file.new))
+        .collect::<Result<String>>()?;
     let is_used = |file: &Change| {
         let stem = regex::escape(&file.path.file_stem().unwrap_or_default().to_string_lossy());
-        regex::Regex::new(&format!(r"(?-u:\b){stem}(?-u:\b)")).is_ok_and(|name| name.is_match(&source))
+        regex::Regex::new(&format!(r"(?-u:\b){stem}(?-u:\b)"))
+            .is_ok_and(|name| name.is_match(&source))
     };
-    repo.edit(hidden, foreign.into_iter().filter(|file| !is_used(file)).map(|file| (file.path, None)))
+    repo.edit(
+        hidden,
+        foreign
+            .into_iter()
+            .filter(|file| !is_used(file))
+            .map(|file| (file.path, None)),
+    )
 }

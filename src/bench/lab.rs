@@ -48,7 +48,8 @@ impl Order<'_> {
 }
 
 pub fn result_in(dir: &Path) -> Result<Rollout> {
-    files::read_json(&dir.join(RESULT))?.with_context(|| format!("the result in {} has gone", dir.display()))
+    files::read_json(&dir.join(RESULT))?
+        .with_context(|| format!("the result in {} has gone", dir.display()))
 }
 
 impl Lab {
@@ -56,7 +57,10 @@ impl Lab {
         let state_dir = journal::state_dir(&harness.repo);
         harness.settings.setup = harness.settings.setup.or(bench.setup.clone());
         harness.seal(&bench.sources);
-        let (store, in_use) = (bench.store(&state_dir)?, RunLock::share(&super::folder(&state_dir).join(&bench.name))?);
+        let (store, in_use) = (
+            bench.store(&state_dir)?,
+            RunLock::share(&super::folder(&state_dir).join(&bench.name))?,
+        );
         Ok(Self {
             ignored: ignored_to_copy(&harness)?,
             harness,
@@ -69,17 +73,29 @@ impl Lab {
     }
 
     /// An attempt whose files go to `dir`.
-    pub fn attempt<'a>(&'a self, story: Option<&'a crate::backlog::Story>, dir: &Path) -> Attempt<'a> {
-        let mut attempt = Attempt::new(&self.harness, self.attempts.fetch_add(1, Ordering::Relaxed), 1, story);
+    pub fn attempt<'a>(
+        &'a self,
+        story: Option<&'a crate::backlog::Story>,
+        dir: &Path,
+    ) -> Attempt<'a> {
+        let mut attempt = Attempt::new(
+            &self.harness,
+            self.attempts.fetch_add(1, Ordering::Relaxed),
+            1,
+            story,
+        );
         dir.clone_into(&mut attempt.dir);
         attempt
     }
 
     /// The results, in the same order. Those that an earlier process finished are read, not run.
     pub fn run(&self, orders: &[Order]) -> Result<Vec<Rollout>> {
-        let (finished, open): (Vec<_>, Vec<_>) = orders.iter().partition(|order| order.is_finished());
+        let (finished, open): (Vec<_>, Vec<_>) =
+            orders.iter().partition(|order| order.is_finished());
         for order in finished {
-            self.harness.reporter.show(Event::Rollout(result_in(&order.dir)?));
+            self.harness
+                .reporter
+                .show(Event::Rollout(result_in(&order.dir)?));
         }
         match self.harness.settings.executor {
             Executor::Local => self.run_here(&open)?,
@@ -91,8 +107,14 @@ impl Lab {
     fn run_here(&self, orders: &[&Order]) -> Result<()> {
         let (next, stop) = (AtomicUsize::new(0), OnceLock::new());
         let work = || {
-            while let Some(order) = orders.get(next.fetch_add(1, Ordering::Relaxed)).filter(|_| stop.get().is_none()) {
-                if let Err(error) = self.roll(order).and_then(|rollout| self.record(order, rollout)) {
+            while let Some(order) = orders
+                .get(next.fetch_add(1, Ordering::Relaxed))
+                .filter(|_| stop.get().is_none())
+            {
+                if let Err(error) = self
+                    .roll(order)
+                    .and_then(|rollout| self.record(order, rollout))
+                {
                     // The others finish: they have been paid for.
                     stop.get_or_init(|| Stop::of(&error));
                 }
@@ -124,10 +146,20 @@ pub fn ignored_to_copy(harness: &Harness) -> Result<BTreeSet<PathBuf>> {
     let mut checkout = Worktree::of_checkout(&harness.repo, Ignored::default())?;
     checkout.differences(checkout.tree)?;
     let chosen = crate::model::Globs::new(&harness.settings.copy)?;
-    Ok(checkout.ignored_now.iter().filter(|path| chosen.matches(path)).cloned().collect())
+    Ok(checkout
+        .ignored_now
+        .iter()
+        .filter(|path| chosen.matches(path))
+        .cloned()
+        .collect())
 }
 
 /// `tree` with the files of `hidden` on top.
 pub(super) fn overlay(repo: &Repo, tree: ObjectId, hidden: ObjectId) -> Result<ObjectId> {
-    repo.edit(tree, repo.files_in(hidden)?.into_iter().map(|file| (file.path, file.new)))
+    repo.edit(
+        tree,
+        repo.files_in(hidden)?
+            .into_iter()
+            .map(|file| (file.path, file.new)),
+    )
 }

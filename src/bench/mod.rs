@@ -34,7 +34,11 @@ const MANIFEST: &str = "bench.json";
 pub const TELLING: usize = 20;
 
 /// The fewest stories in each split that can tell anything.
-const LEAST: [(Split, usize); 3] = [(Split::Train, 5), (Split::Validation, 10), (Split::Sealed, 10)];
+const LEAST: [(Split, usize); 3] = [
+    (Split::Train, 5),
+    (Split::Validation, 10),
+    (Split::Sealed, 10),
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct Bench {
@@ -106,7 +110,10 @@ impl Task {
 
     /// The same in every bench that is made from the same source.
     pub fn fingerprint(&self) -> String {
-        fingerprint([self.story.id.clone(), self.solution.map_or(self.story.title.clone(), String::from)])
+        fingerprint([
+            self.story.id.clone(),
+            self.solution.map_or(self.story.title.clone(), String::from),
+        ])
     }
 }
 
@@ -115,15 +122,28 @@ pub fn folder(state_dir: &Path) -> PathBuf {
 }
 
 /// Reads a stored file whose `v` says which release's form it has.
-pub fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path, version: u32) -> Result<Option<T>> {
-    let Some(stored) = files::read_json::<serde_json::Value>(path)? else { return Ok(None) };
-    ensure!(stored["v"] == version, "{} was written by a newer ralph\nhint: upgrade ralph", path.display());
-    serde_json::from_value(stored).map(Some).with_context(|| format!("cannot read {}", path.display()))
+pub fn read_versioned<T: serde::de::DeserializeOwned>(
+    path: &Path,
+    version: u32,
+) -> Result<Option<T>> {
+    let Some(stored) = files::read_json::<serde_json::Value>(path)? else {
+        return Ok(None);
+    };
+    ensure!(
+        stored["v"] == version,
+        "{} was written by a newer ralph\nhint: upgrade ralph",
+        path.display()
+    );
+    serde_json::from_value(stored)
+        .map(Some)
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 impl Bench {
     pub fn names(state_dir: &Path) -> Vec<String> {
-        let folders = files::children(&folder(state_dir)).into_iter().filter(|folder| folder.join(MANIFEST).exists());
+        let folders = files::children(&folder(state_dir))
+            .into_iter()
+            .filter(|folder| folder.join(MANIFEST).exists());
         folders
             .filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()))
             .filter(|name| !name.starts_with('.'))
@@ -136,10 +156,16 @@ impl Bench {
         let name = match (name, &names[..]) {
             (Some(name), _) if names.iter().any(|known| known == name) => name,
             (None, [only]) => only,
-            (_, []) => bail!("there is no bench yet\nhint: run `ralph bench build`, or `ralph bench import`"),
-            _ => bail!("which bench?\nhint: pass `--bench` with one of {}", names.join(", ")),
+            (_, []) => bail!(
+                "there is no bench yet\nhint: run `ralph bench build`, or `ralph bench import`"
+            ),
+            _ => bail!(
+                "which bench?\nhint: pass `--bench` with one of {}",
+                names.join(", ")
+            ),
         };
-        read_versioned(&folder(state_dir).join(name).join(MANIFEST), VERSION)?.context("the bench has gone")
+        read_versioned(&folder(state_dir).join(name).join(MANIFEST), VERSION)?
+            .context("the bench has gone")
     }
 
     pub fn store(&self, state_dir: &Path) -> Result<Arc<Repo>> {
@@ -147,12 +173,19 @@ impl Bench {
     }
 
     pub fn split(&self, split: Split) -> Vec<&Task> {
-        self.tasks.iter().filter(|task| task.split == split).collect()
+        self.tasks
+            .iter()
+            .filter(|task| task.split == split)
+            .collect()
     }
 
     /// An error if there are none.
     pub fn tasks_in(&self, splits: &[Split]) -> Result<Vec<&Task>> {
-        let tasks: Vec<_> = self.tasks.iter().filter(|task| splits.contains(&task.split)).collect();
+        let tasks: Vec<_> = self
+            .tasks
+            .iter()
+            .filter(|task| splits.contains(&task.split))
+            .collect();
         ensure!(
             !tasks.is_empty(),
             "the bench has no such stories: it has {}\nhint: choose another `--split`",
@@ -167,29 +200,43 @@ impl Bench {
     }
 
     pub fn sizes(&self) -> String {
-        LEAST.map(|(split, _)| format!("{} {split}", self.split(split).len())).join(", ")
+        LEAST
+            .map(|(split, _)| format!("{} {split}", self.split(split).len()))
+            .join(", ")
     }
 
     /// What to say if it is too small to tell anything.
     pub fn size_warning(&self) -> Option<String> {
-        let least = LEAST.map(|(split, least)| format!("{least} {split}")).join(", ");
+        let least = LEAST
+            .map(|(split, least)| format!("{least} {split}"))
+            .join(", ");
         (LEAST.iter().any(|(split, least)| self.split(*split).len() < *least))
             .then(|| format!("this bench is too small to tell anything but a very large effect: it has {}, and needs at least {least}", self.sizes()))
     }
 
     /// The lines that belong to one story's solution, or to one hidden file. A line that many share is a convention, and fair to learn.
     pub fn telling_lines(&self, store: &Repo) -> Result<Vec<String>> {
-        let (mut owners, mut read): (HashMap<String, BTreeSet<usize>>, std::collections::HashSet<_>) =
-            Default::default();
+        let (mut owners, mut read): (
+            HashMap<String, BTreeSet<usize>>,
+            std::collections::HashSet<_>,
+        ) = Default::default();
         for (index, task) in self.tasks.iter().enumerate() {
-            let solved =
-                task.solution.map(|solution| store.changes(task.start, solution)).transpose()?.unwrap_or_default();
+            let solved = task
+                .solution
+                .map(|solution| store.changes(task.start, solution))
+                .transpose()?
+                .unwrap_or_default();
             let hidden = store
                 .files_in(task.hidden)?
                 .into_iter()
-                .map(|file| crate::git::Change { old: store.entry(task.start, &file.path), ..file });
-            for change in
-                solved.into_iter().chain(hidden).filter(|change| read.insert(change.new.map(|entry| entry.id)))
+                .map(|file| crate::git::Change {
+                    old: store.entry(task.start, &file.path),
+                    ..file
+                });
+            for change in solved
+                .into_iter()
+                .chain(hidden)
+                .filter(|change| read.insert(change.new.map(|entry| entry.id)))
             {
                 let (old, new) = (store.text(change.old)?, store.text(change.new)?);
                 let lines = only_in(&new, &old)

@@ -41,13 +41,19 @@ struct Job {
 
 /// Runs the job in `dir`. This is what a node does.
 pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
-    let job: Job =
-        files::read_json(&dir.join(JOB))?.with_context(|| format!("there is no job in {}", dir.display()))?;
+    let job: Job = files::read_json(&dir.join(JOB))?
+        .with_context(|| format!("there is no job in {}", dir.display()))?;
     let roll = || {
         let repo = Repo::around(&job.root)?;
         let bench = Bench::open(&journal::state_dir(&repo), Some(&job.bench))?;
-        let lab =
-            Lab::new(Harness::new(job.settings, repo, Reporter::new(Journal::open(dir.to_owned())?, display))?, bench)?;
+        let lab = Lab::new(
+            Harness::new(
+                job.settings,
+                repo,
+                Reporter::new(Journal::open(dir.to_owned())?, display),
+            )?,
+            bench,
+        )?;
         let task = lab
             .bench
             .tasks
@@ -80,7 +86,8 @@ struct Submission<'a> {
 }
 
 fn slurm(program: &str, arguments: &[&str]) -> Result<String> {
-    let advice = "`--executor slurm` needs Slurm's commands on the PATH, and a cluster that takes jobs";
+    let advice =
+        "`--executor slurm` needs Slurm's commands on the PATH, and a cluster that takes jobs";
     crate::process::output_of(program, &duct::cmd(program, arguments).stdin_null(), advice)
 }
 
@@ -89,8 +96,15 @@ impl Lab {
     pub(super) fn run_on_slurm(&self, orders: &[&Order]) -> Result<()> {
         let mut submitted = Vec::new();
         let outcome = self.attend(orders, &mut submitted);
-        let left: Vec<_> = submitted.iter().map(|submission| submission.id.as_str()).collect();
-        let cancelled = if left.is_empty() { Ok(String::new()) } else { slurm("scancel", &left) };
+        let left: Vec<_> = submitted
+            .iter()
+            .map(|submission| submission.id.as_str())
+            .collect();
+        let cancelled = if left.is_empty() {
+            Ok(String::new())
+        } else {
+            slurm("scancel", &left)
+        };
         outcome.and(cancelled.map(drop))
     }
 
@@ -98,14 +112,20 @@ impl Lab {
         let (harness, mut waiting, mut asked) = (&self.harness, orders.iter(), Instant::now());
 
         while waiting.len() > 0 || !submitted.is_empty() {
-            harness.halt().or(harness.meter.exhausted()).map_or(Ok(()), Err)?;
+            harness
+                .halt()
+                .or(harness.meter.exhausted())
+                .map_or(Ok(()), Err)?;
             while self.has_room_beside(submitted.len())
                 && let Some(order) = waiting.next()
             {
                 submitted.push(self.submit(order, 0)?);
             }
             std::thread::sleep(POLL);
-            while let Some(done) = submitted.iter().position(|submission| submission.dir.join(OUTCOME).exists()) {
+            while let Some(done) = submitted
+                .iter()
+                .position(|submission| submission.dir.join(OUTCOME).exists())
+            {
                 self.collect(&submitted.swap_remove(done))?;
             }
             if asked.elapsed() > QUEUE_POLL {
@@ -118,40 +138,84 @@ impl Lab {
 
     /// What a job spends is seen only when it ends, so a budget must cover those in flight at the mean so far.
     fn has_room_beside(&self, in_flight: usize) -> bool {
-        let (Settings { jobs, max_cost, max_tokens, .. }, known) =
-            (&self.harness.settings, self.jobs_charged.load(Ordering::Relaxed));
+        let (
+            Settings {
+                jobs,
+                max_cost,
+                max_tokens,
+                ..
+            },
+            known,
+        ) = (
+            &self.harness.settings,
+            self.jobs_charged.load(Ordering::Relaxed),
+        );
         let is_affordable = max_cost.is_none() && max_tokens.is_none()
             || in_flight < RAMP * known
-                && !self.harness.meter.would_overspend((known + in_flight + 1) as f64 / known as f64);
+                && !self
+                    .harness
+                    .meter
+                    .would_overspend((known + in_flight + 1) as f64 / known as f64);
         // One job is the default for this machine, and no reason to leave a cluster idle.
         in_flight == 0 || is_affordable && (*jobs == 1 || in_flight < *jobs)
     }
 
     /// Takes over the job that an earlier process left for this order, if there is one.
     fn submit<'a>(&self, order: &'a Order, tries: usize) -> Result<Submission<'a>> {
-        let (harness, name) = (&self.harness, fingerprint([order.dir.as_os_str().as_encoded_bytes()]));
+        let (harness, name) = (
+            &self.harness,
+            fingerprint([order.dir.as_os_str().as_encoded_bytes()]),
+        );
         // Each job has its own folder, since one that was given up for lost may yet write there.
         let jobs = harness.reporter.journal.dir.join("jobs").join(name);
-        let dir = files::children(&jobs).into_iter().find(|dir| dir.join("id").exists());
+        let dir = files::children(&jobs)
+            .into_iter()
+            .find(|dir| dir.join("id").exists());
         let dir = dir.unwrap_or_else(|| jobs.join(fastrand::u32(..).to_string()));
         let mut id = files::read_text(&dir.join("id"))?;
         if id.is_empty() {
             let (spent, settings) = (harness.meter.spent(), harness.settings.clone());
             let max_cost = settings.max_cost.map(|cap| cap - spent.cost.unwrap_or(0.0));
-            let max_tokens = settings.max_tokens.map(|cap| cap.saturating_sub(spent.tokens()));
-            let settings =
-                Settings { executor: Executor::Local, jobs: 1, max_time: None, max_cost, max_tokens, ..settings };
-            let (bench, story, arm) = (self.bench.name.clone(), order.task.story.id.clone(), order.arm.to_owned());
+            let max_tokens = settings
+                .max_tokens
+                .map(|cap| cap.saturating_sub(spent.tokens()));
+            let settings = Settings {
+                executor: Executor::Local,
+                jobs: 1,
+                max_time: None,
+                max_cost,
+                max_tokens,
+                ..settings
+            };
+            let (bench, story, arm) = (
+                self.bench.name.clone(),
+                order.task.story.id.clone(),
+                order.arm.to_owned(),
+            );
             files::remove(&dir)?;
             order.skill.write(&dir.join("iterate"))?;
             files::replace_json(
                 &dir.join(JOB),
-                &Job { root: harness.repo.root.clone(), settings, bench, story, arm, worker: order.worker.clone() },
+                &Job {
+                    root: harness.repo.root.clone(),
+                    settings,
+                    bench,
+                    story,
+                    arm,
+                    worker: order.worker.clone(),
+                },
             )?;
-            let [ralph, folder] =
-                [std::env::current_exe()?, dir.clone()].map(|path| path.to_string_lossy().into_owned());
-            let command = format!("exec {} rollout {}", text::quoted(&ralph), text::quoted(&folder));
-            let state = format!("--export=ALL,RALPH_STATE_DIR={}", journal::state_dir(&harness.repo).display());
+            let [ralph, folder] = [std::env::current_exe()?, dir.clone()]
+                .map(|path| path.to_string_lossy().into_owned());
+            let command = format!(
+                "exec {} rollout {}",
+                text::quoted(&ralph),
+                text::quoted(&folder)
+            );
+            let state = format!(
+                "--export=ALL,RALPH_STATE_DIR={}",
+                journal::state_dir(&harness.repo).display()
+            );
             let answer = slurm(
                 "sbatch",
                 &[
@@ -166,10 +230,21 @@ impl Lab {
                     &command,
                 ],
             )?;
-            answer.trim().split(';').next().unwrap_or_default().clone_into(&mut id);
+            answer
+                .trim()
+                .split(';')
+                .next()
+                .unwrap_or_default()
+                .clone_into(&mut id);
             files::replace(&dir.join("id"), &id)?;
         }
-        Ok(Submission { order, dir, id, absences: 0, tries })
+        Ok(Submission {
+            order,
+            dir,
+            id,
+            absences: 0,
+            tries,
+        })
     }
 
     fn collect(&self, submission: &Submission) -> Result<()> {
@@ -189,7 +264,8 @@ impl Lab {
     fn retire(&self, Submission { dir, id, .. }: &Submission) -> Result<()> {
         let usage = Journal::open(dir.clone())?.history(|history| history.usage);
         self.harness.meter.carry(usage, Duration::ZERO);
-        self.jobs_charged.fetch_add((usage != Usage::default()).into(), Ordering::Relaxed);
+        self.jobs_charged
+            .fetch_add((usage != Usage::default()).into(), Ordering::Relaxed);
         self.harness.reporter.emit(Event::AgentFinished {
             attempt: 0,
             role: Role::Work,
@@ -202,10 +278,16 @@ impl Lab {
 
     fn replace_lost(&self, submitted: &mut [Submission]) -> Result<()> {
         // A controller that does not answer has lost nothing.
-        let Ok(queue) = slurm("squeue", &["--me", "--noheader", "--format=%i"]) else { return Ok(()) };
+        let Ok(queue) = slurm("squeue", &["--me", "--noheader", "--format=%i"]) else {
+            return Ok(());
+        };
         let queue: HashSet<_> = queue.split_whitespace().collect();
         for submission in submitted {
-            submission.absences = if queue.contains(submission.id.as_str()) { 0 } else { submission.absences + 1 };
+            submission.absences = if queue.contains(submission.id.as_str()) {
+                0
+            } else {
+                submission.absences + 1
+            };
             if submission.absences >= 2 && !submission.dir.join(OUTCOME).exists() {
                 let log = files::read_text(&submission.dir.join("slurm.log"))?;
                 self.retire(submission)?;
@@ -215,9 +297,10 @@ impl Lab {
                         text::tail(log.trim(), 400)
                     );
                 }
-                self.harness
-                    .reporter
-                    .notice(format!("Slurm job {} was lost, and is submitted again", submission.id))?;
+                self.harness.reporter.notice(format!(
+                    "Slurm job {} was lost, and is submitted again",
+                    submission.id
+                ))?;
                 *submission = self.submit(submission.order, submission.tries + 1)?;
             }
         }

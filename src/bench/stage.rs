@@ -37,24 +37,54 @@ impl Stage {
     pub fn new(attempt: &Attempt, name: &str, source: &Repo, tree: ObjectId) -> Result<Self> {
         let (name, repo) = Self::repository(attempt, name, source, None)?;
         repo.import(source, &[tree], &[])?;
-        Ok(Self { workspace: Workspace::new(attempt.harness, Worktree::of_fresh(&repo, tree)?, &name, None, &[])? })
+        Ok(Self {
+            workspace: Workspace::new(
+                attempt.harness,
+                Worktree::of_fresh(&repo, tree)?,
+                &name,
+                None,
+                &[],
+            )?,
+        })
     }
 
     /// An empty workspace that can check out any tree of `lender`.
-    pub(super) fn borrowing(attempt: &Attempt, lender: &Repo, ignored: &BTreeSet<PathBuf>) -> Result<Workspace> {
+    pub(super) fn borrowing(
+        attempt: &Attempt,
+        lender: &Repo,
+        ignored: &BTreeSet<PathBuf>,
+    ) -> Result<Workspace> {
         let (name, repo) = Self::repository(attempt, "validate", lender, Some(lender))?;
-        let mut workspace =
-            Workspace::new(attempt.harness, Worktree::of_fresh(&repo, repo.tree_of(None)?)?, &name, None, &[])?;
+        let mut workspace = Workspace::new(
+            attempt.harness,
+            Worktree::of_fresh(&repo, repo.tree_of(None)?)?,
+            &name,
+            None,
+            &[],
+        )?;
         workspace.files.ignore(ignored);
         attempt.copy_ignored(&workspace, ignored)?;
         Ok(workspace)
     }
 
     /// Git's directory lies beside the files, where every sandbox can keep it read-only.
-    fn repository(attempt: &Attempt, name: &str, like: &Repo, lender: Option<&Repo>) -> Result<(String, Arc<Repo>)> {
+    fn repository(
+        attempt: &Attempt,
+        name: &str,
+        like: &Repo,
+        lender: Option<&Repo>,
+    ) -> Result<(String, Arc<Repo>)> {
         let name = format!("{}-{name}", attempt.id);
         let scratch = attempt.harness.scratch().join(&name);
-        Ok((name, Repo::create(&scratch.join("project"), &scratch.join("project.git"), Some(like), lender)?))
+        Ok((
+            name,
+            Repo::create(
+                &scratch.join("project"),
+                &scratch.join("project.git"),
+                Some(like),
+                lender,
+            )?,
+        ))
     }
 
     /// Gives it the dependencies that its checks need.
@@ -66,13 +96,27 @@ impl Stage {
 
     /// Runs the worker, and keeps its changes as a patch. Also returns what it must not have changed.
     pub fn work(&mut self, attempt: &Attempt, assignment: &Assignment) -> Result<(Answer, Guard)> {
-        let Assignment { backlog, story, prd, checks, baseline, skill, advice } = *assignment;
-        let (workspace, log) = (&mut self.workspace, prd.with_file_name(memory::PROGRESS_FILE));
+        let Assignment {
+            backlog,
+            story,
+            prd,
+            checks,
+            baseline,
+            skill,
+            advice,
+        } = *assignment;
+        let (workspace, log) = (
+            &mut self.workspace,
+            prd.with_file_name(memory::PROGRESS_FILE),
+        );
         let (repo, start) = (workspace.files.repo.clone(), workspace.files.tree);
         let guard = Guard::new(attempt.harness, &repo, start, checks, story)?;
         let prompt = Prompt {
             instructions: &attempt.instructions(workspace, skill, story)?,
-            advice: advice.map(|skill| Advice::handed_out(skill, &workspace.scratch)).transpose()?.as_slice(),
+            advice: advice
+                .map(|skill| Advice::handed_out(skill, &workspace.scratch))
+                .transpose()?
+                .as_slice(),
             progress: repo.text(repo.entry(start, &log))?.as_bytes(),
             paths: [prd, &log].map(|path| path.display().to_string()),
             protected: guard.names(&repo, start),
@@ -85,9 +129,16 @@ impl Stage {
             backlog,
         }
         .render()?;
-        let documents = [workspace.files.dir.join(prd), workspace.files.dir.join(&log), attempt.dir.join(file::CHECKS)];
+        let documents = [
+            workspace.files.dir.join(prd),
+            workspace.files.dir.join(&log),
+            attempt.dir.join(file::CHECKS),
+        ];
         let answer = attempt.work(workspace, &prompt, documents)?;
-        files::write(&attempt.dir.join(file::DIFF), repo.patch(start, workspace.files.tree, 4 << 20)?)?;
+        files::write(
+            &attempt.dir.join(file::DIFF),
+            repo.patch(start, workspace.files.tree, 4 << 20)?,
+        )?;
         Ok((answer, guard))
     }
 }

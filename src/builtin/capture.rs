@@ -25,7 +25,10 @@ impl Capture {
     pub fn start() -> Result<(Arc<Self>, PipeWriter)> {
         let (pipe, their_end) = std::io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        let capture = Arc::new(Self { pipe, file: Mutex::default() });
+        let capture = Arc::new(Self {
+            pipe,
+            file: Mutex::default(),
+        });
         let this = capture.clone();
         std::thread::spawn(move || {
             while this.drain(&mut lock(&this.file)) {
@@ -38,7 +41,10 @@ impl Capture {
     /// Returns whether more may come.
     fn drain(&self, file: &mut Option<File>) -> bool {
         let mut bytes = Vec::new();
-        let has_ended = (&self.pipe).take(CAPACITY).read_to_end(&mut bytes).is_ok_and(|read| (read as u64) < CAPACITY);
+        let has_ended = (&self.pipe)
+            .take(CAPACITY)
+            .read_to_end(&mut bytes)
+            .is_ok_and(|read| (read as u64) < CAPACITY);
         // On a full disk the child must still be able to go on.
         let _ = file.as_mut().map(|file| file.write_all(&bytes));
         !has_ended

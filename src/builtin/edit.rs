@@ -24,14 +24,33 @@ pub fn replace(path: &Path, old: &str, new: &str) -> Result<String> {
     let content = content.with_context(|| format!("there is no file {}", path.display()))?;
     // A model writes \n, whatever the file has.
     let is_crlf = content.contains(&b'\n')
-        && content.split_inclusive(|byte| *byte == b'\n').all(|line| !line.ends_with(b"\n") || line.ends_with(b"\r\n"));
-    let [old, new] =
-        [old, new].map(|text| if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() });
-    let at = match (memchr::memmem::find(&content, old.as_bytes()), memchr::memmem::rfind(&content, old.as_bytes())) {
+        && content
+            .split_inclusive(|byte| *byte == b'\n')
+            .all(|line| !line.ends_with(b"\n") || line.ends_with(b"\r\n"));
+    let [old, new] = [old, new].map(|text| {
+        if is_crlf {
+            text.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            text.to_owned()
+        }
+    });
+    let at = match (
+        memchr::memmem::find(&content, old.as_bytes()),
+        memchr::memmem::rfind(&content, old.as_bytes()),
+    ) {
         (Some(first), Some(last)) if first == last => first,
-        (Some(_), _) => bail!("`old` occurs more than once in {}; give more of the lines around it", path.display()),
-        (None, _) => bail!("`old` does not occur in {}; it must match exactly, with its white space", path.display()),
+        (Some(_), _) => bail!(
+            "`old` occurs more than once in {}; give more of the lines around it",
+            path.display()
+        ),
+        (None, _) => bail!(
+            "`old` does not occur in {}; it must match exactly, with its white space",
+            path.display()
+        ),
     };
-    files::replace(&files::resolved(path), [&content[..at], new.as_bytes(), &content[at + old.len()..]].concat())?;
+    files::replace(
+        &files::resolved(path),
+        [&content[..at], new.as_bytes(), &content[at + old.len()..]].concat(),
+    )?;
     Ok(format!("Edited {}.", path.display()))
 }

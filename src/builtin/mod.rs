@@ -51,8 +51,14 @@ fn tool_result(call: &ToolCall, content: &str) -> Value {
 }
 
 fn affects_every_request(error: &anyhow::Error) -> bool {
-    let is_general = |failure: &Failure| !matches!(failure.class, FailureClass::ContextOverflow | FailureClass::Other);
-    error.downcast_ref().is_some_and(is_general) || matches!(error.downcast_ref(), Some(Unfinished::Unmeasured))
+    let is_general = |failure: &Failure| {
+        !matches!(
+            failure.class,
+            FailureClass::ContextOverflow | FailureClass::Other
+        )
+    };
+    error.downcast_ref().is_some_and(is_general)
+        || matches!(error.downcast_ref(), Some(Unfinished::Unmeasured))
 }
 
 impl Agent {
@@ -66,7 +72,13 @@ impl Agent {
 
     fn at_depth(chat: Arc<Chat>, documents: &[(String, PathBuf)], depth: u32) -> Result<Self> {
         let variables = Variables::new(documents, chat.brief.limits.output_bytes)?;
-        Ok(Self { shell: Shell::new(&chat.brief, &variables), python: Python::find(), variables, chat, depth })
+        Ok(Self {
+            shell: Shell::new(&chat.brief, &variables),
+            python: Python::find(),
+            variables,
+            chat,
+            depth,
+        })
     }
 
     pub fn has_python(&self) -> bool {
@@ -85,76 +97,127 @@ impl Agent {
 
     /// A branch with nothing before it, for an outside agent.
     pub fn fresh_branch(&mut self, description: &str, prompt: &str) -> Result<String> {
-        self.traced("branch", &json!({"description": description, "prompt": prompt}), |this| {
-            this.fold(vec![this.system_message()?, message("user", &Self::entering(description, prompt))])
-        })
+        self.traced(
+            "branch",
+            &json!({"description": description, "prompt": prompt}),
+            |this| {
+                this.fold(vec![
+                    this.system_message()?,
+                    message("user", &Self::entering(description, prompt)),
+                ])
+            },
+        )
     }
 
     fn system_message(&self) -> Result<Value> {
         let dir = std::env::current_dir()?;
-        let top = dir.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-        let pages = dir.ancestors().take(top + 1).map(|folder| files::read_text(&folder.join(AGENTS_FILE)));
-        let rules: String = pages.collect::<Result<Vec<_>>>()?.into_iter().rev().collect::<Vec<_>>().join("\n");
+        let top = dir
+            .ancestors()
+            .position(|folder| folder.join(".git").exists())
+            .unwrap_or(0);
+        let pages = dir
+            .ancestors()
+            .take(top + 1)
+            .map(|folder| files::read_text(&folder.join(AGENTS_FILE)));
+        let rules: String = pages
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .rev()
+            .collect::<Vec<_>>()
+            .join("\n");
         let values = json!({
             "dir": dir, "output_bytes": self.chat.brief.limits.output_bytes, "has_python": self.has_python(),
             "variables": self.variables.starting, "agents": text::head(rules.trim(), LONGEST_RULES), "is_cut": rules.trim().len() > LONGEST_RULES,
         });
-        Ok(message("system", &template::render("builtin/system.md", values)?))
+        Ok(message(
+            "system",
+            &template::render("builtin/system.md", values)?,
+        ))
     }
 
     /// The same in a branch as outside, so that the provider's cache holds.
     fn tools(&self) -> Result<Vec<Value>> {
-        let all: BTreeMap<String, Vec<String>> = serde_json::from_str(&template::render("builtin/tools.json", ())?)?;
+        let all: BTreeMap<String, Vec<String>> =
+            serde_json::from_str(&template::render("builtin/tools.json", ())?)?;
         let describe = |(name, about): (String, Vec<String>)| {
-            let properties: serde_json::Map<_, _> =
-                about[1..].iter().map(|name| (name.clone(), json!({"type": "string"}))).collect();
-            let parameters = json!({"type": "object", "properties": properties, "required": about[1..]});
+            let properties: serde_json::Map<_, _> = about[1..]
+                .iter()
+                .map(|name| (name.clone(), json!({"type": "string"})))
+                .collect();
+            let parameters =
+                json!({"type": "object", "properties": properties, "required": about[1..]});
             json!({"type": "function", "function": {"name": name, "description": about[0], "parameters": parameters}})
         };
-        Ok(all.into_iter().filter(|(name, _)| name != "python" || self.has_python()).map(describe).collect())
+        Ok(all
+            .into_iter()
+            .filter(|(name, _)| name != "python" || self.has_python())
+            .map(describe)
+            .collect())
     }
 
     fn converse(&mut self, mut messages: Vec<Value>, is_branch: bool) -> Result<String> {
         let (tools, mut faults) = (self.tools()?, 0);
         loop {
-            let mut reply = self.chat.step(&messages, &tools, self.depth > 0, &self.shell.stop)?;
+            let mut reply = self
+                .chat
+                .step(&messages, &tools, self.depth > 0, &self.shell.stop)?;
             messages.push(reply.message);
             faults = if reply.fault.is_some() { faults + 1 } else { 0 };
             // Whatever is asked for beside a `return` is done before it.
             reply.calls.sort_by_key(|call| call.name == "return");
             match reply.fault {
                 Some(fault) if faults == MOST_FAULTS => {
-                    bail!(Failure::new(FailureClass::Other, &format!("{faults} unusable messages in a row: {fault}")))
+                    bail!(Failure::new(
+                        FailureClass::Other,
+                        &format!("{faults} unusable messages in a row: {fault}")
+                    ))
                 }
                 Some(fault) => messages.push(message("user", fault)),
                 None if reply.calls.is_empty() => return Ok(reply.text),
                 None => {}
             }
             for (index, call) in reply.calls.iter().enumerate() {
-                let text = self.traced(&call.name, &call.arguments, |this| match call.name.as_str() {
-                    "bash" => this.shell.run(call.argument("command")?, &mut this.variables),
-                    "edit" => {
-                        edit::replace(call.argument("path")?.as_ref(), call.argument("old")?, call.argument("new")?)
+                let text = self.traced(&call.name, &call.arguments, |this| {
+                    match call.name.as_str() {
+                        "bash" => this
+                            .shell
+                            .run(call.argument("command")?, &mut this.variables),
+                        "edit" => edit::replace(
+                            call.argument("path")?.as_ref(),
+                            call.argument("old")?,
+                            call.argument("new")?,
+                        ),
+                        "python" => this.run_python(call.argument("code")?),
+                        "branch" if is_branch => {
+                            bail!("branches do not nest; do this yourself, or `return` first")
+                        }
+                        "branch" => {
+                            let entering = tool_result(
+                                call,
+                                &Self::entering(
+                                    call.argument("description").unwrap_or("a sub-task"),
+                                    call.argument("prompt")?,
+                                ),
+                            );
+                            // Every call needs its result before the conversation can go on.
+                            let later = reply.calls[index + 1..]
+                                .iter()
+                                .map(|call| tool_result(call, "This runs after the branch."));
+                            this.fold(
+                                messages
+                                    .iter()
+                                    .cloned()
+                                    .chain([entering])
+                                    .chain(later)
+                                    .collect(),
+                            )
+                        }
+                        "return" if is_branch => Ok(call.argument("message")?.to_owned()),
+                        "return" => {
+                            bail!("this is not a branch; to finish, answer without a tool call")
+                        }
+                        other => bail!("there is no tool `{other}`"),
                     }
-                    "python" => this.run_python(call.argument("code")?),
-                    "branch" if is_branch => bail!("branches do not nest; do this yourself, or `return` first"),
-                    "branch" => {
-                        let entering = tool_result(
-                            call,
-                            &Self::entering(
-                                call.argument("description").unwrap_or("a sub-task"),
-                                call.argument("prompt")?,
-                            ),
-                        );
-                        // Every call needs its result before the conversation can go on.
-                        let later = reply.calls[index + 1..]
-                            .iter()
-                            .map(|call| tool_result(call, "This runs after the branch."));
-                        this.fold(messages.iter().cloned().chain([entering]).chain(later).collect())
-                    }
-                    "return" if is_branch => Ok(call.argument("message")?.to_owned()),
-                    "return" => bail!("this is not a branch; to finish, answer without a tool call"),
-                    other => bail!("there is no tool `{other}`"),
                 })?;
                 if is_branch && call.name == "return" && call.argument("message").is_ok() {
                     return Ok(text);
@@ -171,25 +234,39 @@ impl Agent {
         arguments: &Value,
         run: impl FnOnce(&mut Self) -> Result<String>,
     ) -> Result<String> {
-        self.chat.report(&Report::Called { tool: tool.to_owned(), arguments: arguments.clone() });
+        self.chat.report(&Report::Called {
+            tool: tool.to_owned(),
+            arguments: arguments.clone(),
+        });
         let text = match run(self) {
-            Err(error) if error.is::<Failure>() || error.is::<Unfinished>() || error.is::<Stop>() => {
+            Err(error)
+                if error.is::<Failure>() || error.is::<Unfinished>() || error.is::<Stop>() =>
+            {
                 return Err(error);
             }
-            outcome => outcome.unwrap_or_else(|error| format!("Error: {}", text::head(&format!("{error:#}"), 1000))),
+            outcome => outcome.unwrap_or_else(|error| {
+                format!("Error: {}", text::head(&format!("{error:#}"), 1000))
+            }),
         };
-        self.chat.report(&Report::Answered { tool: tool.to_owned(), text: text.clone() });
+        self.chat.report(&Report::Answered {
+            tool: tool.to_owned(),
+            text: text.clone(),
+        });
         Ok(text)
     }
 
     fn entering(description: &str, prompt: &str) -> String {
-        format!("You are now in a branch: {description}\n\n{prompt}\n\nDo only this, and then call `return`.")
+        format!(
+            "You are now in a branch: {description}\n\n{prompt}\n\nDo only this, and then call `return`."
+        )
     }
 
     fn fold(&mut self, messages: Vec<Value>) -> Result<String> {
         match self.converse(messages, true) {
             Err(error)
-                if error.downcast_ref::<Failure>().is_some_and(|it| it.class == FailureClass::ContextOverflow) =>
+                if error
+                    .downcast_ref::<Failure>()
+                    .is_some_and(|it| it.class == FailureClass::ContextOverflow) =>
             {
                 bail!("the branch ran out of context and was dropped; its changes to files remain")
             }
@@ -199,16 +276,28 @@ impl Agent {
 
     /// For an outside agent.
     pub fn python(&mut self, code: &str) -> Result<String> {
-        self.traced("python", &json!({"code": code}), |this| this.run_python(code))
+        self.traced("python", &json!({"code": code}), |this| {
+            this.run_python(code)
+        })
     }
 
     fn run_python(&mut self, code: &str) -> Result<String> {
-        let Self { chat, variables, shell, python, depth } = self;
-        let python = python.as_mut().context("Python is not installed; use the other tools")?;
+        let Self {
+            chat,
+            variables,
+            shell,
+            python,
+            depth,
+        } = self;
+        let python = python
+            .as_mut()
+            .context("Python is not installed; use the other tools")?;
         // The code may catch the exception, so what has to end the agent is kept until it is done.
         let mut fatal = None;
         let printed = python.run(code, shell, variables, &mut |prompt| {
-            fatal.as_ref().map_or(Ok(()), |error| Err(format!("{error:#}")))?;
+            fatal
+                .as_ref()
+                .map_or(Ok(()), |error| Err(format!("{error:#}")))?;
             Self::query(chat, prompt, *depth + 1, &shell.stop).map_err(|error| {
                 let words = format!("{error:#}");
                 fatal = Some(error).filter(affects_every_request);
@@ -218,10 +307,18 @@ impl Agent {
         fatal.map_or(printed, Err)
     }
 
-    fn query(chat: &Arc<Chat>, prompt: &str, depth: u32, stop: &Arc<OnceLock<Stop>>) -> Result<String> {
+    fn query(
+        chat: &Arc<Chat>,
+        prompt: &str,
+        depth: u32,
+        stop: &Arc<OnceLock<Stop>>,
+    ) -> Result<String> {
         let deepest = chat.brief.limits.max_depth;
         ensure!(depth <= deepest, "llm_query is switched off");
-        ensure!(prompt.len() <= LONGEST_QUERY || depth < deepest, "the prompt is over {LONGEST_QUERY} bytes; split it");
+        ensure!(
+            prompt.len() <= LONGEST_QUERY || depth < deepest,
+            "the prompt is over {LONGEST_QUERY} bytes; split it"
+        );
         chat.count_query()?;
         chat.report(&Report::Called {
             tool: "llm_query".to_owned(),
@@ -229,7 +326,11 @@ impl Agent {
         });
         let text = if prompt.len() <= LONGEST_QUERY {
             let reply = chat.ask(&[message("user", prompt)], &[], true, stop)?;
-            ensure!(reply.is_whole, "the answer was cut off or filtered: {}", text::head(&reply.text, 200));
+            ensure!(
+                reply.is_whole,
+                "the answer was cut off or filtered: {}",
+                text::head(&reply.text, 200)
+            );
             reply.text
         } else {
             let mut reader = Self::at_depth(chat.clone(), &[], depth)?;
@@ -238,9 +339,15 @@ impl Agent {
                 "Answer the request in this variable, which is too long to show.\n{}",
                 reader.variables.of_text(prompt)?
             );
-            reader.converse(vec![reader.system_message()?, message("user", &task)], false)?
+            reader.converse(
+                vec![reader.system_message()?, message("user", &task)],
+                false,
+            )?
         };
-        chat.report(&Report::Answered { tool: "llm_query".to_owned(), text: text.clone() });
+        chat.report(&Report::Answered {
+            tool: "llm_query".to_owned(),
+            text: text.clone(),
+        });
         Ok(text)
     }
 }

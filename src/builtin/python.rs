@@ -35,22 +35,43 @@ struct Runtime {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Message {
-    Query { query: String },
-    Done { changed: Vec<String>, names: Vec<String> },
+    Query {
+        query: String,
+    },
+    Done {
+        changed: Vec<String>,
+        names: Vec<String>,
+    },
 }
 
 type Query<'a> = &'a mut dyn FnMut(&str) -> Result<String, String>;
 
 impl Python {
     pub fn find() -> Option<Self> {
-        which::which("python3").ok().map(|program| Self { program, runtime: None, unheard: String::new() })
+        which::which("python3").ok().map(|program| Self {
+            program,
+            runtime: None,
+            unheard: String::new(),
+        })
     }
 
-    pub fn run(&mut self, code: &str, shell: &Shell, variables: &mut Variables, query: Query) -> Result<String> {
+    pub fn run(
+        &mut self,
+        code: &str,
+        shell: &Shell,
+        variables: &mut Variables,
+        query: Query,
+    ) -> Result<String> {
         let output = variables.open()?;
-        let mut runtime = self.runtime.take().map_or_else(|| Runtime::start(&self.program, shell, variables), Ok)?;
+        let mut runtime = self
+            .runtime
+            .take()
+            .map_or_else(|| Runtime::start(&self.program, shell, variables), Ok)?;
         runtime.printed.redirect(Some(&output))?;
-        let (outcome, earlier) = (runtime.execute(code, &output, shell, query), std::mem::take(&mut self.unheard));
+        let (outcome, earlier) = (
+            runtime.execute(code, &output, shell, query),
+            std::mem::take(&mut self.unheard),
+        );
         runtime.printed.redirect(None)?;
         let note = match outcome {
             Ok((changed, names)) => {
@@ -65,7 +86,8 @@ impl Python {
                 let lost = if variables.in_python.is_empty() {
                     "nothing".to_owned()
                 } else {
-                    text::head(&std::mem::take(&mut variables.in_python).join(", "), 1000).into_owned()
+                    text::head(&std::mem::take(&mut variables.in_python).join(", "), 1000)
+                        .into_owned()
                 };
                 format!(
                     "Python was restarted, because {why}. Lost: this call's variables, and {lost} from before. Those in $VARS remain"
@@ -75,7 +97,9 @@ impl Python {
         if shell.stop.get().is_some() {
             self.unheard = format!("{earlier}[In a cancelled call: {note}]\n");
         }
-        Ok(format!("{earlier}{}\n[{note}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
+        Ok(format!("{earlier}{}\n[{note}]", variables.close(&output)?)
+            .trim_start_matches('\n')
+            .to_owned())
     }
 }
 
@@ -83,7 +107,13 @@ impl Runtime {
     fn start(program: &Path, shell: &Shell, variables: &Variables) -> Result<Self> {
         let (printed, pipe) = Capture::start()?;
         let ((input, requests), (replies, their_end)) = (std::io::pipe()?, std::io::pipe()?);
-        let command = shell.command(program, &["-uB".as_ref(), &variables.scratch_file("runtime.py", RUNTIME)?]);
+        let command = shell.command(
+            program,
+            &[
+                "-uB".as_ref(),
+                &variables.scratch_file("runtime.py", RUNTIME)?,
+            ],
+        );
         let child = command
             .env("PYTHONIOENCODING", "utf-8:replace")
             .stdin_file(input)
@@ -93,9 +123,16 @@ impl Runtime {
         let (sender, messages) = mpsc::channel();
         let lines = BufReader::new(replies).lines().map_while(Result::ok);
         std::thread::spawn(move || {
-            lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|message| sender.send(message))
+            lines
+                .filter_map(|line| serde_json::from_str(&line).ok())
+                .try_for_each(|message| sender.send(message))
         });
-        Ok(Self { child, printed, requests, messages })
+        Ok(Self {
+            child,
+            printed,
+            requests,
+            messages,
+        })
     }
 
     /// Returns the changed variables and all the names, or why this runtime is no more use.
@@ -109,7 +146,9 @@ impl Runtime {
         let (mut request, mut started) = (Some(json!({"code": code})), Instant::now());
         loop {
             // A child that has gone is noticed below.
-            let _ = request.take().map(|request| self.requests.write_all(format!("{request}\n").as_bytes()));
+            let _ = request
+                .take()
+                .map(|request| self.requests.write_all(format!("{request}\n").as_bytes()));
             match self.messages.recv_timeout(TICK) {
                 Ok(Message::Done { changed, names }) => return Ok((changed, names)),
                 Ok(Message::Query { query: prompt }) => {
@@ -124,7 +163,9 @@ impl Runtime {
             if let Ok(Some(ended)) = self.child.try_wait() {
                 return Err(format!("it crashed ({})", ended.status));
             }
-            shell.objection(started.elapsed(), output).map_or(Ok(()), Err)?;
+            shell
+                .objection(started.elapsed(), output)
+                .map_or(Ok(()), Err)?;
         }
     }
 }

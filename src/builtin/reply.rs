@@ -24,8 +24,13 @@ pub struct ToolCall {
 
 impl ToolCall {
     pub fn argument(&self, name: &str) -> Result<&str> {
-        ensure!(self.arguments.is_object(), "the arguments are not a JSON object, or were cut off; call it again");
-        self.arguments[name].as_str().with_context(|| format!("`{}` needs the string argument `{name}`", self.name))
+        ensure!(
+            self.arguments.is_object(),
+            "the arguments are not a JSON object, or were cut off; call it again"
+        );
+        self.arguments[name]
+            .as_str()
+            .with_context(|| format!("`{}` needs the string argument `{name}`", self.name))
     }
 }
 
@@ -33,10 +38,21 @@ impl Reply {
     /// Mends the message too: a server refuses a conversation that holds a malformed call.
     pub fn of(choice: &Value, turn: usize) -> Self {
         let mut fields = choice["message"].as_object().cloned().unwrap_or_default();
-        let written = fields.shift_remove("tool_calls").and_then(|calls| calls.as_array().cloned()).unwrap_or_default();
-        let (calls, mended): (Vec<_>, Vec<_>) =
-            written.into_iter().enumerate().map(|(index, call)| mend(call, &format!("c{turn:05}{index:03}"))).unzip();
-        let parts = |parts: &Vec<Value>| parts.iter().filter_map(|part| part["text"].as_str()).collect();
+        let written = fields
+            .shift_remove("tool_calls")
+            .and_then(|calls| calls.as_array().cloned())
+            .unwrap_or_default();
+        let (calls, mended): (Vec<_>, Vec<_>) = written
+            .into_iter()
+            .enumerate()
+            .map(|(index, call)| mend(call, &format!("c{turn:05}{index:03}")))
+            .unzip();
+        let parts = |parts: &Vec<Value>| {
+            parts
+                .iter()
+                .filter_map(|part| part["text"].as_str())
+                .collect()
+        };
         let content = &choice["message"]["content"];
         let text: String = content
             .as_str()
@@ -71,7 +87,9 @@ impl Reply {
             text,
             calls,
             fault,
-            is_whole: !["length", "content_filter"].iter().any(|cut| choice["finish_reason"] == *cut),
+            is_whole: !["length", "content_filter"]
+                .iter()
+                .any(|cut| choice["finish_reason"] == *cut),
         }
     }
 }
@@ -82,16 +100,35 @@ fn mend(call: Value, spare_id: &str) -> (ToolCall, Value) {
         Value::String(written) => serde_json::from_str(written).unwrap_or(written.as_str().into()),
         other => other.clone(),
     };
-    let id = call["id"].as_str().filter(|id| !id.is_empty()).unwrap_or(spare_id).to_owned();
+    let id = call["id"]
+        .as_str()
+        .filter(|id| !id.is_empty())
+        .unwrap_or(spare_id)
+        .to_owned();
     let name = text::slug(function["name"].as_str().unwrap_or_default());
-    let sent = if arguments.is_object() { arguments.to_string() } else { "{}".to_owned() };
+    let sent = if arguments.is_object() {
+        arguments.to_string()
+    } else {
+        "{}".to_owned()
+    };
     let mut fields = call.as_object().cloned().unwrap_or_default();
     fields.shift_remove("index");
     fields.extend(
-        [("id", json!(id)), ("type", json!("function")), ("function", json!({"name": name, "arguments": sent}))]
-            .map(|(name, value)| (name.to_owned(), value)),
+        [
+            ("id", json!(id)),
+            ("type", json!("function")),
+            ("function", json!({"name": name, "arguments": sent})),
+        ]
+        .map(|(name, value)| (name.to_owned(), value)),
     );
-    (ToolCall { id, name, arguments }, fields.into())
+    (
+        ToolCall {
+            id,
+            name,
+            arguments,
+        },
+        fields.into(),
+    )
 }
 
 #[cfg(test)]
@@ -113,15 +150,27 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..2000 {
-            let [id, name, arguments, content, odd] = [(); 5].map(|()| values[random.usize(..values.len())].clone());
-            let calls = [json!([{"id": id, "function": {"name": name, "arguments": arguments}}, odd]), odd.clone()];
+            let [id, name, arguments, content, odd] =
+                [(); 5].map(|()| values[random.usize(..values.len())].clone());
+            let calls = [
+                json!([{"id": id, "function": {"name": name, "arguments": arguments}}, odd]),
+                odd.clone(),
+            ];
             let reply = Reply::of(
                 &json!({"message": {"content": content, "tool_calls": calls[random.usize(..2)], "reasoning_content": ""}}),
                 1,
             );
-            let sent = reply.message["tool_calls"].as_array().cloned().unwrap_or_default();
+            let sent = reply.message["tool_calls"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default();
             assert!(sent.len() == reply.calls.len() && reply.message["reasoning_content"] == "");
-            assert!(!sent.is_empty() || reply.message["content"].as_str().is_some_and(|text| !text.is_empty()));
+            assert!(
+                !sent.is_empty()
+                    || reply.message["content"]
+                        .as_str()
+                        .is_some_and(|text| !text.is_empty())
+            );
             for (sent, call) in sent.iter().zip(&reply.calls) {
                 assert!(
                     sent["id"] == call.id
@@ -129,7 +178,9 @@ mod tests {
                         && regex!("^[a-zA-Z0-9_-]{1,64}$").is_match(&call.name)
                 );
                 assert!(
-                    serde_json::from_str::<Value>(sent["function"]["arguments"].as_str().unwrap()).unwrap().is_object()
+                    serde_json::from_str::<Value>(sent["function"]["arguments"].as_str().unwrap())
+                        .unwrap()
+                        .is_object()
                 );
             }
         }

@@ -37,11 +37,18 @@ impl Shell {
     /// Without the key, and in a process group of its own.
     pub fn command(&self, program: &Path, arguments: &[&Path]) -> duct::Expression {
         let command = duct::cmd(program, arguments).env("VARS", &self.variables);
-        let command = self.guarded_key.iter().fold(command, |command, key| command.env_remove(key));
-        command.env("PAGER", "cat").env("GIT_EDITOR", "true").unchecked().before_spawn(|command| {
-            command.process_group(0);
-            Ok(())
-        })
+        let command = self
+            .guarded_key
+            .iter()
+            .fold(command, |command, key| command.env_remove(key));
+        command
+            .env("PAGER", "cat")
+            .env("GIT_EDITOR", "true")
+            .unchecked()
+            .before_spawn(|command| {
+                command.process_group(0);
+                Ok(())
+            })
     }
 
     /// Why a child must be ended now, if it must.
@@ -58,10 +65,21 @@ impl Shell {
 
     /// What it leaves in the background goes on until the warden ends it, with the attempt.
     pub fn run(&self, command: &str, variables: &mut Variables) -> Result<String> {
-        let (script, output) = (variables.scratch_file("command.sh", command)?, variables.open()?);
-        let (bash, (capture, pipe)) = (which::which("bash").unwrap_or("/bin/sh".into()), Capture::start()?);
+        let (script, output) = (
+            variables.scratch_file("command.sh", command)?,
+            variables.open()?,
+        );
+        let (bash, (capture, pipe)) = (
+            which::which("bash").unwrap_or("/bin/sh".into()),
+            Capture::start()?,
+        );
         capture.redirect(Some(&output))?;
-        let child = self.command(&bash, &[&script]).stdin_null().stderr_to_stdout().stdout_file(pipe).start()?;
+        let child = self
+            .command(&bash, &[&script])
+            .stdin_null()
+            .stderr_to_stdout()
+            .stdout_file(pipe)
+            .start()?;
         let started = Instant::now();
         let ending = loop {
             if let Some(ended) = child.wait_timeout(TICK)? {
@@ -72,13 +90,19 @@ impl Shell {
             }
         };
         capture.redirect(None)?;
-        Ok(format!("{}\n[{ending}]", variables.close(&output)?).trim_start_matches('\n').to_owned())
+        Ok(format!("{}\n[{ending}]", variables.close(&output)?)
+            .trim_start_matches('\n')
+            .to_owned())
     }
 }
 
 pub fn kill(child: &duct::Handle) {
     // Either may find that it has ended already.
-    for group in child.pids().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+    for group in child
+        .pids()
+        .into_iter()
+        .filter_map(|pid| Pid::from_raw(pid as i32))
+    {
         let _ = kill_process_group(group, Signal::KILL);
     }
     let _ = child.wait();

@@ -21,11 +21,20 @@ pub struct Variables {
 impl Variables {
     pub fn new(documents: &[(String, PathBuf)], threshold: usize) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("ralph-agent-").tempdir()?;
-        let mut this = Self { scratch, starting: Vec::new(), in_python: Vec::new(), threshold, made: 0 };
+        let mut this = Self {
+            scratch,
+            starting: Vec::new(),
+            in_python: Vec::new(),
+            threshold,
+            made: 0,
+        };
         files::make_private(&this.dir())?;
         for (name, path) in documents {
             // The sandbox may hide one.
-            let (copy, content) = (this.dir().join(name), files::read(path).ok().flatten().unwrap_or_default());
+            let (copy, content) = (
+                this.dir().join(name),
+                files::read(path).ok().flatten().unwrap_or_default(),
+            );
             files::write(&copy, &content)?;
             this.starting.push(format!(
                 "{name} ({} bytes): {}",
@@ -75,7 +84,11 @@ impl Variables {
     fn next_name(&mut self) -> String {
         self.made += 1;
         let name = format!("out{}", self.made);
-        if self.in_python.contains(&name) || self.dir().join(&name).exists() { self.next_name() } else { name }
+        if self.in_python.contains(&name) || self.dir().join(&name).exists() {
+            self.next_name()
+        } else {
+            name
+        }
     }
 }
 

@@ -48,10 +48,20 @@ pub fn run(args: &Args) -> Result<u8> {
             "there is no task\nhint: give it as an argument, or on stdin"
         );
         let project = Project::open(args)?;
-        let Settings { builtin, model, agent, .. } = &project.settings;
+        let Settings {
+            builtin,
+            model,
+            agent,
+            ..
+        } = &project.settings;
         // A model that is set for another agent means nothing here.
-        let own = model.as_ref().filter(|_| agent.is_none_or(|kind| kind == crate::model::AgentKind::Builtin));
-        return start_confined(&project, Some(Endpoint::of(builtin, args.model.as_ref().or(own))?));
+        let own = model
+            .as_ref()
+            .filter(|_| agent.is_none_or(|kind| kind == crate::model::AgentKind::Builtin));
+        return start_confined(
+            &project,
+            Some(Endpoint::of(builtin, args.model.as_ref().or(own))?),
+        );
     };
     let brief = read_brief(file)?;
     files::remove(file)?;
@@ -59,17 +69,28 @@ pub fn run(args: &Args) -> Result<u8> {
     if args.task.is_none() {
         std::io::stdin().read_to_end(&mut task)?;
     }
-    ensure!(!task.trim_ascii().is_empty(), "the task is empty\nhint: give it as an argument, or on stdin");
-    let show = if args.json { |report: &Report| print_json(report) } else { narrate };
+    ensure!(
+        !task.trim_ascii().is_empty(),
+        "the task is empty\nhint: give it as an argument, or on stdin"
+    );
+    let show = if args.json {
+        |report: &Report| print_json(report)
+    } else {
+        narrate
+    };
     match Agent::new(brief, Box::new(show))?.run(&String::from_utf8_lossy(&task)) {
         Ok(text) => show(&Report::Finished { text }),
         Err(error) if error.is::<Unfinished>() => {
-            show(&Report::Finished { text: format!("Stopped: {error}.\n<status>unfinished</status>") });
+            show(&Report::Finished {
+                text: format!("Stopped: {error}.\n<status>unfinished</status>"),
+            });
             return Ok(1);
         }
         Err(error) => {
             let failure: Failure = error.downcast()?;
-            show(&Report::Failed { failure: failure.clone() });
+            show(&Report::Failed {
+                failure: failure.clone(),
+            });
             return Ok(failure.exit_code());
         }
     }
@@ -78,17 +99,22 @@ pub fn run(args: &Args) -> Result<u8> {
 
 fn narrate(report: &Report) {
     match report {
-        Report::Called { tool, arguments } => {
-            print_error(format!("{tool} {}", text::one_line(&arguments.to_string(), 150)))
-        }
+        Report::Called { tool, arguments } => print_error(format!(
+            "{tool} {}",
+            text::one_line(&arguments.to_string(), 150)
+        )),
         Report::Said { text } => print_error(text::one_line(text, 200)),
         Report::Retrying { failure } => print_error(format!("retrying: {failure}")),
-        Report::Failed { failure: failure @ Failure { class: FailureClass::UsageLimit(Some(reset)), .. } } => {
-            print_error(format!(
-                "error: {failure}; try again in {}s",
-                reset.since(crate::model::clock::Time::now()).as_secs()
-            ))
-        }
+        Report::Failed {
+            failure:
+                failure @ Failure {
+                    class: FailureClass::UsageLimit(Some(reset)),
+                    ..
+                },
+        } => print_error(format!(
+            "error: {failure}; try again in {}s",
+            reset.since(crate::model::clock::Time::now()).as_secs()
+        )),
         Report::Failed { failure } => print_error(format!("error: {failure}")),
         Report::Finished { text } => print(text),
         Report::Used { .. } | Report::Answered { .. } => {}
@@ -96,7 +122,9 @@ fn narrate(report: &Report) {
 }
 
 pub fn is_under_runner() -> bool {
-    ["RALPH_ROLE", process::family::MARKER].iter().all(|name| std::env::var_os(name).is_some())
+    ["RALPH_ROLE", process::family::MARKER]
+        .iter()
+        .all(|name| std::env::var_os(name).is_some())
 }
 
 pub fn read_brief(file: &Path) -> Result<Brief> {
@@ -106,11 +134,23 @@ pub fn read_brief(file: &Path) -> Result<Brief> {
 /// Runs this same command again with a brief, under a warden and in the sandbox, as the runner would.
 pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u8> {
     signals::listen()?;
-    let (settings, program, scratch) = (&project.settings, process::own_program()?, Harness::new_scratch()?);
+    let (settings, program, scratch) = (
+        &project.settings,
+        process::own_program()?,
+        Harness::new_scratch()?,
+    );
     let (file, limits) = (scratch.path().join("brief.json"), settings.builtin.clone());
-    let (prices, max_cost, max_tokens) = (limits.prices.or(settings.prices), settings.max_cost, settings.max_tokens);
-    let books =
-        project.prd().into_iter().flat_map(|prd| [("progress", prd.with_file_name(PROGRESS_FILE)), ("prd", prd)]);
+    let (prices, max_cost, max_tokens) = (
+        limits.prices.or(settings.prices),
+        settings.max_cost,
+        settings.max_tokens,
+    );
+    let books = project.prd().into_iter().flat_map(|prd| {
+        [
+            ("progress", prd.with_file_name(PROGRESS_FILE)),
+            ("prd", prd),
+        ]
+    });
     let brief = Brief {
         prices,
         limits,
@@ -121,14 +161,25 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
         documents: books.map(|(name, path)| (name.to_owned(), path)).collect(),
     };
     files::write(&file, serde_json::to_vec(&brief)?)?;
-    let mut argv: Vec<_> = [program.clone().into()].into_iter().chain(std::env::args_os().skip(1)).collect();
+    let mut argv: Vec<_> = [program.clone().into()]
+        .into_iter()
+        .chain(std::env::args_os().skip(1))
+        .collect();
     argv.splice(2..2, ["--brief".into(), file.into_os_string()]);
     let mut child = Child::new(argv, &std::env::current_dir()?, Duration::MAX);
-    child.set("TMPDIR", scratch.path()).withhold_credentials(&settings.pass_env);
-    child.env.extend(settings.guarded_key().map(|key| (key, None)));
+    child
+        .set("TMPDIR", scratch.path())
+        .withhold_credentials(&settings.pass_env);
+    child
+        .env
+        .extend(settings.guarded_key().map(|key| (key, None)));
 
     // As `--agent-cmd`, it is confined already, and one sandbox cannot start inside another.
-    let backend = if is_under_runner() { Backend::Off } else { settings.sandbox.backend()? };
+    let backend = if is_under_runner() {
+        Backend::Off
+    } else {
+        settings.sandbox.backend()?
+    };
     if backend != Backend::Off {
         ensure!(
             !files::resolved(&files::home()).starts_with(&project.root),
@@ -140,13 +191,23 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
             .iter()
             .flat_map(|repo| [repo.common_dir.clone(), repo.root.join(".git")])
             .collect::<Vec<_>>();
-        let kept = git.into_iter().chain([project.root.join(config::FILE)]).filter(|_| backend != Backend::Landlock);
-        let policy = child.policy.insert(base_policy(settings, &project.root, &[])?);
+        let kept = git
+            .into_iter()
+            .chain([project.root.join(config::FILE)])
+            .filter(|_| backend != Backend::Landlock);
+        let policy = child
+            .policy
+            .insert(base_policy(settings, &project.root, &[])?);
         policy
             .set(Access::Hidden, scratch.path().parent())
             .set(Access::Write, [&project.root, scratch.path()])
             .set(Access::Read, kept);
-        policy.set(Access::Read, [program].iter().filter(|program| !program.starts_with(&project.root)));
+        policy.set(
+            Access::Read,
+            [program]
+                .iter()
+                .filter(|program| !program.starts_with(&project.root)),
+        );
     }
     Supervisor::new(backend, Secrets::known_in(&project.root)?).run_attached(&child)
 }

@@ -15,7 +15,10 @@ pub fn line(question: &str) -> Result<String> {
     let (sender, answer) = channel();
     std::thread::spawn(move || sender.send(std::io::stdin().lines().next()));
     loop {
-        match (answer.recv_timeout(Duration::from_millis(100)), signals::received()) {
+        match (
+            answer.recv_timeout(Duration::from_millis(100)),
+            signals::received(),
+        ) {
             (_, Some(number)) => return Err(Stop::Signal(number).into()),
             (Ok(Some(line)), _) => return Ok(line?.trim().to_owned()),
             (Err(RecvTimeoutError::Timeout), _) => {}

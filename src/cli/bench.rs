@@ -104,22 +104,44 @@ struct Run {
 
 pub fn run(args: &Args) -> Result<()> {
     match &args.action {
-        Action::Build { limit, rewrite, making } => {
-            make(making, Vec::new(), |assembly| history::build(assembly, *limit, *rewrite))
-        }
-        Action::Import { source, tests, making } => import(making, source, tests.as_deref()),
+        Action::Build {
+            limit,
+            rewrite,
+            making,
+        } => make(making, Vec::new(), |assembly| {
+            history::build(assembly, *limit, *rewrite)
+        }),
+        Action::Import {
+            source,
+            tests,
+            making,
+        } => import(making, source, tests.as_deref()),
         Action::List { name, json } => list(name.as_deref(), *json),
         Action::Run(run) => score(run),
     }
 }
 
-fn import(making: &Making, source: &std::path::Path, tests: Option<&std::path::Path>) -> Result<()> {
+fn import(
+    making: &Making,
+    source: &std::path::Path,
+    tests: Option<&std::path::Path>,
+) -> Result<()> {
     let source = files::resolved(source);
-    let tasks = if source.is_dir() { harbor::tasks_in(&source) } else { Vec::new() };
+    let tasks = if source.is_dir() {
+        harbor::tasks_in(&source)
+    } else {
+        Vec::new()
+    };
     if !tasks.is_empty() {
-        return make(making, vec![source], |assembly| harbor::import(assembly, &tasks));
+        return make(making, vec![source], |assembly| {
+            harbor::import(assembly, &tasks)
+        });
     }
-    let prd = if source.is_dir() { crate::backlog::find(&source) } else { Some(source.clone()) };
+    let prd = if source.is_dir() {
+        crate::backlog::find(&source)
+    } else {
+        Some(source.clone())
+    };
     let prd = prd.with_context(|| {
         format!(
             "{} holds neither Harbor tasks nor a prd.json\nhint: a task is a folder with task.toml and instruction.md",
@@ -127,10 +149,16 @@ fn import(making: &Making, source: &std::path::Path, tests: Option<&std::path::P
         )
     })?;
     let tests = tests.map_or_else(|| prd.with_file_name("hidden"), files::resolved);
-    make(making, vec![prd.clone(), tests.clone()], |assembly| import::from_prd(assembly, &prd, &tests))
+    make(making, vec![prd.clone(), tests.clone()], |assembly| {
+        import::from_prd(assembly, &prd, &tests)
+    })
 }
 
-fn make(making: &Making, sources: Vec<PathBuf>, fill: impl FnOnce(Assembly) -> Result<Bench>) -> Result<()> {
+fn make(
+    making: &Making,
+    sources: Vec<PathBuf>,
+    fill: impl FnOnce(Assembly) -> Result<Bench>,
+) -> Result<()> {
     signals::listen()?;
     let project = Project::open(making)?;
     Journal::unread(project.state_dir()?).create_folder()?;
@@ -150,37 +178,65 @@ fn make(making: &Making, sources: Vec<PathBuf>, fill: impl FnOnce(Assembly) -> R
         "no story could be used, so no bench was made\nhint: the last checks' output is under {}; see also `--check` and `--setup`",
         logs.display()
     );
-    print(format!("The bench {} has {}: {}.", bench.name, text::count(bench.tasks.len(), "story"), bench.sizes()));
-    let flagged = bench.tasks.iter().filter(|task| !task.unstated.is_empty()).count();
+    print(format!(
+        "The bench {} has {}: {}.",
+        bench.name,
+        text::count(bench.tasks.len(), "story"),
+        bench.sizes()
+    ));
+    let flagged = bench
+        .tasks
+        .iter()
+        .filter(|task| !task.unstated.is_empty())
+        .count();
     if flagged > 0 {
         print(format!(
             "note: in {flagged}, the tests need names that a worker would have to guess\nhint: `ralph bench list {}` shows them; `--rewrite` states them",
             bench.name
         ));
     }
-    bench.size_warning().into_iter().for_each(|warning| print(format!("note: {warning}")));
+    bench
+        .size_warning()
+        .into_iter()
+        .for_each(|warning| print(format!("note: {warning}")));
     Ok(())
 }
 
 fn skips(bench: &Bench) -> String {
     let mut reasons: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    bench.skipped.iter().for_each(|skipped| reasons.entry(&skipped.why).or_default().push(&skipped.source));
+    bench.skipped.iter().for_each(|skipped| {
+        reasons
+            .entry(&skipped.why)
+            .or_default()
+            .push(&skipped.source)
+    });
     reasons
         .into_iter()
-        .map(|(why, sources)| format!("Skipped {} ({why}): {}\n", sources.len(), text::listing(&sources, " ")))
+        .map(|(why, sources)| {
+            format!(
+                "Skipped {} ({why}): {}\n",
+                sources.len(),
+                text::listing(&sources, " ")
+            )
+        })
         .collect()
 }
 
 fn list(name: Option<&str>, json: bool) -> Result<()> {
     let state_dir = Project::open(&())?.state_dir()?;
     let names = name.map_or_else(|| Bench::names(&state_dir), |name| vec![name.to_owned()]);
-    let benches = names.iter().map(|name| Bench::open(&state_dir, Some(name))).collect::<Result<Vec<_>>>()?;
+    let benches = names
+        .iter()
+        .map(|name| Bench::open(&state_dir, Some(name)))
+        .collect::<Result<Vec<_>>>()?;
     if json {
         let stories = |bench: &Bench| {
             bench.tasks.iter().map(|it| json!({"id": it.story.id, "title": it.story.title, "split": it.split, "unstated": it.unstated})).collect::<Vec<_>>()
         };
         benches.iter().for_each(|bench| {
-            print_json(&json!({"name": bench.name, "stories": stories(bench), "skipped": bench.skipped}))
+            print_json(
+                &json!({"name": bench.name, "stories": stories(bench), "skipped": bench.skipped}),
+            )
         });
     } else if let (Some(_), [bench]) = (name, &benches[..]) {
         let note = |names: &[String]| {
@@ -194,14 +250,25 @@ fn list(name: Option<&str>, json: bool) -> Result<()> {
             .tasks
             .iter()
             .map(|it| {
-                vec![it.split.to_string(), it.story.id.clone(), text::one_line(&it.story.title, 70), note(&it.unstated)]
+                vec![
+                    it.split.to_string(),
+                    it.story.id.clone(),
+                    text::one_line(&it.story.title, 70),
+                    note(&it.unstated),
+                ]
             })
             .collect();
         print(format!("{}\n{}", table::render(&rows), skips(bench)));
     } else {
         let rows: Vec<_> = benches
             .iter()
-            .map(|bench| vec![bench.name.clone(), bench.sizes(), format!("{} skipped", bench.skipped.len())])
+            .map(|bench| {
+                vec![
+                    bench.name.clone(),
+                    bench.sizes(),
+                    format!("{} skipped", bench.skipped.len()),
+                ]
+            })
             .collect();
         print(if rows.is_empty() {
             "No bench yet; `ralph bench build` makes one.".to_owned()
@@ -215,7 +282,10 @@ fn list(name: Option<&str>, json: bool) -> Result<()> {
 fn score(args: &Run) -> Result<()> {
     signals::listen()?;
     let (project, flags) = (Project::open(&args.rollouts)?, &args.rollouts);
-    let (repo, bench) = (project.repo()?, Bench::open(&project.state_dir()?, flags.bench.as_deref())?);
+    let (repo, bench) = (
+        project.repo()?,
+        Bench::open(&project.state_dir()?, flags.bench.as_deref())?,
+    );
     let enter = |name: Option<&String>, worker| -> Result<_> {
         Ok(Contestant {
             label: name.map_or("installed", String::as_str).to_owned(),
@@ -229,14 +299,24 @@ fn score(args: &Run) -> Result<()> {
         model: args.vs_model.clone(),
         ..AgentChoice::default()
     };
-    let rival =
-        AgentChoice { agent_format: project.settings.agent_format.filter(|_| rival.agent_cmd.is_some()), ..rival };
+    let rival = AgentChoice {
+        agent_format: project
+            .settings
+            .agent_format
+            .filter(|_| rival.agent_cmd.is_some()),
+        ..rival
+    };
     let mut contestants = vec![enter(args.skill.as_ref(), AgentChoice::default())?];
     if args.vs_skill.is_some() || rival != AgentChoice::default() {
-        contestants.push(enter(args.vs_skill.as_ref().or(args.skill.as_ref()), rival)?);
+        contestants.push(enter(
+            args.vs_skill.as_ref().or(args.skill.as_ref()),
+            rival,
+        )?);
     }
-    let arms: Vec<_> =
-        contestants.iter().map(|it| fingerprint([it.skill.fingerprint(), format!("{:?}", it.worker)])).collect();
+    let arms: Vec<_> = contestants
+        .iter()
+        .map(|it| fingerprint([it.skill.fingerprint(), format!("{:?}", it.worker)]))
+        .collect();
     let mut experiment = Experiment::find(
         &repo,
         &project.settings,
@@ -250,7 +330,13 @@ fn score(args: &Run) -> Result<()> {
         bench,
         project.with_hooks(experiment::display(flags.json))?,
     )?;
-    let outcome = compare::run(&lab, &mut experiment, &contestants, &args.split, args.repeats.into());
+    let outcome = compare::run(
+        &lab,
+        &mut experiment,
+        &contestants,
+        &args.split,
+        args.repeats.into(),
+    );
     experiment.end(&lab, outcome.as_ref().ok(), &flags.export)?;
     drop(lab);
     let (comparison, unconfined) = (outcome?, experiment.manifest.unconfined);
@@ -259,7 +345,11 @@ fn score(args: &Run) -> Result<()> {
             &json!({"type": "bench.finished", "experiment": experiment.id, "unconfined": unconfined, "arms": comparison.standings, "difference": comparison.difference}),
         );
     } else {
-        print(format!("\n{}{}", experiment::comparison(&comparison), super::evolve::whereabouts(&experiment)));
+        print(format!(
+            "\n{}{}",
+            experiment::comparison(&comparison),
+            super::evolve::whereabouts(&experiment)
+        ));
     }
     Ok(())
 }

@@ -37,27 +37,56 @@ enum Topic {
 pub fn run(args: &Args) -> Result<u8> {
     let dir = match &args.dir {
         Some(dir) => files::resolved(dir),
-        None => files::resolved(&tempfile::Builder::new().prefix("ralph-demo-").tempdir()?.keep()),
+        None => files::resolved(
+            &tempfile::Builder::new()
+                .prefix("ralph-demo-")
+                .tempdir()?
+                .keep(),
+        ),
     };
-    ensure!(files::children(&dir).is_empty(), "{} is not empty\nhint: name a new folder", dir.display());
+    ensure!(
+        files::children(&dir).is_empty(),
+        "{} is not empty\nhint: name a new folder",
+        dir.display()
+    );
     let (project, props) = (dir.join("tally"), dir.join("stand-in"));
     unpack("demo/project", &project)?;
-    let mut files =
-        Worktree::of_checkout(&Repo::create(&project, &project.join(".git"), None, None)?, Ignored::default())?;
+    let mut files = Worktree::of_checkout(
+        &Repo::create(&project, &project.join(".git"), None, None)?,
+        Ignored::default(),
+    )?;
     files.snapshot()?;
     files.commit_first()?;
     std::env::set_current_dir(&project)?;
-    print(format!("Built a small shell project in {}.", project.display()));
+    print(format!(
+        "Built a small shell project in {}.",
+        project.display()
+    ));
 
     // A stand-in is ralph's own, so it can do without a sandbox where there is none.
-    let sandbox = args.sandbox.or((args.agent.is_none() && Sandbox::Auto.backend().is_err()).then_some(Sandbox::Off));
-    let stand_in = format!("--agent-cmd=sh {}", text::quoted(&props.join("agent.sh").to_string_lossy()));
-    let chosen =
-        [args.model.as_ref().map(|model| format!("--model={model}")), sandbox.map(|kind| format!("--sandbox={kind}"))];
-    let flags: Vec<_> =
-        chosen.into_iter().flatten().chain([args.agent.map_or(stand_in, |agent| format!("--agent={agent}"))]).collect();
+    let sandbox = args
+        .sandbox
+        .or((args.agent.is_none() && Sandbox::Auto.backend().is_err()).then_some(Sandbox::Off));
+    let stand_in = format!(
+        "--agent-cmd=sh {}",
+        text::quoted(&props.join("agent.sh").to_string_lossy())
+    );
+    let chosen = [
+        args.model.as_ref().map(|model| format!("--model={model}")),
+        sandbox.map(|kind| format!("--sandbox={kind}")),
+    ];
+    let flags: Vec<_> = chosen
+        .into_iter()
+        .flatten()
+        .chain([args
+            .agent
+            .map_or(stand_in, |agent| format!("--agent={agent}"))])
+        .collect();
     let ralph = |command: &str| {
-        super::run(Cli::try_parse_from(command.split(' ').chain(flags.iter().map(String::as_str)))?.command)
+        super::run(
+            Cli::try_parse_from(command.split(' ').chain(flags.iter().map(String::as_str)))?
+                .command,
+        )
     };
     let say_if_staged = |words: &str| print(if args.agent.is_none() { words } else { "" });
     let (status, commands) = match args.topic {
@@ -76,13 +105,23 @@ pub fn run(args: &Args) -> Result<u8> {
             );
             ralph("ralph bench import ../stand-in/prd.json --jobs=2")?;
             let consent = if args.agent.is_none() { " --yes" } else { "" };
-            (ralph(&format!("ralph evolve --rounds=2 --max-rollouts=400 --jobs=2{consent}"))?, "ralph skill list")
+            (
+                ralph(&format!(
+                    "ralph evolve --rounds=2 --max-rollouts=400 --jobs=2{consent}"
+                ))?,
+                "ralph skill list",
+            )
         }
     };
-    print(format!("\nLook around:\n  cd {}\n  {commands}", text::quoted(&project.to_string_lossy())));
+    print(format!(
+        "\nLook around:\n  cd {}\n  {commands}",
+        text::quoted(&project.to_string_lossy())
+    ));
     Ok(status)
 }
 
 fn unpack(name: &str, dir: &Path) -> Result<()> {
-    template::folder(name).into_iter().try_for_each(|(path, content)| files::write(&dir.join(path), content))
+    template::folder(name)
+        .into_iter()
+        .try_for_each(|(path, content)| files::write(&dir.join(path), content))
 }

@@ -28,14 +28,24 @@ type Examination = fn(&Project) -> Result<String>;
 pub fn run(args: &Args) -> Result<u8> {
     signals::listen()?;
     let project = Project::open(args)?;
-    let examinations: [(&str, Examination); 5] =
-        [("git", of_git), ("PRD", of_prd), ("agent", of_agent), ("sandbox", of_sandbox), ("checks", of_checks)];
+    let examinations: [(&str, Examination); 5] = [
+        ("git", of_git),
+        ("PRD", of_prd),
+        ("agent", of_agent),
+        ("sandbox", of_sandbox),
+        ("checks", of_checks),
+    ];
     let mut status = 0;
     for (subject, examine) in examinations {
-        let (mark, finding) =
-            examine(&project).map_or_else(|error| ("FAIL", format!("{error:#}")), |finding| ("ok", finding));
+        let (mark, finding) = examine(&project).map_or_else(
+            |error| ("FAIL", format!("{error:#}")),
+            |finding| ("ok", finding),
+        );
         status = if mark == "ok" { status } else { 2 };
-        print(format!("{mark:<5}{subject:<9}{}", finding.replace('\n', &format!("\n{:14}", ""))));
+        print(format!(
+            "{mark:<5}{subject:<9}{}",
+            finding.replace('\n', &format!("\n{:14}", ""))
+        ));
     }
     Ok(status)
 }
@@ -43,7 +53,11 @@ pub fn run(args: &Args) -> Result<u8> {
 fn of_git(project: &Project) -> Result<String> {
     let (version, repo) = (git::version()?, project.repo()?);
     repo.ensure_no_operation()?;
-    let signing = if repo.rehearse_commit()? { "signed commits" } else { "commits" };
+    let signing = if repo.rehearse_commit()? {
+        "signed commits"
+    } else {
+        "commits"
+    };
     let is_exempt = project.settings.worktree || project.is_live();
     let dirty = project
         .prd()
@@ -53,22 +67,38 @@ fn of_git(project: &Project) -> Result<String> {
         .transpose()?
         .unwrap_or_default();
     let names = text::listing(dirty.iter().map(|path| path.display()), ", ");
-    ensure!(dirty.is_empty(), "uncommitted changes: {names}\nhint: commit or stash them, or run with `--worktree`");
+    ensure!(
+        dirty.is_empty(),
+        "uncommitted changes: {names}\nhint: commit or stash them, or run with `--worktree`"
+    );
     Ok(format!("{version}; can make {signing}"))
 }
 
 fn of_prd(project: &Project) -> Result<String> {
     let (path, backlog) = (project.prd()?, project.backlog(&project.journal()?)?);
     let name = path.strip_prefix(&project.root).unwrap_or(&path).display();
-    Ok(format!("{name}: {}, {} open", text::count(backlog.stories().len(), "story"), backlog.count(Standing::Open)))
+    Ok(format!(
+        "{name}: {}, {} open",
+        text::count(backlog.stories().len(), "story"),
+        backlog.count(Standing::Open)
+    ))
 }
 
 fn of_agent(project: &Project) -> Result<String> {
-    let settings = Settings { sandbox: Sandbox::Off, ..project.settings.clone() };
+    let settings = Settings {
+        sandbox: Sandbox::Off,
+        ..project.settings.clone()
+    };
     let harness = Harness::new(settings, project.repo()?, project.reporter()?)?;
     let (worker, reviewer) = (harness.agent(Role::Work)?, harness.agent(Role::Review)?);
-    let fallback = harness.fallback()?.map(|agent| format!("; falls back to {agent}")).unwrap_or_default();
-    let version = worker.version()?.map(|version| format!(", version {version}")).unwrap_or_default();
+    let fallback = harness
+        .fallback()?
+        .map(|agent| format!("; falls back to {agent}"))
+        .unwrap_or_default();
+    let version = worker
+        .version()?
+        .map(|version| format!(", version {version}"))
+        .unwrap_or_default();
     Ok(format!(
         "{worker}{version}; reviewed by {reviewer}{fallback}\nits login is not tried, since that would cost tokens"
     ))
@@ -81,14 +111,27 @@ fn of_sandbox(project: &Project) -> Result<String> {
         return Ok("off: agents and checks can do all that you can; only credential variables are withheld".to_owned());
     }
     let paths = |paths: Vec<std::path::PathBuf>| {
-        paths.iter().filter(|path| path.exists()).map(|path| format!(", {}", path.display())).collect::<String>()
+        paths
+            .iter()
+            .filter(|path| path.exists())
+            .map(|path| format!(", {}", path.display()))
+            .collect::<String>()
     };
-    let is_passed = |path: &std::path::PathBuf| settings.allow_read.iter().any(|allowed| path.starts_with(allowed));
+    let is_passed = |path: &std::path::PathBuf| {
+        settings
+            .allow_read
+            .iter()
+            .any(|allowed| path.starts_with(allowed))
+    };
     let hidden = places::credentials(&settings.pass_env)
         .into_iter()
         .filter(|path| !is_passed(path))
         .collect::<std::collections::BTreeSet<_>>();
-    let place = if backend.works_in_place() { "this checkout" } else { "a worktree outside this checkout" };
+    let place = if backend.works_in_place() {
+        "this checkout"
+    } else {
+        "a worktree outside this checkout"
+    };
     Ok(format!(
         "{backend}: attempts run in {place}\nwritable: the workspace, a temporary folder, the agent's state{}{}\n\
          read-only: all else, including git's directory and the agent's settings\nhidden: other agents' logins{}\nnot confined: the network",
@@ -101,15 +144,27 @@ fn of_sandbox(project: &Project) -> Result<String> {
 fn of_checks(project: &Project) -> Result<String> {
     let commands = checks::for_project(&project.settings, &project.root);
     if commands.is_empty() {
-        return Ok("none found, so only the reviewer will judge the work; name some with `--check`".to_owned());
+        return Ok(
+            "none found, so only the reviewer will judge the work; name some with `--check`"
+                .to_owned(),
+        );
     }
-    let baseline = run::rehearse(project.settings.clone(), project.repo()?, project.reporter()?, &project.prd()?)
-        .context("cannot run them")?;
+    let baseline = run::rehearse(
+        project.settings.clone(),
+        project.repo()?,
+        project.reporter()?,
+        &project.prd()?,
+    )
+    .context("cannot run them")?;
     let describe = |outcome: &checks::Outcome| match &outcome.failing {
         _ if outcome.passed => format!("`{}` passes", outcome.command),
         _ if outcome.is_empty => format!("`{}` finds no tests", outcome.command),
         Some(tests) => {
-            format!("`{}` fails {}, which stories may leave failing", outcome.command, text::count(tests.len(), "test"))
+            format!(
+                "`{}` fails {}, which stories may leave failing",
+                outcome.command,
+                text::count(tests.len(), "test")
+            )
         }
         None => format!(
             "`{}` fails:\n{}\nhint: make it pass, or the first story will have to",
@@ -117,6 +172,15 @@ fn of_checks(project: &Project) -> Result<String> {
             text::tail(&outcome.digest, 600)
         ),
     };
-    let findings = baseline.0.iter().map(describe).collect::<Vec<_>>().join("\n");
-    if baseline.opaque().next().is_some() { bail!(findings) } else { Ok(findings) }
+    let findings = baseline
+        .0
+        .iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n");
+    if baseline.opaque().next().is_some() {
+        bail!(findings)
+    } else {
+        Ok(findings)
+    }
 }

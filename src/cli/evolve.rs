@@ -55,13 +55,42 @@ pub fn run(args: &Args) -> Result<u8> {
     );
     let mut bench = Bench::open(&state_dir, flags.bench.as_deref())?;
     let excluded = Adoptions::read(&state_dir)?.exclude_learned(&state_dir, &mut bench)?;
-    let Args { gate: rule, objective, seed, freeze_learn, parent, rounds, max_rollouts, .. } = *args;
+    let Args {
+        gate: rule,
+        objective,
+        seed,
+        freeze_learn,
+        parent,
+        rounds,
+        max_rollouts,
+        ..
+    } = *args;
     let (installed, seeds) = (
         evolve::installed(&project.root)?,
-        args.candidates.as_deref().map(evolve::seeds_in).transpose()?.unwrap_or_default(),
+        args.candidates
+            .as_deref()
+            .map(evolve::seeds_in)
+            .transpose()?
+            .unwrap_or_default(),
     );
-    let plan = Plan { rule, objective, seed, freeze_learn, parent, installed, seeds, rounds, max_rollouts };
-    let mut experiment = Experiment::find(&repo, &project.settings, 'e', &bench, serde_json::to_value(&plan)?)?;
+    let plan = Plan {
+        rule,
+        objective,
+        seed,
+        freeze_learn,
+        parent,
+        installed,
+        seeds,
+        rounds,
+        max_rollouts,
+    };
+    let mut experiment = Experiment::find(
+        &repo,
+        &project.settings,
+        'e',
+        &bench,
+        serde_json::to_value(&plan)?,
+    )?;
     let estimate = estimate(&project, &bench, &plan)?;
     if !args.yes && !super::ask::agrees(&format!("{estimate}\nGo ahead?"))? {
         print_error("Nothing was run.");
@@ -76,18 +105,36 @@ pub fn run(args: &Args) -> Result<u8> {
         project.with_hooks(experiment::display(flags.json))?,
     )?;
     let left_out = (excluded > 0).then(|| {
-        format!("left out {} that the installed skill has learned from", text::count(excluded, "held-out story"))
+        format!(
+            "left out {} that the installed skill has learned from",
+            text::count(excluded, "held-out story")
+        )
     });
-    args.yes.then_some(estimate).into_iter().chain(left_out).try_for_each(|note| lab.harness.reporter.notice(note))?;
+    args.yes
+        .then_some(estimate)
+        .into_iter()
+        .chain(left_out)
+        .try_for_each(|note| lab.harness.reporter.notice(note))?;
     let outcome = evolve::run(&lab, &mut experiment, &plan);
     // A search that could not begin is not an answer to keep.
-    experiment.end(&lab, outcome.as_ref().ok().filter(|conclusion| conclusion.rollouts > 0), &flags.export)?;
+    experiment.end(
+        &lab,
+        outcome
+            .as_ref()
+            .ok()
+            .filter(|conclusion| conclusion.rollouts > 0),
+        &flags.export,
+    )?;
     let usage = lab.harness.meter.spent();
     let (verdict, candidate, exit_code) = match &outcome {
         Ok(it) if it.rollouts == 0 && plan.rounds + plan.seeds.len() > 0 => {
             (it.verdict, None, Stop::Budget(String::new()).exit_code())
         }
-        Ok(it) => (it.verdict, it.candidate.clone(), u8::from(it.verdict == Finding::PilotFailed)),
+        Ok(it) => (
+            it.verdict,
+            it.candidate.clone(),
+            u8::from(it.verdict == Finding::PilotFailed),
+        ),
         Err(error) => (Finding::Interrupted, None, Stop::of(error).exit_code()),
     };
     lab.harness.reporter.emit(Event::Evolved {
@@ -136,16 +183,34 @@ fn estimate(project: &Project, bench: &Bench, plan: &Plan) -> Result<String> {
         .map(|experiment| experiment.rollouts())
         .transpose()?
         .unwrap_or_default();
-    let mut known: Vec<Usage> =
-        last.iter().map(|(_, rollout)| rollout.usage).filter(|usage| usage.cost.is_some()).collect();
+    let mut known: Vec<Usage> = last
+        .iter()
+        .map(|(_, rollout)| rollout.usage)
+        .filter(|usage| usage.cost.is_some())
+        .collect();
     if known.is_empty() {
         known = project.journal()?.history(|history| {
-            history.attempts.values().map(|it| it.usage).filter(|usage| usage.cost.is_some()).collect()
+            history
+                .attempts
+                .values()
+                .map(|it| it.usage)
+                .filter(|usage| usage.cost.is_some())
+                .collect()
         });
     }
     let calls = plan.rounds * (Syllabus::PROPOSER_CALLS - usize::from(plan.freeze_learn));
-    let per_call = project.settings.prices.map(|prices| prices.per_call).filter(|price| *price > 0.0);
-    let each = known.iter().copied().sum::<Usage>().cost.map(|cost| cost / known.len() as f64).or(per_call);
+    let per_call = project
+        .settings
+        .prices
+        .map(|prices| prices.per_call)
+        .filter(|price| *price > 0.0);
+    let each = known
+        .iter()
+        .copied()
+        .sum::<Usage>()
+        .cost
+        .map(|cost| cost / known.len() as f64)
+        .or(per_call);
     let money = match each {
         Some(each) => format!(
             "At ${each:.2} a rollout, as measured or priced here, that is up to about ${:.0}.",
@@ -156,8 +221,12 @@ fn estimate(project: &Project, bench: &Bench, plan: &Plan) -> Result<String> {
                 .to_owned()
         }
     };
-    let cap =
-        project.settings.max_cost.map_or(" No --max-cost is set.".to_owned(), |cap| format!(" It stops at ${cap:.2}."));
+    let cap = project
+        .settings
+        .max_cost
+        .map_or(" No --max-cost is set.".to_owned(), |cap| {
+            format!(" It stops at ${cap:.2}.")
+        });
     Ok(format!(
         "Estimate: up to {} rollouts and {calls} proposer calls on the bench {} ({}).\n{money}{cap}",
         plan.max_rollouts,

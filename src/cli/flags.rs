@@ -18,7 +18,12 @@ pub struct PrdFlag {
 #[command(next_help_heading = "Agent")]
 pub struct AgentFlags {
     /// The agent CLI [default: the first that is installed]
-    #[arg(long, visible_alias = "tool", value_name = "NAME", conflicts_with = "agent_cmd")]
+    #[arg(
+        long,
+        visible_alias = "tool",
+        value_name = "NAME",
+        conflicts_with = "agent_cmd"
+    )]
     pub agent: Option<AgentKind>,
     /// Any other agent: gets the prompt on stdin, prints its final message
     #[arg(long, value_name = "SHELL")]
@@ -140,7 +145,9 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 pub fn output_file(text: &str) -> Result<PathBuf, String> {
     let path = PathBuf::from(text);
     match path.ancestors().skip(1).find(|above| above.exists()) {
-        _ if path.is_dir() || text.ends_with('/') || text.is_empty() => Err("that is a folder; name a file".to_owned()),
+        _ if path.is_dir() || text.ends_with('/') || text.is_empty() => {
+            Err("that is a folder; name a file".to_owned())
+        }
         Some(above) if !above.is_dir() => Err(format!("{} is not a folder", above.display())),
         above => match tempfile::tempfile_in(above.unwrap_or(".".as_ref())) {
             Ok(_) => Ok(path),

@@ -32,11 +32,20 @@ impl Service {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Github => &[
-                (".github/workflows/ralph.yml", include_str!("../../templates/ci/github.yml")),
-                (".github/actions/ralph/action.yml", include_str!("../../action.yml")),
+                (
+                    ".github/workflows/ralph.yml",
+                    include_str!("../../templates/ci/github.yml"),
+                ),
+                (
+                    ".github/actions/ralph/action.yml",
+                    include_str!("../../action.yml"),
+                ),
             ],
             Self::Gitlab => &[
-                (".gitlab/ralph.yml", include_str!("../../templates/ci/gitlab.yml")),
+                (
+                    ".gitlab/ralph.yml",
+                    include_str!("../../templates/ci/gitlab.yml"),
+                ),
                 (".gitlab-ci.yml", "include:\n  - local: .gitlab/ralph.yml\n"),
             ],
         }
@@ -53,24 +62,42 @@ pub fn run(args: &Args) -> Result<()> {
     let root = project.repo()?.root.clone();
     let create = |name: &str, exists: bool, write: &dyn Fn(&std::path::Path) -> Result<()>| {
         let exists = exists || files::is_present(&root.join(name));
-        print(if exists { format!("kept  {name}") } else { format!("wrote {name}") });
-        if exists { Ok(()) } else { write(&root.join(name)) }
+        print(if exists {
+            format!("kept  {name}")
+        } else {
+            format!("wrote {name}")
+        });
+        if exists {
+            Ok(())
+        } else {
+            write(&root.join(name))
+        }
     };
     let name = root.file_name().unwrap_or_default().to_string_lossy();
     let existing = project.prd().ok().filter(|prd| prd.exists());
-    let prd =
-        existing.as_ref().map_or("prd.json".into(), |prd| prd.strip_prefix(&root).unwrap_or(prd).to_string_lossy());
-    create(&prd, existing.is_some(), &|path| files::replace_json(path, &starter(&name)))?;
-    create(config::FILE, false, &|path| files::replace(path, settings_reference()?))?;
+    let prd = existing.as_ref().map_or("prd.json".into(), |prd| {
+        prd.strip_prefix(&root).unwrap_or(prd).to_string_lossy()
+    });
+    create(&prd, existing.is_some(), &|path| {
+        files::replace_json(path, &starter(&name))
+    })?;
+    create(config::FILE, false, &|path| {
+        files::replace(path, settings_reference()?)
+    })?;
     if args.skill {
-        create(&format!("{}/iterate", skill::FOLDER), false, &|path| Skill::built_in("iterate").write(path))?;
+        create(&format!("{}/iterate", skill::FOLDER), false, &|path| {
+            Skill::built_in("iterate").write(path)
+        })?;
     }
     for (name, content) in args.ci.into_iter().flat_map(Service::files) {
         create(name, false, &|path| files::replace(path, content))?;
     }
     let found = checks::for_project(&project.settings, &root);
-    let checks =
-        if found.is_empty() { format!("none found; set `checks` in {}", config::FILE) } else { found.join("; ") };
+    let checks = if found.is_empty() {
+        format!("none found; set `checks` in {}", config::FILE)
+    } else {
+        found.join("; ")
+    };
     print(format!(
         "checks: {checks}\n\nPut your stories in {prd}, or have `ralph plan \"an idea\"` write them. Then run `ralph doctor` and `ralph loop`."
     ));
@@ -81,7 +108,9 @@ fn starter(project: &str) -> Prd {
     let story = UserStory {
         id: "US-001".into(),
         title: crate::backlog::EXAMPLE.into(),
-        description: "An example. Replace it with your own stories, each small enough for one sitting.".into(),
+        description:
+            "An example. Replace it with your own stories, each small enough for one sitting."
+                .into(),
         acceptance_criteria: vec!["README.md gives the command that runs the tests".into()],
         priority: Some(1.into()),
         ..UserStory::default()
@@ -97,13 +126,29 @@ fn starter(project: &str) -> Prd {
 /// A `ralph.toml` with every setting commented out, made from the settings' own definitions.
 pub fn settings_reference() -> Result<String> {
     let schema = schemars::schema_for!(Settings);
-    let mut reference = "# Settings for ralph. Each shows its default, or an example where it has none.\n".to_owned();
-    for (name, about) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
+    let mut reference =
+        "# Settings for ralph. Each shows its default, or an example where it has none.\n"
+            .to_owned();
+    for (name, about) in schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+    {
         let example = about["examples"].get(0);
         let value = toml::Value::try_from(example.unwrap_or(&about["default"]))?;
-        let description = about["description"].as_str().unwrap_or_default().replace('\n', " ");
-        reference +=
-            &format!("\n# {description}{}\n# {name} = {value}\n", if example.is_some() { " For example:" } else { "" });
+        let description = about["description"]
+            .as_str()
+            .unwrap_or_default()
+            .replace('\n', " ");
+        reference += &format!(
+            "\n# {description}{}\n# {name} = {value}\n",
+            if example.is_some() {
+                " For example:"
+            } else {
+                ""
+            }
+        );
     }
     Ok(reference)
 }

@@ -53,10 +53,10 @@ pub fn run(args: &Args) -> Result<()> {
                 .or_else(|| newest_first.find(|it| it.start.story.id.eq_ignore_ascii_case(which))),
             None if args.parts != Parts::default() => newest_first.next(),
             None => {
-                let shown = history
-                    .attempts
-                    .values()
-                    .skip(args.last.map_or(0, |last| history.attempts.len().saturating_sub(last)));
+                let shown = history.attempts.values().skip(
+                    args.last
+                        .map_or(0, |last| history.attempts.len().saturating_sub(last)),
+                );
                 list(shown, args.json);
                 return Ok(());
             }
@@ -72,12 +72,18 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn list<'a>(attempts: impl Iterator<Item = &'a AttemptRecord>, json: bool) {
     if json {
-        return attempts.for_each(|it| it.end.as_ref().map_or_else(|| print_json(&it.start), print_json));
+        return attempts.for_each(|it| {
+            it.end
+                .as_ref()
+                .map_or_else(|| print_json(&it.start), print_json)
+        });
     }
     let row = |attempt: &AttemptRecord| {
         let (start, end) = (&attempt.start, attempt.end.as_ref());
         let outcome = end.map_or("running, or cut short".into(), |end| {
-            end.commit.map_or(end.verdict.to_string(), |commit| format!("landed as {}", commit.short()))
+            end.commit.map_or(end.verdict.to_string(), |commit| {
+                format!("landed as {}", commit.short())
+            })
         });
         let time = end.map_or("-".into(), |end| clock::span(end.seconds));
         vec![
@@ -90,19 +96,38 @@ fn list<'a>(attempts: impl Iterator<Item = &'a AttemptRecord>, json: bool) {
             text::one_line(&outcome, 100),
         ]
     };
-    let rows: Vec<_> = ["ATTEMPT STARTED STORY TIME TOKENS COST OUTCOME".split(' ').map(str::to_owned).collect()]
-        .into_iter()
-        .chain(attempts.map(row))
-        .collect();
-    print(if rows.len() == 1 { "No attempts yet; `ralph loop` makes them.".to_owned() } else { table::render(&rows) });
+    let rows: Vec<_> = ["ATTEMPT STARTED STORY TIME TOKENS COST OUTCOME"
+        .split(' ')
+        .map(str::to_owned)
+        .collect()]
+    .into_iter()
+    .chain(attempts.map(row))
+    .collect();
+    print(if rows.len() == 1 {
+        "No attempts yet; `ralph loop` makes them.".to_owned()
+    } else {
+        table::render(&rows)
+    });
 }
 
 type Content<'a> = &'a dyn Fn() -> Result<String>;
 
 /// One part alone is printed bare, so that it can be piped. None means all.
-fn show(project: &Project, journal: &Journal, attempt: &AttemptRecord, parts: &Parts) -> Result<()> {
-    let (dir, repo, end) = (journal.attempt_dir(attempt.start.attempt), project.repo()?, attempt.end.as_ref());
-    let asked = [parts.prompt, parts.trace, parts.diff, parts.checks].into_iter().filter(|asked| *asked).count();
+fn show(
+    project: &Project,
+    journal: &Journal,
+    attempt: &AttemptRecord,
+    parts: &Parts,
+) -> Result<()> {
+    let (dir, repo, end) = (
+        journal.attempt_dir(attempt.start.attempt),
+        project.repo()?,
+        attempt.end.as_ref(),
+    );
+    let asked = [parts.prompt, parts.trace, parts.diff, parts.checks]
+        .into_iter()
+        .filter(|asked| *asked)
+        .count();
     if asked != 1 {
         let story = &attempt.start.story;
         print(format!(
@@ -114,23 +139,39 @@ fn show(project: &Project, journal: &Journal, attempt: &AttemptRecord, parts: &P
             attempt.usage,
             dir.display()
         ));
-        attempt
-            .skills
+        attempt.skills.iter().for_each(|it| {
+            print(format!(
+                "Skill: {} v{}, {}",
+                it.skill.name, it.skill.version, it.arm
+            ))
+        });
+        end.iter()
+            .for_each(|end| print(format!("Verdict: {}\n{}", end.verdict, end.verdict.detail)));
+        end.and_then(|end| end.saved.as_ref())
             .iter()
-            .for_each(|it| print(format!("Skill: {} v{}, {}", it.skill.name, it.skill.version, it.arm)));
-        end.iter().for_each(|end| print(format!("Verdict: {}\n{}", end.verdict, end.verdict.detail)));
-        end.and_then(|end| end.saved.as_ref()).iter().for_each(|saved| print(format!("Saved on: {saved}")));
+            .for_each(|saved| print(format!("Saved on: {saved}")));
     }
     let stored = |name: &str| files::read_text(&dir.join(name));
-    let work = end.and_then(|end| end.work).filter(|work| repo.has_tree(work.base) && repo.has_tree(work.tree));
+    let work = end
+        .and_then(|end| end.work)
+        .filter(|work| repo.has_tree(work.base) && repo.has_tree(work.tree));
     let sections: [(&str, bool, Content); 5] = [
         ("Prompt", parts.prompt, &|| stored(file::PROMPT)),
         ("Trace", parts.trace, &|| stored(file::TRACE)),
-        ("Diff", parts.diff, &|| work.map_or(Ok(String::new()), |work| repo.patch(work.base, work.tree, LONGEST_DIFF))),
+        ("Diff", parts.diff, &|| {
+            work.map_or(Ok(String::new()), |work| {
+                repo.patch(work.base, work.tree, LONGEST_DIFF)
+            })
+        }),
         ("Checks", parts.checks, &|| stored(file::CHECKS)),
-        ("Review", false, &|| stored(&format!("review-{}", file::TRACE))),
+        ("Review", false, &|| {
+            stored(&format!("review-{}", file::TRACE))
+        }),
     ];
-    for (heading, _, content) in sections.into_iter().filter(|(_, wanted, _)| *wanted || asked == 0) {
+    for (heading, _, content) in sections
+        .into_iter()
+        .filter(|(_, wanted, _)| *wanted || asked == 0)
+    {
         match content()? {
             content if asked == 1 => print(content),
             content if !content.is_empty() => print(format!("\n== {heading}\n{content}")),

@@ -39,8 +39,18 @@ pub fn run(args: &Args) -> Result<u8> {
         return mcp::serve(mcp::library::tools(config::layer(args))).map(|()| 0);
     }
     let builtin = &project.settings.builtin;
-    let model = args.attempts.agent.model.as_ref().or(builtin.model.as_ref());
-    agent::start_confined(&project, model.map(|model| Endpoint::of(builtin, Some(model))).transpose()?)
+    let model = args
+        .attempts
+        .agent
+        .model
+        .as_ref()
+        .or(builtin.model.as_ref());
+    agent::start_confined(
+        &project,
+        model
+            .map(|model| Endpoint::of(builtin, Some(model)))
+            .transpose()?,
+    )
 }
 
 fn serve_worker(file: &Path) -> Result<()> {
@@ -49,7 +59,12 @@ fn serve_worker(file: &Path) -> Result<()> {
     if !agent::is_under_runner() {
         crate::model::files::remove(file)?;
     }
-    let [trace, bill] = tool_files(file).map(|path| std::fs::File::options().create(true).append(true).open(path));
+    let [trace, bill] = tool_files(file).map(|path| {
+        std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+    });
     let (trace, bill, has_model) = (trace?, bill?, brief.endpoint.is_some());
     let record = move |report: &Report| {
         let (mut file, line) = match report {
@@ -59,5 +74,8 @@ fn serve_worker(file: &Path) -> Result<()> {
         // A full disk stops the run soon enough.
         let _ = file.write_all(format!("{line}\n").as_bytes());
     };
-    mcp::serve(mcp::worker::tools(Agent::new(brief, Box::new(record))?, has_model))
+    mcp::serve(mcp::worker::tools(
+        Agent::new(brief, Box::new(record))?,
+        has_model,
+    ))
 }

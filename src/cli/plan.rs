@@ -73,9 +73,13 @@ pub fn run(args: &Args) -> Result<()> {
     let (repo, loop_reporter) = (project.repo()?, project.reporter()?);
     let lock = run::lock_checkout(&repo)?;
     run::recover(&repo, &loop_reporter, &lock)?;
-    let path = project
-        .prd()
-        .or_else(|error| if args.action.is_none() { Ok(project.root.join("prd.json")) } else { Err(error) })?;
+    let path = project.prd().or_else(|error| {
+        if args.action.is_none() {
+            Ok(project.root.join("prd.json"))
+        } else {
+            Err(error)
+        }
+    })?;
     let before = files::read(&path)?;
     if args.action.is_none() && before.is_some() {
         ensure_finished(&project, &path)?;
@@ -83,22 +87,37 @@ pub fn run(args: &Args) -> Result<()> {
 
     signals::listen()?;
     loop_reporter.journal.create_folder()?;
-    let reporter =
-        Reporter::new(Journal::unread(project.state_dir()?.join("planning")), Box::new(live::Lines::default()));
+    let reporter = Reporter::new(
+        Journal::unread(project.state_dir()?.join("planning")),
+        Box::new(live::Lines::default()),
+    );
     let harness = Harness::new(project.settings.clone(), repo.clone(), reporter)?;
     let mut planner = Planner::new(&harness)?;
     let after = match (&args.action, &args.from) {
         (Some(Action::Deps(_)), _) => planner.dependencies(&Backlog::load(&path)?)?,
-        (Some(Action::Split { id, .. }), _) => split(&mut planner, &loop_reporter.journal, &Backlog::load(&path)?, id)?,
+        (Some(Action::Split { id, .. }), _) => split(
+            &mut planner,
+            &loop_reporter.journal,
+            &Backlog::load(&path)?,
+            id,
+        )?,
         (None, Some(from)) => planner.backlog(&source::read(from, &project.root)?)?,
         (None, None) => {
-            let document = write_document(&mut planner, &project, args.idea.as_deref().unwrap_or_default(), flags.yes)?;
+            let document = write_document(
+                &mut planner,
+                &project,
+                args.idea.as_deref().unwrap_or_default(),
+                flags.yes,
+            )?;
             planner.backlog(&document)?
         }
     };
 
     let name = path.strip_prefix(&project.root).unwrap_or(&path);
-    let shown_against = before.as_deref().filter(|_| args.action.is_some()).unwrap_or_default();
+    let shown_against = before
+        .as_deref()
+        .filter(|_| args.action.is_some())
+        .unwrap_or_default();
     print(format!(
         "\n{}\nPlanning took {}.",
         patch_between(name, shown_against, after.as_bytes())?,
@@ -121,7 +140,9 @@ pub fn run(args: &Args) -> Result<()> {
         name.display(),
         proposal.display()
     );
-    before.iter().try_for_each(|before| run::remember_prd(&repo, &loop_reporter.journal, &path, before))?;
+    before
+        .iter()
+        .try_for_each(|before| run::remember_prd(&repo, &loop_reporter.journal, &path, before))?;
     files::replace(&path, after)?;
     print(format!("Wrote {}. Next: ralph loop", name.display()));
     Ok(())
@@ -129,7 +150,11 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
     let backlog = project.backlog(&project.journal()?)?;
-    let left = backlog.open().filter(|story| story.title != EXAMPLE).count() + backlog.count(Standing::Blocked);
+    let left = backlog
+        .open()
+        .filter(|story| story.title != EXAMPLE)
+        .count()
+        + backlog.count(Standing::Blocked);
     ensure!(
         left == 0,
         "{} still has {} to do\nhint: finish it, add to it with `ralph story add`, or plan into another file with `--prd`",
@@ -139,12 +164,31 @@ fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write_document(planner: &mut Planner, project: &Project, idea: &str, asks_nothing: bool) -> Result<String> {
-    ensure!(!idea.trim().is_empty(), "the idea is empty\nhint: say in a sentence what you want built");
+fn write_document(
+    planner: &mut Planner,
+    project: &Project,
+    idea: &str,
+    asks_nothing: bool,
+) -> Result<String> {
+    ensure!(
+        !idea.trim().is_empty(),
+        "the idea is empty\nhint: say in a sentence what you want built"
+    );
     let mut answers = Vec::new();
-    for question in if asks_nothing { Vec::new() } else { planner.questions(idea)? } {
+    for question in if asks_nothing {
+        Vec::new()
+    } else {
+        planner.questions(idea)?
+    } {
         let answer = ask::line(&format!("\n{question}\n>"))?;
-        answers.push((question, if answer.is_empty() { "Use your judgement.".to_owned() } else { answer }));
+        answers.push((
+            question,
+            if answer.is_empty() {
+                "Use your judgement.".to_owned()
+            } else {
+                answer
+            },
+        ));
     }
     let document = planner.document(idea, &answers)?;
     let title = text::slug(document.lines().next().unwrap_or_default()).to_lowercase();
@@ -152,7 +196,11 @@ fn write_document(planner: &mut Planner, project: &Project, idea: &str, asks_not
         PathBuf::from(format!(
             "tasks/prd-{}{}.md",
             title.trim_start_matches("prd-"),
-            if copy > 1 { format!("-{copy}") } else { String::new() }
+            if copy > 1 {
+                format!("-{copy}")
+            } else {
+                String::new()
+            }
         ))
     };
     let name = (1..)
@@ -160,20 +208,37 @@ fn write_document(planner: &mut Planner, project: &Project, idea: &str, asks_not
         .find(|name| !files::is_present(&project.root.join(name)))
         .expect("there is always another number");
     files::replace(&project.root.join(&name), &document)?;
-    print(format!("Wrote {0}. To convert it again after editing it: ralph plan --from {0}", name.display()));
+    print(format!(
+        "Wrote {0}. To convert it again after editing it: ralph plan --from {0}",
+        name.display()
+    ));
     Ok(document)
 }
 
 fn split(planner: &mut Planner, journal: &Journal, backlog: &Backlog, id: &str) -> Result<String> {
-    let story = backlog.named(id)?.into_iter().find(|story| backlog.standing(story) == Standing::Open);
-    let story = story.with_context(|| format!("{id} is not open\nhint: `ralph status` shows which stories are"))?;
+    let story = backlog
+        .named(id)?
+        .into_iter()
+        .find(|story| backlog.standing(story) == Standing::Open);
+    let story = story.with_context(|| {
+        format!("{id} is not open\nhint: `ralph status` shows which stories are")
+    })?;
     let failures: String = journal.history(|history| {
-        let failed = history.stories.get(&story.key).map(|record| &record.failures[..]).unwrap_or_default();
+        let failed = history
+            .stories
+            .get(&story.key)
+            .map(|record| &record.failures[..])
+            .unwrap_or_default();
         history
             .ends(failed)
             .rev()
             .take(3)
-            .map(|end| format!("\nAn attempt failed: {}\n{}\n", end.verdict, end.verdict.detail))
+            .map(|end| {
+                format!(
+                    "\nAn attempt failed: {}\n{}\n",
+                    end.verdict, end.verdict.detail
+                )
+            })
             .collect()
     });
     planner.split(backlog, story, &failures)

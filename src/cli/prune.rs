@@ -11,7 +11,12 @@ use crate::run;
 #[derive(clap::Args)]
 pub struct Args {
     /// Only what is older than this
-    #[arg(long, value_name = "TIME", default_value = "30d", conflicts_with = "all")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "30d",
+        conflicts_with = "all"
+    )]
     older_than: Span,
     /// Whatever its age, and the workers' worktrees too
     #[arg(long)]
@@ -31,15 +36,31 @@ pub fn run(args: &Args) -> Result<()> {
     let folders = ["attempts", "recovered", "lessons", "learning/lessons"]
         .into_iter()
         .flat_map(|kind| files::children(&reporter.journal.dir.join(kind)));
-    let old: Vec<_> = folders.filter(|folder| files::changed_at(folder).is_some_and(is_old)).collect();
+    let old: Vec<_> = folders
+        .filter(|folder| files::changed_at(folder).is_some_and(is_old))
+        .collect();
     old.iter().try_for_each(|folder| files::remove(folder))?;
-    let refs: Vec<_> =
-        repo.saved()?.into_iter().filter(|(_, time)| args.refs && is_old(*time)).map(|(name, _)| name).collect();
+    let refs: Vec<_> = repo
+        .saved()?
+        .into_iter()
+        .filter(|(_, time)| args.refs && is_old(*time))
+        .map(|(name, _)| name)
+        .collect();
     repo.forget(&refs)?;
-    let workers = if args.all { files::children(&Harness::workspaces_of(&repo)) } else { Vec::new() };
-    workers.iter().try_for_each(|dir| repo.remove_worktree(dir))?;
-    let counts = [(old.len(), "trace"), (refs.len(), "ref"), (workers.len(), "worktree")]
-        .map(|(number, noun)| text::count(number, noun));
+    let workers = if args.all {
+        files::children(&Harness::workspaces_of(&repo))
+    } else {
+        Vec::new()
+    };
+    workers
+        .iter()
+        .try_for_each(|dir| repo.remove_worktree(dir))?;
+    let counts = [
+        (old.len(), "trace"),
+        (refs.len(), "ref"),
+        (workers.len(), "worktree"),
+    ]
+    .map(|(number, noun)| text::count(number, noun));
     print(format!("Deleted {}.", counts.join(", ")));
     Ok(())
 }

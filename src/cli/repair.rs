@@ -38,14 +38,17 @@ pub fn run(args: &Args) -> Result<u8> {
     let journal = project.journal()?;
     let backlog = project.backlog(&journal)?;
     let may_find_some = project.settings.push || project.settings.pr;
-    if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty()) {
+    if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty())
+    {
         return super::run_loop::work(&project, Scope::Parked, args.run.json);
     }
     match args.run.json {
-        true => print_json(&crate::journal::Record::now(Event::Repaired(Repair::default()))),
-        false => {
-            print("No story is parked for a reason that a skill could fix; `ralph status` shows where each stands.")
-        }
+        true => print_json(&crate::journal::Record::now(Event::Repaired(
+            Repair::default(),
+        ))),
+        false => print(
+            "No story is parked for a reason that a skill could fix; `ralph status` shows where each stands.",
+        ),
     }
     Ok(0)
 }
@@ -54,13 +57,26 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
     signals::listen()?;
     let (repo, bench) = (project.repo()?, Bench::open(&project.state_dir()?, name)?);
     let (settings, iterate) = (
-        Settings { executor: Executor::Local, ..project.settings.clone() },
+        Settings {
+            executor: Executor::Local,
+            ..project.settings.clone()
+        },
         Skill::installed(&project.root, "iterate")?,
     );
     // It is never resumed: the two arms' budgets are measured as they go.
-    let mut experiment =
-        Experiment::find(&repo, &settings, 'r', &bench, json!({"splits": args.split, "started": Time::now()}))?;
-    let lab = experiment.begin(repo, settings, bench, project.with_hooks(experiment::display(args.run.json))?)?;
+    let mut experiment = Experiment::find(
+        &repo,
+        &settings,
+        'r',
+        &bench,
+        json!({"splits": args.split, "started": Time::now()}),
+    )?;
+    let lab = experiment.begin(
+        repo,
+        settings,
+        bench,
+        project.with_hooks(experiment::display(args.run.json))?,
+    )?;
     if args.split.contains(&Split::Sealed) {
         experiment.use_sealed(&lab)?;
     }
@@ -74,7 +90,11 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
         event["unconfined"] = experiment.manifest.unconfined.into();
         print_json(&event);
     } else {
-        print(format!("\n{}\n{}", report::library::contest(&contest), super::evolve::whereabouts(&experiment)));
+        print(format!(
+            "\n{}\n{}",
+            report::library::contest(&contest),
+            super::evolve::whereabouts(&experiment)
+        ));
     }
     Ok(())
 }

@@ -73,10 +73,18 @@ pub struct RunFlags {
 
 pub fn run(args: &Args) -> Result<u8> {
     let mut flags = crate::config::layer(args);
-    flags.extend(args.iterations.map(|cap| ("max_iterations".to_owned(), cap.into())));
+    flags.extend(
+        args.iterations
+            .map(|cap| ("max_iterations".to_owned(), cap.into())),
+    );
     let project = Project::open(&flags)?;
     if args.dry_run {
-        match run::preview(project.settings.clone(), project.repo()?, project.reporter()?, &project.prd()?)? {
+        match run::preview(
+            project.settings.clone(),
+            project.repo()?,
+            project.reporter()?,
+            &project.prd()?,
+        )? {
             Some(prompt) => print(prompt),
             None => print_error("No story is ready to start; `ralph status` says why."),
         }
@@ -93,30 +101,56 @@ pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {
         None => Box::new(live::Lines::default()),
     };
     signals::listen()?;
-    let (lock, reporter) =
-        (run::lock_checkout(&repo)?, Reporter::new(project.journal()?, project.with_hooks(display)?));
+    let (lock, reporter) = (
+        run::lock_checkout(&repo)?,
+        Reporter::new(project.journal()?, project.with_hooks(display)?),
+    );
     run::recover(&repo, &reporter, &lock)?;
-    let pull = || Remote::pull(&repo, run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?, &reporter.journal);
+    let pull = || {
+        Remote::pull(
+            &repo,
+            run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?,
+            &reporter.journal,
+        )
+    };
     let remote = (settings.push || settings.pr).then(pull).transpose()?;
-    let stop = run::work(settings, repo.clone(), reporter, &project.prd()?, scope, &lock)?;
+    let stop = run::work(
+        settings,
+        repo.clone(),
+        reporter,
+        &project.prd()?,
+        scope,
+        &lock,
+    )?;
     drop(lock);
     present(project, &stop, scope, json);
-    remote.iter().try_for_each(|remote| publish(project, remote, json))?;
+    remote
+        .iter()
+        .try_for_each(|remote| publish(project, remote, json))?;
     Ok(stop.exit_code())
 }
 
 fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
-    let mut sequel = if project.settings.learn { "loop --learn" } else { "loop" };
+    let mut sequel = if project.settings.learn {
+        "loop --learn"
+    } else {
+        "loop"
+    };
     // After a full disk there may be nothing to summarise, and the reason for the stop matters more.
     if !json
         && let Ok(journal) = project.journal()
         && let Ok(backlog) = project.backlog(&journal)
     {
-        print(format!("\n{}", journal.history(|history| summary::of_last_run(&backlog, history))));
+        print(format!(
+            "\n{}",
+            journal.history(|history| summary::of_last_run(&backlog, history))
+        ));
         if journal.history(|history| run::repair::Repairs::overdue(&backlog, history).is_due()) {
             match scope {
                 Scope::Parked => sequel = "repair",
-                Scope::Open => print("`ralph repair` learns from the parked stories' failures, and tries them again."),
+                Scope::Open => print(
+                    "`ralph repair` learns from the parked stories' failures, and tries them again.",
+                ),
             }
         }
     }
@@ -125,7 +159,9 @@ fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
         _ if json => {}
         Stop::Complete => print("No story is left to do."),
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),
-        _ => print(format!("Stopped: {stop}\nhint: `ralph {sequel}` goes on from here")),
+        _ => print(format!(
+            "Stopped: {stop}\nhint: `ralph {sequel}` goes on from here"
+        )),
     }
 }
 
@@ -139,7 +175,10 @@ fn publish(project: &Project, remote: &Remote, json: bool) -> Result<()> {
         "There is nothing to review; pushed the records."
     }
     .to_owned();
-    let (backlog, wants_request) = (project.backlog(&journal)?, has_branch && project.settings.pr && !is_gitlab);
+    let (backlog, wants_request) = (
+        project.backlog(&journal)?,
+        has_branch && project.settings.pr && !is_gitlab,
+    );
     if wants_request {
         let body = journal.history(|history| Morning::of(&backlog, history, false).render("md"))?;
         outcome += &format!(" {}", remote.propose(&morning::title(&backlog), &body)?);

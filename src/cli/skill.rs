@@ -53,7 +53,9 @@ pub fn named(project: &Project, name: Option<&str>) -> Result<Skill> {
     match name {
         None | Some("installed") => Skill::installed(&project.root, "iterate"),
         Some("built-in") => Ok(Skill::built_in("iterate")),
-        Some(folder) if Path::new(folder).is_dir() || folder.contains('/') => Skill::load(folder.as_ref(), "iterate"),
+        Some(folder) if Path::new(folder).is_dir() || folder.contains('/') => {
+            Skill::load(folder.as_ref(), "iterate")
+        }
         Some(id) => archive::load(&project.state_dir()?, id, "iterate"),
     }
 }
@@ -62,34 +64,70 @@ pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&())?;
     let (root, state_dir) = (&project.root, project.state_dir()?);
     let is_change = matches!(args.action, Action::Adopt { .. } | Action::Revert);
-    ensure!(!is_change || !project.is_live(), "a run is using the skill\nhint: wait for it, or run `ralph stop`");
+    ensure!(
+        !is_change || !project.is_live(),
+        "a run is using the skill\nhint: wait for it, or run `ralph stop`"
+    );
     match &args.action {
         Action::Library(action) => library::run(action)?,
         Action::List { json: true } => library::list(&project, true)?,
         Action::List { .. } => list(&project).and_then(|()| library::list(&project, false))?,
-        Action::Show { name, json: false } if skill::is_built_in(name) => print(Skill::installed(root, name)?.text()),
-        Action::Show { name, json } if *json || project.library().has(name) || !regex!("^e[0-9]+-").is_match(name) => {
+        Action::Show { name, json: false } if skill::is_built_in(name) => {
+            print(Skill::installed(root, name)?.text())
+        }
+        Action::Show { name, json }
+            if *json || project.library().has(name) || !regex!("^e[0-9]+-").is_match(name) =>
+        {
             library::show(&project, name, *json)?
         }
         Action::Show { name, .. } => {
-            let diff = archive::load(&state_dir, name, "iterate")?.diff_from(&named(&project, None)?)?;
-            let outcome = candidates(&state_dir)?.into_iter().find(|row| row[0] == *name).map(|row| row[2].clone());
+            let diff =
+                archive::load(&state_dir, name, "iterate")?.diff_from(&named(&project, None)?)?;
+            let outcome = candidates(&state_dir)?
+                .into_iter()
+                .find(|row| row[0] == *name)
+                .map(|row| row[2].clone());
             print(format!(
                 "{name}: {}\n\n{}",
                 outcome.unwrap_or_default(),
-                if diff.is_empty() { "It is the installed skill." } else { &diff }
+                if diff.is_empty() {
+                    "It is the installed skill."
+                } else {
+                    &diff
+                }
             ));
         }
         Action::Adopt { id, learn } => {
-            let measured = archive::load(&state_dir, &format!("{}-0", id.split('-').next().unwrap_or(id)), "iterate");
-            let has_changed = measured.is_ok_and(|it| Skill::installed(root, "iterate").is_ok_and(|now| now != it));
-            adoption::adopt(root, &state_dir, id, if *learn { &["iterate", "learn"] } else { &["iterate"] })?;
-            print(format!("Installed {id} in {}; `ralph skill revert` undoes it.", skill::FOLDER));
+            let measured = archive::load(
+                &state_dir,
+                &format!("{}-0", id.split('-').next().unwrap_or(id)),
+                "iterate",
+            );
+            let has_changed = measured
+                .is_ok_and(|it| Skill::installed(root, "iterate").is_ok_and(|now| now != it));
+            adoption::adopt(
+                root,
+                &state_dir,
+                id,
+                if *learn {
+                    &["iterate", "learn"]
+                } else {
+                    &["iterate"]
+                },
+            )?;
+            print(format!(
+                "Installed {id} in {}; `ralph skill revert` undoes it.",
+                skill::FOLDER
+            ));
             if has_changed {
-                print("note: the skill that it replaces has changed since the evolution, and it lacks those changes");
+                print(
+                    "note: the skill that it replaces has changed since the evolution, and it lacks those changes",
+                );
             }
             let conclusion = adoption::conclusion_behind(&state_dir, id)?;
-            if !conclusion.is_some_and(|it| it.verdict == Finding::Confirmed && it.candidate.as_ref() == Some(id)) {
+            if !conclusion.is_some_and(|it| {
+                it.verdict == Finding::Confirmed && it.candidate.as_ref() == Some(id)
+            }) {
                 print("note: it has not been confirmed to be better");
             }
             project.settings.prompt.iter().for_each(|_| {
@@ -119,7 +157,9 @@ fn candidates(state_dir: &Path) -> Result<Vec<Vec<String>>> {
                 .map(|verdict| format!("; finally {verdict}"));
             rows.push(vec![
                 id,
-                scores.parent.map_or("-".into(), |parent| format!("from {parent}")),
+                scores
+                    .parent
+                    .map_or("-".into(), |parent| format!("from {parent}")),
                 scores.outcome + &verdict.unwrap_or_default(),
             ]);
         }
@@ -129,10 +169,15 @@ fn candidates(state_dir: &Path) -> Result<Vec<Vec<String>>> {
 
 fn list(project: &Project) -> Result<()> {
     let state_dir = project.state_dir()?;
-    let adopted = Adoptions::read(&state_dir)?.stack.pop().map(|adoption| adoption.candidate);
+    let adopted = Adoptions::read(&state_dir)?
+        .stack
+        .pop()
+        .map(|adoption| adoption.candidate);
     let describe = |name: &str| -> Result<_> {
         let skill = Skill::installed(&project.root, name)?;
-        let origin = match adopted.as_ref().filter(|id| archive::load(&state_dir, id, name).is_ok_and(|it| it == skill))
+        let origin = match adopted
+            .as_ref()
+            .filter(|id| archive::load(&state_dir, id, name).is_ok_and(|it| it == skill))
         {
             _ if skill == Skill::built_in(name) => "built in".to_owned(),
             Some(id) => format!("adopted from {id}"),
@@ -140,6 +185,12 @@ fn list(project: &Project) -> Result<()> {
         };
         Ok(vec![name.to_owned(), "installed".to_owned(), origin])
     };
-    print(table::render(&[vec![describe("iterate")?, describe("learn")?], candidates(&state_dir)?].concat()));
+    print(table::render(
+        &[
+            vec![describe("iterate")?, describe("learn")?],
+            candidates(&state_dir)?,
+        ]
+        .concat(),
+    ));
     Ok(())
 }

@@ -25,15 +25,20 @@ pub fn run(args: &Args) -> Result<()> {
         if args.json {
             return print_json(&summary::status(&backlog, history, is_live));
         }
-        let (rows, next) =
-            (Row::all(&backlog, history, is_live, 0), status::next(&backlog, history).map(|story| &story.id));
+        let (rows, next) = (
+            Row::all(&backlog, history, is_live, 0),
+            status::next(&backlog, history).map(|story| &story.id),
+        );
         let outlook = match next {
             _ if is_live && history.paused => "; the run is paused".to_owned(),
             _ if is_live => "; a run is going on".to_owned(),
             Some(id) => format!("; next is {id}"),
             None => String::new(),
         };
-        print(format!("{}\n{passed} of {total} done{outlook}", summary::table(&rows)));
+        print(format!(
+            "{}\n{passed} of {total} done{outlook}",
+            summary::table(&rows)
+        ));
     });
     Ok(())
 }

@@ -75,20 +75,41 @@ pub fn run(args: Args) -> Result<()> {
             let backlog = project.backlog(&journal)?;
             let mut stories = open_stories(&backlog, &ids)?;
             let is_parked = |key: &str| {
-                journal.history(|history| matches!(history.hold(key), Some(crate::journal::Hold::Parked(_))))
+                journal.history(|history| {
+                    matches!(history.hold(key), Some(crate::journal::Hold::Parked(_)))
+                })
             };
-            stories.extend(backlog.ready().filter(|story| all && is_parked(&story.key)).map(|story| story.reference()));
-            project.record(stories.iter().cloned().map(|story| Event::Retried { story }))?;
+            stories.extend(
+                backlog
+                    .ready()
+                    .filter(|story| all && is_parked(&story.key))
+                    .map(|story| story.reference()),
+            );
+            project.record(
+                stories
+                    .iter()
+                    .cloned()
+                    .map(|story| Event::Retried { story }),
+            )?;
             report(
                 &stories,
-                if project.is_live() { "will be tried again" } else { "will be tried again by the next `ralph loop`" },
+                if project.is_live() {
+                    "will be tried again"
+                } else {
+                    "will be tried again by the next `ralph loop`"
+                },
             );
             Ok(())
         }
         Action::Skip { ids, prd } => {
             let project = Project::open(&prd)?;
             let stories = open_stories(&project.backlog(&project.journal()?)?, &ids)?;
-            project.record(stories.iter().cloned().map(|story| Event::Skipped { story }))?;
+            project.record(
+                stories
+                    .iter()
+                    .cloned()
+                    .map(|story| Event::Skipped { story }),
+            )?;
             report(&stories, "will be left out until `ralph story retry`");
             Ok(())
         }
@@ -99,34 +120,66 @@ fn report(stories: &[StoryRef], what: &str) {
     print(if stories.is_empty() {
         "No story is parked.".to_owned()
     } else {
-        format!("{} {what}.", text::listing(stories.iter().map(|story| &story.id), ", "))
+        format!(
+            "{} {what}.",
+            text::listing(stories.iter().map(|story| &story.id), ", ")
+        )
     });
 }
 
 pub fn open_stories(backlog: &Backlog, names: &[String]) -> Result<Vec<StoryRef>> {
     let mut stories = Vec::new();
     for name in names {
-        let open: Vec<_> =
-            backlog.named(name)?.into_iter().filter(|story| backlog.standing(story) == Standing::Open).collect();
-        ensure!(!open.is_empty(), "{name} is not open\nhint: to do it again, mark it as open in the PRD");
+        let open: Vec<_> = backlog
+            .named(name)?
+            .into_iter()
+            .filter(|story| backlog.standing(story) == Standing::Open)
+            .collect();
+        ensure!(
+            !open.is_empty(),
+            "{name} is not open\nhint: to do it again, mark it as open in the PRD"
+        );
         stories.extend(open.into_iter().map(|story| story.reference()));
     }
     Ok(stories)
 }
 
 fn add(addition: Addition) -> Result<()> {
-    let Addition { title, id, description, criteria: acceptance_criteria, verify, depends_on, priority, prd } =
-        addition;
-    ensure!(!title.trim().is_empty(), "the title is empty\nhint: say in a line what the story should do");
+    let Addition {
+        title,
+        id,
+        description,
+        criteria: acceptance_criteria,
+        verify,
+        depends_on,
+        priority,
+        prd,
+    } = addition;
+    ensure!(
+        !title.trim().is_empty(),
+        "the title is empty\nhint: say in a line what the story should do"
+    );
     let project = Project::open(&prd)?;
     let (repo, path) = (project.repo()?, project.prd()?);
     // While a run is going on, only it writes the PRD.
-    let lock = if project.is_live() { None } else { RunLock::take(&repo.git_dir)? };
-    lock.iter().try_for_each(|lock| run::recover(&repo, &project.reporter()?, lock))?;
+    let lock = if project.is_live() {
+        None
+    } else {
+        RunLock::take(&repo.git_dir)?
+    };
+    lock.iter()
+        .try_for_each(|lock| run::recover(&repo, &project.reporter()?, lock))?;
     let known = project.backlog(&project.journal()?)?;
-    let backlog = if lock.is_some() { Backlog::load(&path)? } else { known.clone() };
+    let backlog = if lock.is_some() {
+        Backlog::load(&path)?
+    } else {
+        known.clone()
+    };
     let id = id.unwrap_or_else(|| known.next_id());
-    ensure!(known.named(&id).is_err(), "there is already a story {id}\nhint: choose another `--id`, or leave it out");
+    ensure!(
+        known.named(&id).is_err(),
+        "there is already a story {id}\nhint: choose another `--id`, or leave it out"
+    );
     let story = UserStory {
         id: id.clone(),
         title,
@@ -141,7 +194,10 @@ fn add(addition: Addition) -> Result<()> {
     let extended = backlog.extended(&[(json.clone(), true)])?;
     match lock {
         Some(_) => files::replace(&path, extended.text())?,
-        None => project.record([Event::Queued { stories: vec![json], by_user: true }])?,
+        None => project.record([Event::Queued {
+            stories: vec![json],
+            by_user: true,
+        }])?,
     }
     print(format!("Added {id}."));
     Ok(())

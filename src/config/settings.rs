@@ -130,7 +130,9 @@ impl Default for Settings {
             agent_args: Vec::new(),
             model: None,
             checks: None,
-            junit: list("/*.xml *junit*.xml TEST-*.xml **/test-results/**/*.xml **/reports/**/*.xml"),
+            junit: list(
+                "/*.xml *junit*.xml TEST-*.xml **/test-results/**/*.xml **/reports/**/*.xml",
+            ),
             protect: Vec::new(),
             artifacts: Vec::new(),
             review: Review::Auto,
@@ -169,14 +171,35 @@ impl Default for Settings {
 impl Settings {
     /// The main agent.
     pub fn choice(&self) -> AgentChoice {
-        let Self { agent, agent_cmd, agent_format, agent_args, model, prices, .. } = self.clone();
-        AgentChoice { agent, agent_cmd, agent_format, agent_args, model, prices }
+        let Self {
+            agent,
+            agent_cmd,
+            agent_format,
+            agent_args,
+            model,
+            prices,
+            ..
+        } = self.clone();
+        AgentChoice {
+            agent,
+            agent_cmd,
+            agent_format,
+            agent_args,
+            model,
+            prices,
+        }
     }
 
     /// The main agent, each role's and the fallback. `None` is a command, or whichever CLI is installed.
     pub fn named_agents(&self) -> impl Iterator<Item = Option<AgentKind>> {
-        let others = self.roles.values().chain(&self.fallback).map(|choice| choice.clone().or(self.choice()));
-        others.chain([self.choice()]).map(|choice| choice.agent.filter(|_| choice.agent_cmd.is_none()))
+        let others = self
+            .roles
+            .values()
+            .chain(&self.fallback)
+            .map(|choice| choice.clone().or(self.choice()));
+        others
+            .chain([self.choice()])
+            .map(|choice| choice.agent.filter(|_| choice.agent_cmd.is_none()))
     }
 
     /// The variable that holds the built-in agent's key, unless the user lets commands have it.
@@ -237,8 +260,17 @@ impl AgentChoice {
         if names_one && (self.agent, &self.agent_cmd) != (other.agent, &other.agent_cmd) {
             return self;
         }
-        let agent_args = if self.agent_args.is_empty() { other.agent_args } else { self.agent_args };
-        Self { agent_args, model: self.model.or(other.model), prices: self.prices.or(other.prices), ..other }
+        let agent_args = if self.agent_args.is_empty() {
+            other.agent_args
+        } else {
+            self.agent_args
+        };
+        Self {
+            agent_args,
+            model: self.model.or(other.model),
+            prices: self.prices.or(other.prices),
+            ..other
+        }
     }
 }
 
@@ -259,13 +291,22 @@ impl Prices {
     }
 
     pub fn of(&self, usage: &Usage) -> f64 {
-        let parts =
-            [(usage.input, self.input), (usage.cached, self.cached.unwrap_or(self.input)), (usage.output, self.output)];
-        self.per_call + parts.iter().map(|(tokens, price)| *tokens as f64 * price / 1e6).sum::<f64>()
+        let parts = [
+            (usage.input, self.input),
+            (usage.cached, self.cached.unwrap_or(self.input)),
+            (usage.output, self.output),
+        ];
+        self.per_call
+            + parts
+                .iter()
+                .map(|(tokens, price)| *tokens as f64 * price / 1e6)
+                .sum::<f64>()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Review {
     Auto,
@@ -273,7 +314,9 @@ pub enum Review {
     Never,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Sandbox {
     Auto,
@@ -283,7 +326,9 @@ pub enum Sandbox {
     Seatbelt,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Executor {
     Local,

@@ -42,7 +42,9 @@ pub struct Scores {
 
 impl Scores {
     pub fn gain(&self) -> Option<Interval> {
-        self.validation.as_ref().map(|it| interval::difference(&it.candidate, &it.champion))
+        self.validation
+            .as_ref()
+            .map(|it| interval::difference(&it.candidate, &it.champion))
     }
 }
 
@@ -59,7 +61,11 @@ pub fn folder_of(experiment_dir: &Path, id: &str) -> PathBuf {
 pub fn stored(experiment_dir: &Path) -> Result<Vec<(String, Scores)>> {
     let mut found = Vec::new();
     for folder in files::children(&experiment_dir.join("candidates")) {
-        let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let id = folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         found.extend(files::read_json(&folder.join(SCORES))?.map(|scores| (id, scores)));
     }
     found.sort_by_key(|(id, _)| (id.len(), id.clone()));
@@ -72,9 +78,13 @@ pub fn load(state_dir: &Path, id: &str, name: &str) -> Result<Skill> {
         .split_once('-')
         .filter(|_| text::slug(id) == id)
         .map(|(experiment, _)| crate::bench::experiment::folder(state_dir).join(experiment));
-    let folder = experiment.map(|dir| folder_of(&dir, id).join(name)).filter(|folder| folder.is_dir());
+    let folder = experiment
+        .map(|dir| folder_of(&dir, id).join(name))
+        .filter(|folder| folder.is_dir());
     Skill::load(
-        &folder.with_context(|| format!("there is no candidate {id}\nhint: `ralph skill list` shows them"))?,
+        &folder.with_context(|| {
+            format!("there is no candidate {id}\nhint: `ralph skill list` shows them")
+        })?,
         name,
     )
 }
@@ -85,9 +95,10 @@ impl Archive {
     }
 
     pub fn lineage(&self, index: usize) -> Vec<&str> {
-        let mut line: Vec<_> = std::iter::successors(Some(index), |index| self.candidates[*index].parent)
-            .map(|index| self.candidates[index].id.as_str())
-            .collect();
+        let mut line: Vec<_> =
+            std::iter::successors(Some(index), |index| self.candidates[*index].parent)
+                .map(|index| self.candidates[index].id.as_str())
+                .collect();
         line.reverse();
         line
     }
@@ -96,12 +107,23 @@ impl Archive {
     pub fn add(&mut self, candidate: Candidate) -> Result<usize> {
         let index = self.candidates.len();
         self.candidates.push(candidate);
-        let (Candidate { iterate, learn, parent, .. }, folder) = (&self.candidates[index], self.folder(index));
+        let (
+            Candidate {
+                iterate,
+                learn,
+                parent,
+                ..
+            },
+            folder,
+        ) = (&self.candidates[index], self.folder(index));
         // The lineage is written last, so with it there the rest is whole.
         if !folder.join(LINEAGE).exists() {
             iterate.write(&folder.join("iterate"))?;
             learn.write(&folder.join("learn"))?;
-            files::write(&folder.join(DIFF), iterate.diff_from(&self.candidates[parent.unwrap_or(index)].iterate)?)?;
+            files::write(
+                &folder.join(DIFF),
+                iterate.diff_from(&self.candidates[parent.unwrap_or(index)].iterate)?,
+            )?;
             files::replace(&folder.join(LINEAGE), self.lineage(index).join("\n") + "\n")?;
         }
         Ok(index)
@@ -109,34 +131,59 @@ impl Archive {
 
     /// Records what became of a candidate, win or lose.
     pub fn score(&mut self, index: usize, scores: Scores, champion: usize) -> Result<()> {
-        let parent = self.candidates[index].parent.map(|parent| self.candidates[parent].id.clone());
+        let parent = self.candidates[index]
+            .parent
+            .map(|parent| self.candidates[parent].id.clone());
         self.candidates[index].scores = Scores { parent, ..scores };
-        files::replace_json(&self.folder(index).join(SCORES), &self.candidates[index].scores)?;
-        let (promoted, others): (Vec<_>, Vec<_>) =
-            self.candidates[1..].iter().partition(|candidate| candidate.scores.promoted);
+        files::replace_json(
+            &self.folder(index).join(SCORES),
+            &self.candidates[index].scores,
+        )?;
+        let (promoted, others): (Vec<_>, Vec<_>) = self.candidates[1..]
+            .iter()
+            .partition(|candidate| candidate.scores.promoted);
         let promoted: Vec<_> = promoted.iter().map(|candidate| &candidate.id).collect();
         files::replace_json(
             &self.dir.join(FRONTIER),
             &json!({"champion": self.candidates[champion].id, "promoted": promoted}),
         )?;
-        let rejected = others
-            .iter()
-            .map(|it| format!("{}\n", json!({"id": it.id, "parent": it.scores.parent, "why": it.scores.outcome})));
+        let rejected = others.iter().map(|it| {
+            format!(
+                "{}\n",
+                json!({"id": it.id, "parent": it.scores.parent, "why": it.scores.outcome})
+            )
+        });
         files::replace(&self.dir.join(REJECTED), rejected.collect::<String>())
     }
 
     /// A parent for an open-ended search: likelier the better it scored, and the fewer children it has had.
     pub fn draw(&self, random: &mut fastrand::Rng) -> usize {
         let weight = |index: usize| {
-            let children = self.candidates.iter().filter(|other| other.parent == Some(index)).count();
-            let gain =
-                if index == 0 { Some(0.0) } else { self.candidates[index].scores.gain().map(|gain| gain.estimate) };
+            let children = self
+                .candidates
+                .iter()
+                .filter(|other| other.parent == Some(index))
+                .count();
+            let gain = if index == 0 {
+                Some(0.0)
+            } else {
+                self.candidates[index]
+                    .scores
+                    .gain()
+                    .map(|gain| gain.estimate)
+            };
             let promotions = self
                 .lineage(index)
                 .iter()
-                .filter(|id| self.candidates.iter().any(|it| it.id == **id && it.scores.promoted))
+                .filter(|id| {
+                    self.candidates
+                        .iter()
+                        .any(|it| it.id == **id && it.scores.promoted)
+                })
                 .count();
-            gain.map_or(0.0, |gain| (1 + promotions) as f64 / (1.0 + (-10.0 * gain).exp()) / (1 + children) as f64)
+            gain.map_or(0.0, |gain| {
+                (1 + promotions) as f64 / (1.0 + (-10.0 * gain).exp()) / (1 + children) as f64
+            })
         };
         let weights: Vec<_> = (0..self.candidates.len()).map(weight).collect();
         let mut left = random.f64() * weights.iter().sum::<f64>();

@@ -43,14 +43,35 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn new(lab: &'a Lab, experiment: &'a mut Experiment, archive: Archive, max_rollouts: usize) -> Self {
-        Self { lab, experiment, archive, arms: [0, 0], max_rollouts, reserve: 0, used: 0, asked: HashMap::new() }
+    pub fn new(
+        lab: &'a Lab,
+        experiment: &'a mut Experiment,
+        archive: Archive,
+        max_rollouts: usize,
+    ) -> Self {
+        Self {
+            lab,
+            experiment,
+            archive,
+            arms: [0, 0],
+            max_rollouts,
+            reserve: 0,
+            used: 0,
+            asked: HashMap::new(),
+        }
     }
 
     /// Where a candidate's `nth` rollout on a story is kept.
     pub fn place(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
-        let name = format!("{story}-{}.{nth}", text::slug(&self.lab.bench.split(split)[story].story.id));
-        self.archive.folder(candidate).join("traces").join(split.to_string()).join(name)
+        let name = format!(
+            "{story}-{}.{nth}",
+            text::slug(&self.lab.bench.split(split)[story].story.id)
+        );
+        self.archive
+            .folder(candidate)
+            .join("traces")
+            .join(split.to_string())
+            .join(name)
     }
 
     pub fn has_run(&self, candidate: usize, split: Split, story: usize) -> bool {
@@ -76,9 +97,16 @@ impl<'a> Field<'a> {
     /// Runs the next rollout of each candidate on each story.
     pub fn roll(&mut self, split: Split, batch: &[(usize, usize)]) -> Result<Vec<Rollout>> {
         let mut nth = |&(candidate, story): &(usize, usize)| {
-            *self.asked.entry((candidate, split, story)).and_modify(|count| *count += 1).or_default()
+            *self
+                .asked
+                .entry((candidate, split, story))
+                .and_modify(|count| *count += 1)
+                .or_default()
         };
-        let turns: Vec<_> = batch.iter().map(|turn| (turn.0, turn.1, nth(turn))).collect();
+        let turns: Vec<_> = batch
+            .iter()
+            .map(|turn| (turn.0, turn.1, nth(turn)))
+            .collect();
         let tasks = self.lab.bench.split(split);
         let order = |&(index, story, nth): &(usize, usize, usize)| {
             let candidate = &self.archive.candidates[index];
@@ -108,7 +136,10 @@ impl Arena for Field<'_> {
     }
 
     fn run(&mut self, split: Split, batch: &[(Arm, usize)]) -> Result<Vec<Trial>> {
-        let batch: Vec<_> = batch.iter().map(|(arm, story)| (self.arms[*arm as usize], *story)).collect();
+        let batch: Vec<_> = batch
+            .iter()
+            .map(|(arm, story)| (self.arms[*arm as usize], *story))
+            .collect();
         Ok(self.roll(split, &batch)?.iter().map(trial).collect())
     }
 }

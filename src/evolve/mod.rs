@@ -52,7 +52,10 @@ pub struct Plan {
     pub max_rollouts: usize,
 }
 
-fn by_fingerprint<S: serde::Serializer>(skills: &[Skill], serializer: S) -> Result<S::Ok, S::Error> {
+fn by_fingerprint<S: serde::Serializer>(
+    skills: &[Skill],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(skills.iter().map(Skill::fingerprint))
 }
 
@@ -95,7 +98,9 @@ pub fn installed(root: &std::path::Path) -> Result<Vec<Skill>> {
 /// The skills in the subfolders of `folder`, or the folder itself.
 pub fn seeds_in(folder: &std::path::Path) -> Result<Vec<Skill>> {
     let mains = files::below(folder).filter(|file| file.ends_with(crate::skill::MAIN_FILE));
-    let seeds: Vec<_> = mains.map(|main| Skill::load(&main.with_file_name(""), "iterate")).collect::<Result<_>>()?;
+    let seeds: Vec<_> = mains
+        .map(|main| Skill::load(&main.with_file_name(""), "iterate"))
+        .collect::<Result<_>>()?;
     ensure!(
         !seeds.is_empty(),
         "there is no SKILL.md in {}\nhint: put each candidate in a folder of its own there",
@@ -106,8 +111,13 @@ pub fn seeds_in(folder: &std::path::Path) -> Result<Vec<Skill>> {
 
 /// An error leaves the evolution ready to be resumed.
 pub fn run(lab: &Lab, experiment: &mut Experiment, plan: &Plan) -> Result<Conclusion> {
-    let [iterate, learn] = &plan.installed[..] else { unreachable!("`installed` gives two") };
-    let mut archive = Archive { dir: experiment.dir.clone(), candidates: Vec::new() };
+    let [iterate, learn] = &plan.installed[..] else {
+        unreachable!("`installed` gives two")
+    };
+    let mut archive = Archive {
+        dir: experiment.dir.clone(),
+        candidates: Vec::new(),
+    };
     archive.add(Candidate {
         id: format!("{}-0", experiment.id),
         iterate: iterate.clone(),
@@ -116,7 +126,12 @@ pub fn run(lab: &Lab, experiment: &mut Experiment, plan: &Plan) -> Result<Conclu
         scores: Scores::default(),
     })?;
     let giveaways = Giveaways {
-        story_ids: lab.bench.tasks.iter().map(|task| task.story.id.clone()).collect(),
+        story_ids: lab
+            .bench
+            .tasks
+            .iter()
+            .map(|task| task.story.id.clone())
+            .collect(),
         lines: lab.bench.telling_lines(&lab.store)?,
     };
     let (field, gate) = (
@@ -124,19 +139,33 @@ pub fn run(lab: &Lab, experiment: &mut Experiment, plan: &Plan) -> Result<Conclu
         gate::for_search(plan.rule, plan.objective, plan.seed),
     );
     let random = fastrand::Rng::with_seed(plan.seed);
-    Evolution { plan, field, gate, giveaways, syllabus: Syllabus::default(), random, champion: 0, learn: learn.clone() }
-        .run()
+    Evolution {
+        plan,
+        field,
+        gate,
+        giveaways,
+        syllabus: Syllabus::default(),
+        random,
+        champion: 0,
+        learn: learn.clone(),
+    }
+    .run()
 }
 
 impl Evolution<'_> {
     fn run(&mut self) -> Result<Conclusion> {
-        let confirmation = gate::for_confirming(self.plan.rule, self.plan.objective, self.plan.seed);
-        self.field.reserve = confirmation.as_ref().map_or(0, |gate| gate.most_rollouts(&self.field));
+        let confirmation =
+            gate::for_confirming(self.plan.rule, self.plan.objective, self.plan.seed);
+        self.field.reserve = confirmation
+            .as_ref()
+            .map_or(0, |gate| gate.most_rollouts(&self.field));
         self.prepare(confirmation.is_some())?;
         let (verdict, why) = match self.search().map_err(anyhow::Error::downcast::<SearchOver>) {
             Ok(ending) => ending,
             // Nothing was tried, so nothing is concluded, and a larger budget goes on from here.
-            Err(Ok(SearchOver(arena::OUT_OF_BUDGET))) if self.field.archive.candidates.len() == 1 => {
+            Err(Ok(SearchOver(arena::OUT_OF_BUDGET)))
+                if self.field.archive.candidates.len() == 1 =>
+            {
                 anyhow::bail!(crate::model::Stop::Budget(
                     "the budget is too small to try a candidate and then confirm it".to_owned()
                 ))
@@ -149,11 +178,17 @@ impl Evolution<'_> {
             _ if self.champion == 0 => (verdict, format!("no candidate was promoted; {why}"), None),
             None => (
                 Finding::Selected,
-                format!("the {} rule chose it, and nothing has confirmed it", self.plan.rule),
+                format!(
+                    "the {} rule chose it, and nothing has confirmed it",
+                    self.plan.rule
+                ),
                 champion.scores.validation,
             ),
             Some(mut gate) => {
-                self.announce(format!("confirming {} on the sealed stories, since {why}", champion.id))?;
+                self.announce(format!(
+                    "confirming {} on the sealed stories, since {why}",
+                    champion.id
+                ))?;
                 self.field.experiment.use_sealed(self.field.lab)?;
                 self.field.arms = [0, self.champion];
                 let decision = gate.judge(&mut self.field)?;
@@ -162,11 +197,22 @@ impl Evolution<'_> {
                 } else {
                     (Finding::NotShownBetter, "was not shown to beat")
                 };
-                (verdict, format!("it {how} the installed skill on the sealed stories"), Some(decision))
+                (
+                    verdict,
+                    format!("it {how} the installed skill on the sealed stories"),
+                    Some(decision),
+                )
             }
         };
-        let learned_from = [Split::Train, Split::Validation]
-            .map(|split| self.field.lab.bench.split(split).iter().map(|task| task.fingerprint()).collect());
+        let learned_from = [Split::Train, Split::Validation].map(|split| {
+            self.field
+                .lab
+                .bench
+                .split(split)
+                .iter()
+                .map(|task| task.fingerprint())
+                .collect()
+        });
         Ok(Conclusion {
             verdict,
             candidate: (self.champion > 0).then_some(champion.id),
@@ -180,26 +226,41 @@ impl Evolution<'_> {
     /// Refuses what cannot work, before anything is spent.
     fn prepare(&self, confirms: bool) -> Result<()> {
         let Lab { harness, bench, .. } = self.field.lab;
-        let needed = [(Split::Train, self.plan.rounds > 0), (Split::Validation, true), (Split::Sealed, confirms)];
-        let is_short = needed.iter().any(|(split, is_needed)| *is_needed && self.field.size(*split) == 0);
+        let needed = [
+            (Split::Train, self.plan.rounds > 0),
+            (Split::Validation, true),
+            (Split::Sealed, confirms),
+        ];
+        let is_short = needed
+            .iter()
+            .any(|(split, is_needed)| *is_needed && self.field.size(*split) == 0);
         ensure!(
             !is_short,
             "this bench is too small to evolve on: it has {}\nhint: aim for 10, 20 and 20",
             bench.sizes()
         );
         let worker = harness.agent(Role::Work)?;
-        [Role::Meta, Role::Learn]
-            .into_iter()
-            .try_for_each(|role| harness.agent(role).map(drop).with_context(|| format!("the {role} agent")))?;
+        [Role::Meta, Role::Learn].into_iter().try_for_each(|role| {
+            harness
+                .agent(role)
+                .map(drop)
+                .with_context(|| format!("the {role} agent"))
+        })?;
         ensure!(
             self.plan.objective == Objective::Pass || worker.format.is_some(),
             "{worker} reports no tokens, so its cost cannot be evolved\nhint: set `agent_format`"
         );
-        bench.size_warning().into_iter().try_for_each(|warning| harness.reporter.notice(warning))
+        bench
+            .size_warning()
+            .into_iter()
+            .try_for_each(|warning| harness.reporter.notice(warning))
     }
 
     fn announce(&self, text: String) -> Result<()> {
-        self.field.lab.harness.reporter.emit(Event::Phase { text, most_rollouts: self.plan.max_rollouts })
+        self.field.lab.harness.reporter.emit(Event::Phase {
+            text,
+            most_rollouts: self.plan.max_rollouts,
+        })
     }
 
     /// Returns what to say should nothing have been promoted, and why the search ended.
@@ -219,10 +280,21 @@ impl Evolution<'_> {
                 self.champion
             };
             let edit = self.propose(parent)?;
-            barren = if self.try_out(parent, edit)? { 0 } else { barren + 1 };
+            barren = if self.try_out(parent, edit)? {
+                0
+            } else {
+                barren + 1
+            };
             if barren == BARREN_ROUNDS {
-                let verdict = if round == BARREN_ROUNDS { Finding::PilotFailed } else { Finding::NotShownBetter };
-                return Ok((verdict, format!("the proposers made no valid new edit in {BARREN_ROUNDS} rounds")));
+                let verdict = if round == BARREN_ROUNDS {
+                    Finding::PilotFailed
+                } else {
+                    Finding::NotShownBetter
+                };
+                return Ok((
+                    verdict,
+                    format!("the proposers made no valid new edit in {BARREN_ROUNDS} rounds"),
+                ));
             }
         }
         Ok((Finding::NotShownBetter, "the rounds are over".to_owned()))
@@ -247,9 +319,14 @@ impl Evolution<'_> {
         } else {
             format!("installed; passed {passes} of {tries} on validation")
         };
-        self.conclude(0, Scores { outcome, ..Scores::default() })?;
-        let too_easy =
-            "this bench is too easy to show a better pass rate\nhint: try `--objective cost`, or a weaker model";
+        self.conclude(
+            0,
+            Scores {
+                outcome,
+                ..Scores::default()
+            },
+        )?;
+        let too_easy = "this bench is too easy to show a better pass rate\nhint: try `--objective cost`, or a weaker model";
         Ok(match self.plan.objective {
             _ if tries == 0 => None,
             _ if passes == 0 => Some((
@@ -259,38 +336,65 @@ impl Evolution<'_> {
                     self.field.archive.folder(0).display()
                 ),
             )),
-            Objective::Pass if passes == tries => Some((Finding::NotShownBetter, too_easy.to_owned())),
-            Objective::Pass if 10 * passes >= 9 * tries => {
-                self.field.lab.harness.reporter.notice(too_easy.replace("is too", "may be too")).map(|()| None)?
+            Objective::Pass if passes == tries => {
+                Some((Finding::NotShownBetter, too_easy.to_owned()))
             }
+            Objective::Pass if 10 * passes >= 9 * tries => self
+                .field
+                .lab
+                .harness
+                .reporter
+                .notice(too_easy.replace("is too", "may be too"))
+                .map(|()| None)?,
             _ => None,
         })
     }
 
     fn next_id(&self) -> String {
-        format!("{}-{}", self.field.experiment.id, self.field.archive.candidates.len())
+        format!(
+            "{}-{}",
+            self.field.experiment.id,
+            self.field.archive.candidates.len()
+        )
     }
 
     fn propose(&mut self, parent: usize) -> Result<Edit> {
         let (lab, objective) = (self.field.lab, self.plan.objective);
         let dir = archive::folder_of(&self.field.archive.dir, &self.next_id()).join("proposal");
-        let proposers = |archive| Proposers { lab, archive, objective, dir: dir.clone() };
+        let proposers = |archive| Proposers {
+            lab,
+            archive,
+            objective,
+            dir: dir.clone(),
+        };
         if !proposers(&self.field.archive).has_edit(Role::Learn) {
             // A proposal is worth paying for only if it can then be given a fair try.
-            self.field.afford(Syllabus::BATCH + self.field.size(Split::Validation))?;
+            self.field
+                .afford(Syllabus::BATCH + self.field.size(Split::Validation))?;
         }
         if !self.plan.freeze_learn {
-            let edit = proposers(&self.field.archive).meta(&self.learn)?.map_err(Rejection::Invalid);
-            match edit.and_then(|edited| audit::fitness(&edited, &self.learn, &self.giveaways).map(|()| edited)) {
+            let edit = proposers(&self.field.archive)
+                .meta(&self.learn)?
+                .map_err(Rejection::Invalid);
+            match edit.and_then(|edited| {
+                audit::fitness(&edited, &self.learn, &self.giveaways).map(|()| edited)
+            }) {
                 Ok(learn) => self.learn = learn,
-                Err(rejection) => {
-                    lab.harness.reporter.notice(format!("the meta agent's edit is dropped: {rejection}"))?
-                }
+                Err(rejection) => lab
+                    .harness
+                    .reporter
+                    .notice(format!("the meta agent's edit is dropped: {rejection}"))?,
             }
         }
         let training = self.train(parent)?;
         let archive = &self.field.archive;
-        Proposers { lab, archive, objective, dir }.base(&self.learn, &archive.candidates[parent].iterate, &training)
+        Proposers {
+            lab,
+            archive,
+            objective,
+            dir,
+        }
+        .base(&self.learn, &archive.candidates[parent].iterate, &training)
     }
 
     /// The parent's rollouts on the next batch of training stories.
@@ -316,10 +420,9 @@ impl Evolution<'_> {
             .iter()
             .filter(|it| it.scores.validation.is_some() || it.parent.is_none())
             .map(|it| (it.id.as_str(), &it.iterate));
-        let audited = edit
-            .clone()
-            .map_err(Rejection::Invalid)
-            .and_then(|skill| audit::candidate(&skill, &earlier[parent].iterate, scored, &self.giveaways));
+        let audited = edit.clone().map_err(Rejection::Invalid).and_then(|skill| {
+            audit::candidate(&skill, &earlier[parent].iterate, scored, &self.giveaways)
+        });
         let iterate = edit.unwrap_or_else(|_| earlier[parent].iterate.clone());
         let index = self.field.archive.add(Candidate {
             id: self.next_id(),
@@ -330,16 +433,41 @@ impl Evolution<'_> {
         })?;
         if let Err(rejection) = audited {
             return self
-                .conclude(index, Scores { outcome: format!("rejected free: {rejection}"), ..Scores::default() })
+                .conclude(
+                    index,
+                    Scores {
+                        outcome: format!("rejected free: {rejection}"),
+                        ..Scores::default()
+                    },
+                )
                 .map(|()| false);
         }
         self.field.arms = [self.champion, index];
         let decision = self.gate.judge(&mut self.field)?;
         let ([new, old], promoted) = (decision.totals(), decision.accepted);
-        let counts = format!("{} of {} against the champion's {} of {}", new.passes, new.tries, old.passes, old.tries);
+        let counts = format!(
+            "{} of {} against the champion's {} of {}",
+            new.passes, new.tries, old.passes, old.tries
+        );
         self.champion = if promoted { index } else { self.champion };
-        let outcome = format!("{}: {counts}", if promoted { "promoted" } else { "not shown better" });
-        self.conclude(index, Scores { outcome, promoted, validation: Some(decision), parent: None }).map(|()| true)
+        let outcome = format!(
+            "{}: {counts}",
+            if promoted {
+                "promoted"
+            } else {
+                "not shown better"
+            }
+        );
+        self.conclude(
+            index,
+            Scores {
+                outcome,
+                promoted,
+                validation: Some(decision),
+                parent: None,
+            },
+        )
+        .map(|()| true)
     }
 
     fn conclude(&mut self, index: usize, scores: Scores) -> Result<()> {

@@ -34,22 +34,42 @@ impl Proposers<'_> {
     pub fn meta(&self, learn: &Skill) -> Result<Edit> {
         self.consult(Role::Meta, learn, |desk| {
             let copy = |from: PathBuf| match from.strip_prefix(&self.archive.dir) {
-                Ok(inner) if from.exists() => files::copy_all(&from, &desk.join("history").join(inner)),
+                Ok(inner) if from.exists() => {
+                    files::copy_all(&from, &desk.join("history").join(inner))
+                }
                 _ => Ok(()),
             };
             let training = format!("traces/{}", Split::Train);
-            for folder in (0..self.archive.candidates.len()).map(|index| self.archive.folder(index)) {
-                ["iterate", "learn", archive::DIFF, archive::LINEAGE, archive::SCORES, &training]
-                    .iter()
-                    .try_for_each(|name| copy(folder.join(name)))?;
+            for folder in (0..self.archive.candidates.len()).map(|index| self.archive.folder(index))
+            {
+                [
+                    "iterate",
+                    "learn",
+                    archive::DIFF,
+                    archive::LINEAGE,
+                    archive::SCORES,
+                    &training,
+                ]
+                .iter()
+                .try_for_each(|name| copy(folder.join(name)))?;
             }
-            [archive::FRONTIER, archive::REJECTED].iter().try_for_each(|name| copy(self.archive.dir.join(name)))?;
-            template::render("prompts/meta.md", json!({"objective": self.objective, "edits": self.earlier_edits()?}))
+            [archive::FRONTIER, archive::REJECTED]
+                .iter()
+                .try_for_each(|name| copy(self.archive.dir.join(name)))?;
+            template::render(
+                "prompts/meta.md",
+                json!({"objective": self.objective, "edits": self.earlier_edits()?}),
+            )
         })
     }
 
     /// The base agent follows `learn`, reads the parent's training rollouts, and edits a copy of it.
-    pub fn base(&self, learn: &Skill, parent: &Skill, training: &[(PathBuf, Rollout)]) -> Result<Edit> {
+    pub fn base(
+        &self,
+        learn: &Skill,
+        parent: &Skill,
+        training: &[(PathBuf, Rollout)],
+    ) -> Result<Edit> {
         self.consult(Role::Learn, parent, |desk| {
             learn.write(&desk.join("learn"))?;
             let names: Vec<_> = training.iter().map(|(dir, _)| format!("traces/{}", dir.file_name().unwrap_or_default().display())).collect();
@@ -65,31 +85,48 @@ impl Proposers<'_> {
 
     fn earlier_edits(&self) -> Result<Vec<serde_json::Value>> {
         let describe = |index: usize| {
-            let (candidate, patch) =
-                (&self.archive.candidates[index], files::read_text(&self.archive.folder(index).join(archive::DIFF))?);
-            let changed = patch
-                .lines()
-                .filter(|line| line.starts_with(['+', '-']) && !line.starts_with("+++") && !line.starts_with("---"));
+            let (candidate, patch) = (
+                &self.archive.candidates[index],
+                files::read_text(&self.archive.folder(index).join(archive::DIFF))?,
+            );
+            let changed = patch.lines().filter(|line| {
+                line.starts_with(['+', '-']) && !line.starts_with("+++") && !line.starts_with("---")
+            });
             Ok(
                 json!({"id": candidate.id, "outcome": candidate.scores.outcome, "lines": text::head(&changed.collect::<Vec<_>>().join("\n"), 600)}),
             )
         };
-        (1..self.archive.candidates.len()).rev().take(15).rev().map(describe).collect()
+        (1..self.archive.candidates.len())
+            .rev()
+            .take(15)
+            .rev()
+            .map(describe)
+            .collect()
     }
 
     /// Has an agent edit `skill`, unless an earlier process already has. `furnish` fills the desk and returns the prompt.
-    fn consult(&self, role: Role, skill: &Skill, furnish: impl FnOnce(&Path) -> Result<String>) -> Result<Edit> {
+    fn consult(
+        &self,
+        role: Role,
+        skill: &Skill,
+        furnish: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Edit> {
         let kept = self.dir.join(role.to_string());
         if !self.has_edit(role) {
             let attempt = self.lab.attempt(None, &self.dir);
             let mut stage = self.lab.empty_stage(&attempt)?;
             let desk = stage.workspace.files.dir.clone();
-            let (prompt, folder) = (Reply::defused(&furnish(&desk)?), desk.join("skill").join(&skill.name));
+            let (prompt, folder) = (
+                Reply::defused(&furnish(&desk)?),
+                desk.join("skill").join(&skill.name),
+            );
             let edited = attempt.edit_skill(&mut stage.workspace, role, &prompt, skill, &folder)?;
             // In two steps, so that a crash leaves the edit whole or absent.
             let partial = self.dir.join("partial");
             files::make_private(&partial)?;
-            edited.iter().try_for_each(|edited| edited.write(&partial))?;
+            edited
+                .iter()
+                .try_for_each(|edited| edited.write(&partial))?;
             files::relocate(&partial, &kept)?;
         }
         Ok(Skill::load(&kept, &skill.name)

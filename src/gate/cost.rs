@@ -24,8 +24,18 @@ pub struct Design {
     parity: f64,
 }
 
-pub const SCREEN: Design = Design { split: Split::Validation, pairs: (8, 30), saving: 1.5, parity: 0.5 };
-pub const CONFIRM: Design = Design { split: Split::Sealed, pairs: (20, 100), saving: 2.4, parity: 2.3 };
+pub const SCREEN: Design = Design {
+    split: Split::Validation,
+    pairs: (8, 30),
+    saving: 1.5,
+    parity: 0.5,
+};
+pub const CONFIRM: Design = Design {
+    split: Split::Sealed,
+    pairs: (20, 100),
+    saving: 2.4,
+    parity: 2.3,
+};
 
 pub struct Thrift {
     design: &'static Design,
@@ -34,7 +44,10 @@ pub struct Thrift {
 
 impl Thrift {
     pub fn new(design: &'static Design, seed: u64) -> Self {
-        Self { design, random: fastrand::Rng::with_seed(seed) }
+        Self {
+            design,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 }
 
@@ -55,7 +68,12 @@ impl Pairs {
             return 0.0;
         }
         let mean = self.savings.iter().sum::<f64>() / n;
-        let variance = self.savings.iter().map(|saving| (saving - mean).powi(2)).sum::<f64>() / (n - 1.0);
+        let variance = self
+            .savings
+            .iter()
+            .map(|saving| (saving - mean).powi(2))
+            .sum::<f64>()
+            / (n - 1.0);
         (mean - LEAST_SAVING) / (variance.max(1e-9) / n).sqrt()
     }
 
@@ -72,23 +90,41 @@ impl Gate for Thrift {
     }
 
     fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
-        let Design { split, pairs: (fewest, most), saving, parity } = *self.design;
+        let Design {
+            split,
+            pairs: (fewest, most),
+            saving,
+            parity,
+        } = *self.design;
         let mut order: Vec<_> = (0..arena.size(split)).collect();
         self.random.shuffle(&mut order);
         let none = vec![Count::default(); order.len()];
-        let (mut decision, mut pairs) =
-            (Decision { accepted: false, candidate: none.clone(), champion: none }, Pairs::default());
+        let (mut decision, mut pairs) = (
+            Decision {
+                accepted: false,
+                candidate: none.clone(),
+                champion: none,
+            },
+            Pairs::default(),
+        );
         while pairs.count < most && !decision.accepted {
-            let stories: Vec<_> = (pairs.count..).take(PAIRS_PER_LOOK).map(|turn| order[turn % order.len()]).collect();
-            let batch: Vec<_> =
-                stories.iter().flat_map(|story| [(Arm::Candidate, *story), (Arm::Champion, *story)]).collect();
+            let stories: Vec<_> = (pairs.count..)
+                .take(PAIRS_PER_LOOK)
+                .map(|turn| order[turn % order.len()])
+                .collect();
+            let batch: Vec<_> = stories
+                .iter()
+                .flat_map(|story| [(Arm::Candidate, *story), (Arm::Champion, *story)])
+                .collect();
             for (story, pair) in stories.into_iter().zip(arena.run(split, &batch)?.chunks(2)) {
                 let (new, old) = (pair[0], pair[1]);
                 decision.candidate[story].record(new);
                 decision.champion[story].record(old);
                 pairs.count += 1;
                 match (new.passed, old.passed) {
-                    (true, true) => pairs.savings.push((old.tokens.max(1) as f64 / new.tokens.max(1) as f64).ln()),
+                    (true, true) => pairs
+                        .savings
+                        .push((old.tokens.max(1) as f64 / new.tokens.max(1) as f64).ln()),
                     (true, false) => pairs.won += 1.0,
                     (false, true) => pairs.lost += 1.0,
                     (false, false) => {}

@@ -21,24 +21,51 @@ fn rate(count: &Count) -> f64 {
 
 /// The mean of the stories' pass rates. Wilson's interval, on as many independent tries as the spread is worth.
 pub fn pass_rate(counts: &[Count]) -> Interval {
-    let rates: Vec<_> = counts.iter().filter(|count| count.tries > 0).map(rate).collect();
-    let (stories, tries) = (rates.len() as f64, f64::from(counts.iter().map(|count| count.tries).sum::<u32>()));
+    let rates: Vec<_> = counts
+        .iter()
+        .filter(|count| count.tries > 0)
+        .map(rate)
+        .collect();
+    let (stories, tries) = (
+        rates.len() as f64,
+        f64::from(counts.iter().map(|count| count.tries).sum::<u32>()),
+    );
     if rates.is_empty() {
-        return Interval { high: 1.0, ..Interval::default() };
+        return Interval {
+            high: 1.0,
+            ..Interval::default()
+        };
     }
     let p = rates.iter().sum::<f64>() / stories;
     let spread = rates.iter().map(|rate| (rate - p).powi(2)).sum::<f64>() / stories;
-    let n = if spread > 0.0 { (stories * p * (1.0 - p) / spread).clamp(stories, tries) } else { stories };
-    let (centre, reach) = (p + Z * Z / (2.0 * n), Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt());
+    let n = if spread > 0.0 {
+        (stories * p * (1.0 - p) / spread).clamp(stories, tries)
+    } else {
+        stories
+    };
+    let (centre, reach) = (
+        p + Z * Z / (2.0 * n),
+        Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt(),
+    );
     let scale = 1.0 + Z * Z / n;
-    Interval { estimate: p, low: ((centre - reach) / scale).max(0.0), high: ((centre + reach) / scale).min(1.0) }
+    Interval {
+        estimate: p,
+        low: ((centre - reach) / scale).max(0.0),
+        high: ((centre + reach) / scale).min(1.0),
+    }
 }
 
 /// How much more often `new` passes than `old`, story by story.
 pub fn difference(new: &[Count], old: &[Count]) -> Interval {
-    let both = new.iter().zip(old).filter(|(new, old)| new.tries > 0 && old.tries > 0);
+    let both = new
+        .iter()
+        .zip(old)
+        .filter(|(new, old)| new.tries > 0 && old.tries > 0);
     let gains: Vec<_> = both.map(|(new, old)| rate(new) - rate(old)).collect();
-    let (sum, squares) = (gains.iter().sum::<f64>(), gains.iter().map(|gain| gain * gain).sum::<f64>());
+    let (sum, squares) = (
+        gains.iter().sum::<f64>(),
+        gains.iter().map(|gain| gain * gain).sum::<f64>(),
+    );
     // Two imagined stories, as Agresti and Min add, keep it honest when few stories differ.
     let n = gains.len() as f64 + 2.0;
     let reach = Z * (squares + 1.0 - sum * sum / n).sqrt() / n;
@@ -52,13 +79,24 @@ pub fn difference(new: &[Count], old: &[Count]) -> Interval {
 
 impl Interval {
     pub fn in_points(&self) -> String {
-        format!("{:+.0} points ({:+.0} to {:+.0})", 100.0 * self.estimate, 100.0 * self.low, 100.0 * self.high)
+        format!(
+            "{:+.0} points ({:+.0} to {:+.0})",
+            100.0 * self.estimate,
+            100.0 * self.low,
+            100.0 * self.high
+        )
     }
 }
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0}% ({:.0} to {:.0})", 100.0 * self.estimate, 100.0 * self.low, 100.0 * self.high)
+        write!(
+            f,
+            "{:.0}% ({:.0} to {:.0})",
+            100.0 * self.estimate,
+            100.0 * self.low,
+            100.0 * self.high
+        )
     }
 }
 
@@ -69,10 +107,19 @@ mod tests {
     #[test]
     fn single_tries_give_wilsons_interval_and_identical_repeats_add_nothing() {
         let counts = |tries| {
-            (0..20).map(|story| Count { passes: u32::from(story < 15) * tries, tries, tokens: 0 }).collect::<Vec<_>>()
+            (0..20)
+                .map(|story| Count {
+                    passes: u32::from(story < 15) * tries,
+                    tries,
+                    tokens: 0,
+                })
+                .collect::<Vec<_>>()
         };
         assert_eq!(pass_rate(&counts(1)).to_string(), "75% (53 to 89)");
         assert_eq!(pass_rate(&counts(5)).to_string(), "75% (53 to 89)");
-        assert_eq!(difference(&counts(1), &counts(1)).in_points(), "+0 points (-9 to +9)");
+        assert_eq!(
+            difference(&counts(1), &counts(1)).in_points(),
+            "+0 points (-9 to +9)"
+        );
     }
 }

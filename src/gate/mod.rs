@@ -44,7 +44,12 @@ pub struct Count {
 
 impl Count {
     pub fn record(&mut self, trial: Trial) {
-        *self = *self + Self { passes: trial.passed.into(), tries: 1, tokens: trial.tokens };
+        *self = *self
+            + Self {
+                passes: trial.passed.into(),
+                tries: 1,
+                tokens: trial.tokens,
+            };
     }
 
     /// The pass rate, drawn toward a half while there are few tries.
@@ -57,7 +62,11 @@ impl std::ops::Add for Count {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { passes: self.passes + other.passes, tries: self.tries + other.tries, tokens: self.tokens + other.tokens }
+        Self {
+            passes: self.passes + other.passes,
+            tries: self.tries + other.tries,
+            tokens: self.tokens + other.tokens,
+        }
     }
 }
 
@@ -79,8 +88,16 @@ pub struct Decision {
 impl Decision {
     /// The candidate's and the champion's totals, over the stories that both tried.
     pub fn totals(&self) -> [Count; 2] {
-        let both = || self.candidate.iter().zip(&self.champion).filter(|(new, old)| new.tries > 0 && old.tries > 0);
-        [both().map(|(new, _)| *new).sum(), both().map(|(_, old)| *old).sum()]
+        let both = || {
+            self.candidate
+                .iter()
+                .zip(&self.champion)
+                .filter(|(new, old)| new.tries > 0 && old.tries > 0)
+        };
+        [
+            both().map(|(new, _)| *new).sum(),
+            both().map(|(_, old)| *old).sum(),
+        ]
     }
 }
 
@@ -120,7 +137,9 @@ display_as_serialized!(Rule, Objective);
 /// The gate that each candidate meets.
 pub fn for_search(rule: Rule, objective: Objective, seed: u64) -> Box<dyn Gate> {
     match (rule, objective) {
-        (Rule::ScreenConfirm, Objective::Pass) => Box::new(Sequential::new(&sequential::SCREEN, seed)),
+        (Rule::ScreenConfirm, Objective::Pass) => {
+            Box::new(Sequential::new(&sequential::SCREEN, seed))
+        }
         (Rule::ScreenConfirm, Objective::Cost) => Box::new(Thrift::new(&cost::SCREEN, seed)),
         (Rule::OnePass, _) => Box::new(OnePass::default()),
         (Rule::TwoSplit, _) => Box::new(TwoSplit),
@@ -139,7 +158,10 @@ pub fn for_confirming(rule: Rule, objective: Objective, seed: u64) -> Option<Box
 fn sweep(arena: &mut dyn Arena, split: Split, arm: Arm, counts: &mut Vec<Count>) -> Result<Count> {
     let batch: Vec<_> = (0..arena.size(split)).map(|story| (arm, story)).collect();
     counts.resize(batch.len(), Count::default());
-    counts.iter_mut().zip(arena.run(split, &batch)?).for_each(|(count, trial)| count.record(trial));
+    counts
+        .iter_mut()
+        .zip(arena.run(split, &batch)?)
+        .for_each(|(count, trial)| count.record(trial));
     Ok(counts.iter().copied().sum())
 }
 
@@ -156,7 +178,10 @@ impl Syllabus {
     pub const PROPOSER_CALLS: usize = 2;
 
     pub fn next_batch(&mut self, stories: usize) -> Vec<usize> {
-        let batch: Vec<_> = (self.next..).take(Self::BATCH.min(stories)).map(|story| story % stories).collect();
+        let batch: Vec<_> = (self.next..)
+            .take(Self::BATCH.min(stories))
+            .map(|story| story % stories)
+            .collect();
         self.next += batch.len();
         batch
     }

@@ -21,8 +21,16 @@ impl Gate for OnePass {
         let mut candidate = Vec::new();
         let accepted = sweep(arena, Split::Validation, Arm::Candidate, &mut candidate)?.passes
             > self.best.iter().map(|count| count.passes).sum();
-        let champion = if accepted { std::mem::replace(&mut self.best, candidate.clone()) } else { self.best.clone() };
-        Ok(Decision { accepted, candidate, champion })
+        let champion = if accepted {
+            std::mem::replace(&mut self.best, candidate.clone())
+        } else {
+            self.best.clone()
+        };
+        Ok(Decision {
+            accepted,
+            candidate,
+            champion,
+        })
     }
 
     fn most_rollouts(&self, arena: &dyn Arena) -> usize {
@@ -44,12 +52,18 @@ impl Gate for TwoSplit {
             let (mut candidate, mut champion, mut gain) = (Vec::new(), Vec::new(), 0);
             for _ in 0..REPEATS {
                 let new = sweep(arena, split, Arm::Candidate, &mut candidate)?;
-                gain = i64::from(new.passes) - i64::from(sweep(arena, split, Arm::Champion, &mut champion)?.passes);
+                gain = i64::from(new.passes)
+                    - i64::from(sweep(arena, split, Arm::Champion, &mut champion)?.passes);
             }
             Ok((gain, candidate, champion))
         };
-        let ((held_in, ..), (held_out, candidate, champion)) = (compare(Split::Train)?, compare(Split::Validation)?);
-        Ok(Decision { accepted: held_in >= 0 && held_out >= 0 && held_in + held_out > 0, candidate, champion })
+        let ((held_in, ..), (held_out, candidate, champion)) =
+            (compare(Split::Train)?, compare(Split::Validation)?);
+        Ok(Decision {
+            accepted: held_in >= 0 && held_out >= 0 && held_in + held_out > 0,
+            candidate,
+            champion,
+        })
     }
 
     fn most_rollouts(&self, arena: &dyn Arena) -> usize {

@@ -48,17 +48,29 @@ pub struct Sequential {
 
 /// The Cochran-Mantel-Haenszel score: the candidate's excess wins, and their variance if nothing changed.
 pub fn score(candidate: &[Count], champion: &[Count]) -> (f64, f64) {
-    let both = candidate.iter().zip(champion).filter(|(new, old)| new.tries > 0 && old.tries > 0);
+    let both = candidate
+        .iter()
+        .zip(champion)
+        .filter(|(new, old)| new.tries > 0 && old.tries > 0);
     both.fold((0.0, 0.0), |(z, v), (new, old)| {
-        let [x, m, n, t] = [new.passes, new.tries, old.tries, new.passes + old.passes].map(f64::from);
+        let [x, m, n, t] =
+            [new.passes, new.tries, old.tries, new.passes + old.passes].map(f64::from);
         let total = m + n;
-        (z + x - m * t / total, v + m * n * t * (total - t) / (total * total * (total - 1.0)))
+        (
+            z + x - m * t / total,
+            v + m * n * t * (total - t) / (total * total * (total - 1.0)),
+        )
     })
 }
 
 impl Sequential {
     pub fn new(design: &'static Design, seed: u64) -> Self {
-        Self { design, pool: Vec::new(), past: Vec::new(), random: fastrand::Rng::with_seed(seed) }
+        Self {
+            design,
+            pool: Vec::new(),
+            past: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// The stories whose outcome is least certain. This goes by totals over all versions, never by who won.
@@ -67,13 +79,23 @@ impl Sequential {
             let p = (self.past[story] + self.pool[story] + candidate[story]).smoothed();
             p * (1.0 - p) / f64::from(candidate[story].tries + 1)
         };
-        let mut open: Vec<_> =
-            order.iter().copied().filter(|story| candidate[*story].tries < self.design.tries_per_story).collect();
+        let mut open: Vec<_> = order
+            .iter()
+            .copied()
+            .filter(|story| candidate[*story].tries < self.design.tries_per_story)
+            .collect();
         open.sort_by(|a, b| worth(*b).total_cmp(&worth(*a)));
         let arm = |story: usize| {
-            if self.pool[story].tries <= candidate[story].tries { Arm::Champion } else { Arm::Candidate }
+            if self.pool[story].tries <= candidate[story].tries {
+                Arm::Champion
+            } else {
+                Arm::Candidate
+            }
         };
-        open.into_iter().take(BATCH).map(|story| (arm(story), story)).collect()
+        open.into_iter()
+            .take(BATCH)
+            .map(|story| (arm(story), story))
+            .collect()
     }
 }
 
@@ -90,7 +112,13 @@ impl Gate for Sequential {
     }
 
     fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
-        let Design { split, accept, reject, cap, .. } = *self.design;
+        let Design {
+            split,
+            accept,
+            reject,
+            cap,
+            ..
+        } = *self.design;
         let mut candidate = vec![Count::default(); arena.size(split)];
         self.pool.resize(candidate.len(), Count::default());
         self.past.resize(candidate.len(), Count::default());
@@ -104,21 +132,38 @@ impl Gate for Sequential {
             }
             spent += batch.len();
             for (&(arm, story), trial) in batch.iter().zip(arena.run(split, &batch)?) {
-                if arm == Arm::Champion { &mut self.pool[story] } else { &mut candidate[story] }.record(trial);
+                if arm == Arm::Champion {
+                    &mut self.pool[story]
+                } else {
+                    &mut candidate[story]
+                }
+                .record(trial);
             }
             let (z, v) = score(&candidate, &self.pool);
             if z >= accept.0 + accept.1 * v || z <= reject.0 + reject.1 * v {
                 break z >= accept.0 + accept.1 * v;
             }
         };
-        let decision = Decision { accepted, candidate: candidate.clone(), champion: self.pool.clone() };
-        let retired = if accepted { std::mem::replace(&mut self.pool, candidate) } else { candidate };
-        self.past.iter_mut().zip(retired).for_each(|(past, count)| *past = *past + count);
+        let decision = Decision {
+            accepted,
+            candidate: candidate.clone(),
+            champion: self.pool.clone(),
+        };
+        let retired = if accepted {
+            std::mem::replace(&mut self.pool, candidate)
+        } else {
+            candidate
+        };
+        self.past
+            .iter_mut()
+            .zip(retired)
+            .for_each(|(past, count)| *past = *past + count);
         Ok(decision)
     }
 
     fn most_rollouts(&self, arena: &dyn Arena) -> usize {
-        (self.design.cap + BATCH - 1).min(arena.size(self.design.split) * 2 * self.design.tries_per_story as usize)
+        (self.design.cap + BATCH - 1)
+            .min(arena.size(self.design.split) * 2 * self.design.tries_per_story as usize)
     }
 }
 
@@ -130,8 +175,15 @@ mod tests {
     #[test]
     fn the_score_matches_a_worked_example() {
         let rows = [(2, 2, 1, 4), (1, 1, 0, 2), (1, 2, 3, 3), (0, 1, 0, 2)];
-        let count = |passes, tries| Count { passes, tries, tokens: 0 };
-        let (z, v) = score(&rows.map(|row| count(row.0, row.1)), &rows.map(|row| count(row.2, row.3)));
+        let count = |passes, tries| Count {
+            passes,
+            tries,
+            tokens: 0,
+        };
+        let (z, v) = score(
+            &rows.map(|row| count(row.0, row.1)),
+            &rows.map(|row| count(row.2, row.3)),
+        );
         assert!((z - 1.066_667).abs() < 1e-6 && (v - 0.862_222).abs() < 1e-6);
     }
 
@@ -150,7 +202,10 @@ mod tests {
             self.spent += batch.len();
             Ok(batch
                 .iter()
-                .map(|(arm, story)| Trial { passed: self.random.f64() < self.odds[*story][*arm as usize], tokens: 0 })
+                .map(|(arm, story)| Trial {
+                    passed: self.random.f64() < self.odds[*story][*arm as usize],
+                    tokens: 0,
+                })
                 .collect())
         }
     }
@@ -160,14 +215,28 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         for seed in 0..400 {
             let is_tie = seed % 2 == 0;
-            let mut odds =
-                || if is_tie { [f64::from(u8::from(random.bool())); 2] } else { [random.f64(), random.f64()] };
-            let mut arena =
-                Coins { odds: (0..1 + seed % 30).map(|_| odds()).collect(), random: random.fork(), spent: 0 };
+            let mut odds = || {
+                if is_tie {
+                    [f64::from(u8::from(random.bool())); 2]
+                } else {
+                    [random.f64(), random.f64()]
+                }
+            };
+            let mut arena = Coins {
+                odds: (0..1 + seed % 30).map(|_| odds()).collect(),
+                random: random.fork(),
+                spent: 0,
+            };
             let mut gate = Sequential::new(if seed % 3 == 0 { &SCREEN } else { &CONFIRM }, seed);
             let decision = gate.judge(&mut arena).unwrap();
             assert!(arena.spent <= gate.most_rollouts(&arena) && !(is_tie && decision.accepted));
-            assert!(decision.candidate.iter().zip(&decision.champion).all(|(new, old)| new.tries <= old.tries));
+            assert!(
+                decision
+                    .candidate
+                    .iter()
+                    .zip(&decision.champion)
+                    .all(|(new, old)| new.tries <= old.tries)
+            );
         }
     }
 }

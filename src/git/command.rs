@@ -14,8 +14,14 @@ use crate::model::{ObjectId, Stop};
 use crate::process::{family, signals};
 
 /// Set when ralph is started from a hook or an alias; they would point git at the wrong repository.
-pub const REPOSITORY_VARIABLES: [&str; 6] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
+pub const REPOSITORY_VARIABLES: [&str; 6] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+];
 
 /// These commands run unconfined, so they must not start anything that an agent could have written.
 const SETTINGS: [&str; 7] = [
@@ -47,12 +53,20 @@ pub(super) struct Git {
 impl Git {
     /// Git finds the repository by itself.
     pub fn at(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), env: Vec::new(), settings: SETTINGS.into(), arguments: Vec::new(), input: None }
+        Self {
+            dir: dir.to_owned(),
+            env: Vec::new(),
+            settings: SETTINGS.into(),
+            arguments: Vec::new(),
+            input: None,
+        }
     }
 
     /// Git is told where the repository is, since an agent can rewrite a `.git` file.
     pub fn of(git_dir: &Path, work_tree: &Path) -> Self {
-        Self::at(work_tree).env("GIT_DIR", git_dir).env("GIT_WORK_TREE", work_tree)
+        Self::at(work_tree)
+            .env("GIT_DIR", git_dir)
+            .env("GIT_WORK_TREE", work_tree)
     }
 
     pub fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
@@ -79,18 +93,28 @@ impl Git {
     }
 
     pub fn args<A: AsRef<OsStr>>(mut self, arguments: impl IntoIterator<Item = A>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self.arguments.extend(
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().to_owned()),
+        );
         self
     }
 
     pub fn input(self, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { input: Some(bytes.into()), ..self }
+        Self {
+            input: Some(bytes.into()),
+            ..self
+        }
     }
 
     /// Sends paths as `-z --stdin` reads them.
     pub fn paths(self, paths: &[PathBuf]) -> Self {
-        let terminated = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]);
-        self.words("-z --stdin").input(terminated.collect::<Vec<_>>().concat())
+        let terminated = paths
+            .iter()
+            .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]);
+        self.words("-z --stdin")
+            .input(terminated.collect::<Vec<_>>().concat())
     }
 
     pub fn run(&self) -> Result<Vec<u8>> {
@@ -113,21 +137,39 @@ impl Git {
 
     /// The records of output that `-z` was asked for.
     pub fn records(&self) -> Result<Vec<Vec<u8>>> {
-        Ok(self.run()?.split(|byte| *byte == 0).filter(|record| !record.is_empty()).map(Vec::from).collect())
+        Ok(self
+            .run()?
+            .split(|byte| *byte == 0)
+            .filter(|record| !record.is_empty())
+            .map(Vec::from)
+            .collect())
     }
 
     fn expression(&self) -> Result<duct::Expression> {
         static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| which::which("git").ok());
-        let program = PROGRAM.as_ref().context("git is not installed\nhint: install git 2.36 or later")?;
-        let settings = self.settings.iter().flat_map(|setting| ["-c", setting]).map(OsString::from);
+        let program = PROGRAM
+            .as_ref()
+            .context("git is not installed\nhint: install git 2.36 or later")?;
+        let settings = self
+            .settings
+            .iter()
+            .flat_map(|setting| ["-c", setting])
+            .map(OsString::from);
         let env = self.env.clone();
-        let expression =
-            duct::cmd(program, settings.chain(self.arguments.iter().cloned())).before_spawn(move |command| {
+        let expression = duct::cmd(program, settings.chain(self.arguments.iter().cloned()))
+            .before_spawn(move |command| {
                 for name in REPOSITORY_VARIABLES {
                     command.env_remove(name);
                 }
-                command.env(family::MARKER, format!("{}{}", family::token(), family::GIT));
-                command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_LITERAL_PATHSPECS", "1"), ("LANGUAGE", "en")]);
+                command.env(
+                    family::MARKER,
+                    format!("{}{}", family::token(), family::GIT),
+                );
+                command.envs([
+                    ("GIT_TERMINAL_PROMPT", "0"),
+                    ("GIT_LITERAL_PATHSPECS", "1"),
+                    ("LANGUAGE", "en"),
+                ]);
                 command.envs(env.iter().cloned());
                 // Ctrl-C must not cut a checkout short.
                 command.process_group(0);
@@ -143,17 +185,28 @@ impl Git {
     fn finish(&self, expression: duct::Expression) -> Result<()> {
         let errors = buffer(&[])?;
         let expression = expression.stderr_file(errors.try_clone()?);
-        let name = self.arguments.first().map(|name| name.to_string_lossy()).unwrap_or_default();
-        let handle =
-            expression.start().with_context(|| format!("cannot run `git {name}` in {}", self.dir.display()))?;
+        let name = self
+            .arguments
+            .first()
+            .map(|name| name.to_string_lossy())
+            .unwrap_or_default();
+        let handle = expression
+            .start()
+            .with_context(|| format!("cannot run `git {name}` in {}", self.dir.display()))?;
         let mut waited = 0u64;
         while handle.wait_timeout(Duration::from_secs(1))?.is_none() {
             waited += 1;
             if waited.is_power_of_two() {
                 unblock_pipes(&self.dir);
             }
-            if waited > TIMEOUT.as_secs() || waited > PATIENCE.as_secs() && signals::received().is_some() {
-                for group in handle.pids().into_iter().filter_map(|pid| rustix::process::Pid::from_raw(pid as i32)) {
+            if waited > TIMEOUT.as_secs()
+                || waited > PATIENCE.as_secs() && signals::received().is_some()
+            {
+                for group in handle
+                    .pids()
+                    .into_iter()
+                    .filter_map(|pid| rustix::process::Pid::from_raw(pid as i32))
+                {
                     rustix::process::kill_process_group(group, rustix::process::Signal::KILL)?;
                 }
                 let stuck = anyhow!(
@@ -163,7 +216,10 @@ impl Git {
             }
         }
         if !handle.wait()?.status.success() {
-            bail!("`git {name}` failed: {}", String::from_utf8_lossy(&contents(errors)?).trim());
+            bail!(
+                "`git {name}` failed: {}",
+                String::from_utf8_lossy(&contents(errors)?).trim()
+            );
         }
         Ok(())
     }
@@ -172,7 +228,10 @@ impl Git {
 /// A file in place of a pipe, which would need a thread. On Linux it needs no disk either.
 fn buffer(content: &[u8]) -> Result<File> {
     #[cfg(target_os = "linux")]
-    let file = File::from(rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let file = File::from(rustix::fs::memfd_create(
+        "git",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
     #[cfg(not(target_os = "linux"))]
     let file = tempfile::tempfile()?;
     file.write_all_at(content, 0)?;
@@ -193,10 +252,16 @@ fn unblock_pipes(dir: &Path) {
         .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != "node_modules");
     for pipe in entries.flatten().filter(|entry| {
         entry.file_name().as_bytes().starts_with(b".git")
-            && entry.path().metadata().is_ok_and(|found| found.file_type().is_fifo())
+            && entry
+                .path()
+                .metadata()
+                .is_ok_and(|found| found.file_type().is_fifo())
     }) {
         // Opening the other end lets the reader through, to find the end of the file.
-        let writer = std::fs::File::options().read(true).write(true).open(pipe.path());
+        let writer = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open(pipe.path());
         let _ = std::fs::remove_file(pipe.path());
         drop(writer);
     }

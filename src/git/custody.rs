@@ -12,7 +12,13 @@ use super::repo::OPERATION_MARKS;
 use crate::model::clock::Time;
 use crate::model::{ObjectId, files, text};
 
-const REFS: [&str; 5] = ["refs/heads/*", "refs/tags/*", "refs/notes/*", "refs/replace/*", "refs/stash"];
+const REFS: [&str; 5] = [
+    "refs/heads/*",
+    "refs/tags/*",
+    "refs/notes/*",
+    "refs/replace/*",
+    "refs/stash",
+];
 
 const ANCHOR: &str = "refs/ralph/held";
 
@@ -39,9 +45,18 @@ enum Kept {
 impl Custody {
     /// `branch` is the one that is checked out.
     pub fn take(repo: &Repo, branch: &str, workers: &Path) -> Result<Self> {
-        let worktrees =
-            repo.linked_worktrees().into_iter().map(|(dir, _)| dir).filter(|dir| !dir.starts_with(workers)).collect();
-        Ok(Self { branch: branch.to_owned(), refs: refs(repo)?, files: settings(repo)?, worktrees })
+        let worktrees = repo
+            .linked_worktrees()
+            .into_iter()
+            .map(|(dir, _)| dir)
+            .filter(|dir| !dir.starts_with(workers))
+            .collect();
+        Ok(Self {
+            branch: branch.to_owned(),
+            refs: refs(repo)?,
+            files: settings(repo)?,
+            worktrees,
+        })
     }
 
     /// Keeps every branch and stash reachable, so that they can be put back even after `git gc`.
@@ -56,10 +71,20 @@ impl Custody {
             .flatten()
             .map(|log| log.iter().map(|entry| entry.id_new()).collect::<Vec<_>>())
             .unwrap_or_default();
-        let ids: std::collections::BTreeSet<_> = self.refs.values().map(|id| id.0).chain(stashes).collect();
+        let ids: std::collections::BTreeSet<_> =
+            self.refs.values().map(|id| id.0).chain(stashes).collect();
         let tips: Vec<_> = ids
             .into_iter()
-            .filter_map(|id| Some(ObjectId(objects.find_object(id, None).ok()?.peel_to_commit().ok()?.id())))
+            .filter_map(|id| {
+                Some(ObjectId(
+                    objects
+                        .find_object(id, None)
+                        .ok()?
+                        .peel_to_commit()
+                        .ok()?
+                        .id(),
+                ))
+            })
             .collect();
         drop(objects);
         repo.git()
@@ -71,20 +96,31 @@ impl Custody {
     }
 
     pub fn release(repo: &Repo) -> Result<()> {
-        if repo.resolve(ANCHOR).is_some() { repo.forget(&[ANCHOR.to_owned()]) } else { Ok(()) }
+        if repo.resolve(ANCHOR).is_some() {
+            repo.forget(&[ANCHOR.to_owned()])
+        } else {
+            Ok(())
+        }
     }
 
     /// Notes that ralph itself moved the branch.
     pub fn expect(&mut self, commit: ObjectId) {
-        self.refs.insert(format!("refs/heads/{}", self.branch), commit);
+        self.refs
+            .insert(format!("refs/heads/{}", self.branch), commit);
     }
 
     /// When any of it last changed.
     pub fn changed_at(repo: &Repo) -> Option<Time> {
-        let refs = ["refs/heads", "refs/tags", "refs/stash", "packed-refs"].map(|name| repo.common_dir.join(name));
-        let roots = refs.into_iter().chain(setting_roots(repo)).chain([repo.git_dir.join("HEAD")]);
+        let refs = ["refs/heads", "refs/tags", "refs/stash", "packed-refs"]
+            .map(|name| repo.common_dir.join(name));
+        let roots = refs
+            .into_iter()
+            .chain(setting_roots(repo))
+            .chain([repo.git_dir.join("HEAD")]);
         let paths = roots.flat_map(|root| walkdir::WalkDir::new(root).into_iter().flatten());
-        paths.filter_map(|entry| files::changed_at(entry.path())).max()
+        paths
+            .filter_map(|entry| files::changed_at(entry.path()))
+            .max()
     }
 
     /// Returns what had to be put back. Whatever that displaces is kept, on a ref or in `shelf`.
@@ -93,8 +129,17 @@ impl Custody {
         let mut undone = self.restore_files(repo, shelf)?;
         if repo.branch().as_ref() != Some(&self.branch) {
             files::remove(&repo.git_dir.join("HEAD.lock"))?;
-            if repo.git().words("symbolic-ref HEAD").arg(format!("refs/heads/{}", self.branch)).run().is_err() {
-                files::reinstate(&repo.git_dir.join("HEAD"), format!("ref: refs/heads/{}\n", self.branch))?;
+            if repo
+                .git()
+                .words("symbolic-ref HEAD")
+                .arg(format!("refs/heads/{}", self.branch))
+                .run()
+                .is_err()
+            {
+                files::reinstate(
+                    &repo.git_dir.join("HEAD"),
+                    format!("ref: refs/heads/{}\n", self.branch),
+                )?;
             }
             undone.push("HEAD".to_owned());
         }
@@ -113,15 +158,21 @@ impl Custody {
     fn restore_refs(&self, repo: &Repo, found: &BTreeMap<String, ObjectId>) -> Result<Vec<String>> {
         let theirs = repo.branches_elsewhere(|dir| self.worktrees.iter().any(|known| known == dir));
         let created = found.keys().filter(|name| !self.refs.contains_key(*name));
-        let differing = created.chain(self.refs.keys()).filter(|name| found.get(*name) != self.refs.get(*name));
+        let differing = created
+            .chain(self.refs.keys())
+            .filter(|name| found.get(*name) != self.refs.get(*name));
         let mut undone = Vec::new();
         for name in differing.filter(|name| !theirs.contains(name)) {
             files::remove(&repo.common_dir.join(format!("{name}.lock")))?;
-            let displaced = found.get(name).map(|id| repo.keep(&format!("displaced/{}", text::slug(&name[5..])), *id));
+            let displaced = found
+                .get(name)
+                .map(|id| repo.keep(&format!("displaced/{}", text::slug(&name[5..])), *id));
             let update = repo.git().words("update-ref --no-deref -m ralph");
             match self.refs.get(name) {
                 Some(id) if repo.objects().find_object(id.0, None).is_err() => {
-                    undone.push(format!("all but {name}, whose object {id} has been deleted"));
+                    undone.push(format!(
+                        "all but {name}, whose object {id} has been deleted"
+                    ));
                     continue;
                 }
                 Some(id) => update.arg(name).object(*id).run()?,
@@ -139,8 +190,13 @@ impl Custody {
         let found = settings(repo)?;
         let paths: std::collections::BTreeSet<_> = found.keys().chain(self.files.keys()).collect();
         let mut undone = Vec::new();
-        for path in paths.into_iter().filter(|path| found.get(*path) != self.files.get(*path)) {
-            let name = path.strip_prefix(&repo.common_dir).unwrap_or(Path::new("config.worktree"));
+        for path in paths
+            .into_iter()
+            .filter(|path| found.get(*path) != self.files.get(*path))
+        {
+            let name = path
+                .strip_prefix(&repo.common_dir)
+                .unwrap_or(Path::new("config.worktree"));
             if let Some(Kept::File { content, .. }) = found.get(path) {
                 files::write(&shelf.join(name), content)?;
             }
@@ -167,19 +223,29 @@ fn refs(repo: &Repo) -> Result<BTreeMap<String, ObjectId>> {
     let mut all = BTreeMap::new();
     for pattern in REFS {
         let found = objects.references_glob(pattern)?.flatten();
-        all.extend(found.filter_map(|found| Some((found.name().ok()?.to_owned(), ObjectId(found.target()?)))));
+        all.extend(
+            found.filter_map(|found| {
+                Some((found.name().ok()?.to_owned(), ObjectId(found.target()?)))
+            }),
+        );
     }
     Ok(all)
 }
 
 fn setting_roots(repo: &Repo) -> impl Iterator<Item = PathBuf> {
-    SETTINGS.map(|name| repo.common_dir.join(name)).into_iter().chain([repo.git_dir.join("config.worktree")])
+    SETTINGS
+        .map(|name| repo.common_dir.join(name))
+        .into_iter()
+        .chain([repo.git_dir.join("config.worktree")])
 }
 
 fn settings(repo: &Repo) -> Result<BTreeMap<PathBuf, Kept>> {
     let mut all = BTreeMap::new();
     let paths = setting_roots(repo).flat_map(|root| files::below(&root));
-    for path in paths.filter(|path| path.extension().is_none_or(|extension| extension != "sample")) {
+    for path in paths.filter(|path| {
+        path.extension()
+            .is_none_or(|extension| extension != "sample")
+    }) {
         let kept = match std::fs::read_link(&path) {
             Ok(target) => Kept::Link(target),
             Err(_) => Kept::File {

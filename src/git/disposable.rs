@@ -31,17 +31,35 @@ impl<'a> Disposable<'a> {
         policy: &mut Policy,
     ) -> Result<Self> {
         let is_mounted = backend == Backend::Bubblewrap && worktree.dir.join(".git").is_dir();
-        let this = Self { worktree, seen_at: if is_mounted { worktree.dir.join(".git") } else { dir.clone() }, dir };
+        let this = Self {
+            worktree,
+            seen_at: if is_mounted {
+                worktree.dir.join(".git")
+            } else {
+                dir.clone()
+            },
+            dir,
+        };
         this.fill(branch, head)?;
-        let (dir, common, dot_git) = (&this.dir, &worktree.repo.common_dir, worktree.dir.join(".git"));
+        let (dir, common, dot_git) = (
+            &this.dir,
+            &worktree.repo.common_dir,
+            worktree.dir.join(".git"),
+        );
         let mut objects = common.join("objects");
         policy.set(Access::Write, [dir]);
         if is_mounted {
             // The mount hides the real directory, so what is borrowed from it needs a place of its own.
             objects = dir.join("borrowed");
-            policy.mount(Access::Read, &common.join("objects"), &objects).mount(Access::Write, dir, &dot_git);
+            policy
+                .mount(Access::Read, &common.join("objects"), &objects)
+                .mount(Access::Write, dir, &dot_git);
             if common.join("modules").is_dir() {
-                policy.mount(Access::Read, &common.join("modules"), &dot_git.join("modules"));
+                policy.mount(
+                    Access::Read,
+                    &common.join("modules"),
+                    &dot_git.join("modules"),
+                );
             }
         } else if backend == Backend::Bubblewrap {
             files::write(&dir.join("link"), format!("gitdir: {}\n", dir.display()))?;
@@ -50,7 +68,10 @@ impl<'a> Disposable<'a> {
             // These back ends work in ralph's own worktrees, whose link is ralph's to change.
             files::reinstate(&dot_git, format!("gitdir: {}\n", dir.display()))?;
         }
-        files::write(&dir.join("objects/info/alternates"), format!("{}\n", objects.display()))?;
+        files::write(
+            &dir.join("objects/info/alternates"),
+            format!("{}\n", objects.display()),
+        )?;
         Ok(this)
     }
 
@@ -71,16 +92,20 @@ impl<'a> Disposable<'a> {
         if let Some(head) = head {
             files::write(&dir.join("refs/heads").join(branch), format!("{head}\n"))?;
         }
-        files::write(&dir.join("config.real"), worktree.repo.config_without_logins()?.0)?;
+        files::write(
+            &dir.join("config.real"),
+            worktree.repo.config_without_logins()?.0,
+        )?;
         let shared = ["shallow", "info", "git-crypt"].map(|name| common.join(name));
         let is_own = |path: &PathBuf| {
-            path.ends_with("config.worktree") || path.file_stem().is_some_and(|stem| stem == "sharedindex")
+            path.ends_with("config.worktree")
+                || path.file_stem().is_some_and(|stem| stem == "sharedindex")
         };
-        for path in shared
-            .into_iter()
-            .filter(|path| path.exists())
-            .chain(files::children(&worktree.git_dir).into_iter().filter(is_own))
-        {
+        for path in shared.into_iter().filter(|path| path.exists()).chain(
+            files::children(&worktree.git_dir)
+                .into_iter()
+                .filter(is_own),
+        ) {
             files::copy_all(&path, &dir.join(path.file_name().unwrap_or_default()))?;
         }
         for hook in files::children(&common.join("hooks")) {
@@ -91,11 +116,19 @@ impl<'a> Disposable<'a> {
 
     /// A hook that links to a script in the checkout runs this worktree's version of it.
     fn copy_hook(&self, hook: &Path) -> Result<()> {
-        let copy = self.dir.join("hooks").join(hook.file_name().unwrap_or_default());
-        let linked =
-            self.worktree.repo.relative(hook).filter(|_| hook.is_symlink()).map(|path| self.worktree.dir.join(path));
+        let copy = self
+            .dir
+            .join("hooks")
+            .join(hook.file_name().unwrap_or_default());
+        let linked = self
+            .worktree
+            .repo
+            .relative(hook)
+            .filter(|_| hook.is_symlink())
+            .map(|path| self.worktree.dir.join(path));
         match linked.filter(|script| script.exists()) {
-            Some(script) => files::make_parent(&copy).and_then(|_| Ok(std::os::unix::fs::symlink(script, &copy)?)),
+            Some(script) => files::make_parent(&copy)
+                .and_then(|_| Ok(std::os::unix::fs::symlink(script, &copy)?)),
             None if hook.exists() => files::copy_all(&files::resolved(hook), &copy),
             None => Ok(()),
         }

@@ -12,7 +12,12 @@ use crate::model::{ObjectId, files};
 impl Repo {
     /// A repository for `dir` that commits under ralph's name, whatever the user's settings are.
     /// Its objects are named as in `like`, and it can read those of `lender`.
-    pub fn create(dir: &Path, git_dir: &Path, like: Option<&Self>, lender: Option<&Self>) -> Result<Arc<Self>> {
+    pub fn create(
+        dir: &Path,
+        git_dir: &Path,
+        like: Option<&Self>,
+        lender: Option<&Self>,
+    ) -> Result<Arc<Self>> {
         let format = like.map_or(Ok("sha1"), |like| like.tree_of(None).map(ObjectId::format))?;
         lay_out(
             git_dir,
@@ -27,19 +32,33 @@ impl Repo {
             )?;
         }
         if !git_dir.starts_with(dir) {
-            files::write(&dir.join(".git"), format!("gitdir: {}\n", git_dir.display()))?;
+            files::write(
+                &dir.join(".git"),
+                format!("gitdir: {}\n", git_dir.display()),
+            )?;
         }
         Self::around(dir)
     }
 
     /// Copies in the objects of `source` that `wanted` reach and `present` do not.
     pub fn import(&self, source: &Self, wanted: &[ObjectId], present: &[ObjectId]) -> Result<()> {
-        let list: String =
-            wanted.iter().map(|id| format!("{id}\n")).chain(present.iter().map(|id| format!("^{id}\n"))).collect();
+        let list: String = wanted
+            .iter()
+            .map(|id| format!("{id}\n"))
+            .chain(present.iter().map(|id| format!("^{id}\n")))
+            .collect();
         let packs = self.git_dir.join("objects/pack");
         let pack = packs.join(format!("pack-{}.pack", crate::model::fingerprint([&list])));
-        source.git().words("pack-objects --quiet --revs --stdout --window=0").input(list).run_into(&pack)?;
-        Git::of(&self.git_dir, &self.root).arg("index-pack").arg(&pack).run().map(drop)
+        source
+            .git()
+            .words("pack-objects --quiet --revs --stdout --window=0")
+            .input(list)
+            .run_into(&pack)?;
+        Git::of(&self.git_dir, &self.root)
+            .arg("index-pack")
+            .arg(&pack)
+            .run()
+            .map(drop)
     }
 }
 
@@ -56,7 +75,10 @@ impl Worktree {
     pub fn commit_first(&self) -> Result<()> {
         files::write(
             &self.git_dir.join("refs/heads/main"),
-            format!("{}\n", self.repo.scratch_commit(self.tree, None, "Start\n")?),
+            format!(
+                "{}\n",
+                self.repo.scratch_commit(self.tree, None, "Start\n")?
+            ),
         )?;
         self.publish_index(self.tree)
     }
@@ -70,6 +92,8 @@ pub(super) fn lay_out(git_dir: &Path, branch: &str, format: &str, settings: &str
     files::write(&git_dir.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
     files::write(
         &git_dir.join("config"),
-        format!("{settings}[core]\nrepositoryformatversion = 1\nbare = false\n[extensions]\nobjectformat = {format}\n"),
+        format!(
+            "{settings}[core]\nrepositoryformatversion = 1\nbare = false\n[extensions]\nobjectformat = {format}\n"
+        ),
     )
 }

@@ -31,8 +31,11 @@ impl Repo {
     pub fn commit_at(&self, id: ObjectId) -> Result<Commit> {
         let objects = self.objects();
         let commit = objects.find_commit(id.0)?;
-        let parent_tree =
-            commit.parent(0).ok().filter(|_| commit.parent_count() == 1).map(|parent| ObjectId(parent.tree_id()));
+        let parent_tree = commit
+            .parent(0)
+            .ok()
+            .filter(|_| commit.parent_count() == 1)
+            .map(|parent| ObjectId(parent.tree_id()));
         Ok(Commit {
             id,
             tree: ObjectId(commit.tree_id()),
@@ -50,13 +53,27 @@ impl Repo {
             .object(tree)
             .input(patterns);
         // Finding none counts as a failure.
-        search.text().unwrap_or_default().lines().map(str::to_owned).collect()
+        search
+            .text()
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The checkout and its linked worktrees.
     pub fn all_worktrees(&self) -> Vec<PathBuf> {
-        let main = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git")).map(PathBuf::from);
-        self.linked_worktrees().into_iter().map(|(dir, _)| dir).chain(main).chain([self.root.clone()]).collect()
+        let main = self
+            .common_dir
+            .parent()
+            .filter(|_| self.common_dir.ends_with(".git"))
+            .map(PathBuf::from);
+        self.linked_worktrees()
+            .into_iter()
+            .map(|(dir, _)| dir)
+            .chain(main)
+            .chain([self.root.clone()])
+            .collect()
     }
 
     pub fn files_in(&self, tree: ObjectId) -> Result<Vec<super::Change>> {

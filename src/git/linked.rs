@@ -25,14 +25,17 @@ impl Worktree {
             .object(commit)
             .run()?;
         drop(adding);
-        let git_dir =
-            repo.worktree_dir(dir).with_context(|| format!("git did not make a worktree at {}", dir.display()))?;
+        let git_dir = repo
+            .worktree_dir(dir)
+            .with_context(|| format!("git did not make a worktree at {}", dir.display()))?;
         Self::open(repo, dir, &git_dir, Ignored::default())
     }
 
     /// The worktree at `dir`, unless it is missing or was never filled.
     pub fn existing(repo: &Arc<Repo>, dir: &Path) -> Result<Option<Self>> {
-        let Some(git_dir) = repo.worktree_dir(dir).filter(|git_dir| dir.is_dir() && git_dir.join("index").exists())
+        let Some(git_dir) = repo
+            .worktree_dir(dir)
+            .filter(|git_dir| dir.is_dir() && git_dir.join("index").exists())
         else {
             return Ok(None);
         };
@@ -42,7 +45,10 @@ impl Worktree {
                 files::remove(&leftover)?;
             }
         }
-        files::reinstate(&dir.join(".git"), format!("gitdir: {}\n", git_dir.display()))?;
+        files::reinstate(
+            &dir.join(".git"),
+            format!("gitdir: {}\n", git_dir.display()),
+        )?;
         // With the sandbox off, an agent can leave an index that git cannot use.
         Ok(Self::open(repo, dir, &git_dir, Ignored::default()).ok())
     }
@@ -50,14 +56,24 @@ impl Worktree {
     /// Checks out the submodules that the user's checkout has, from their local repositories.
     pub fn link_submodules(&mut self) -> Result<()> {
         for (path, inner) in self.repo.submodules()? {
-            let Some(entry) = self.repo.entry(self.tree, &path).filter(|entry| entry.is_submodule()) else { continue };
+            let Some(entry) = self
+                .repo
+                .entry(self.tree, &path)
+                .filter(|entry| entry.is_submodule())
+            else {
+                continue;
+            };
             let mut files = Self::linked(&inner, &self.dir.join(&path), entry.id)?;
             files.snapshot()?;
             files.checkout(inner.tree_of(Some(entry.id))?)?;
             files.detach(entry.id)?;
             files.publish_index(files.tree)?;
             files.link_submodules()?;
-            self.submodules.push(Submodule { path, files, commit: entry.id });
+            self.submodules.push(Submodule {
+                path,
+                files,
+                commit: entry.id,
+            });
         }
         Ok(())
     }
@@ -67,7 +83,11 @@ impl Worktree {
     }
 
     pub fn detach(&self, commit: ObjectId) -> Result<()> {
-        self.real_git().words("update-ref --no-deref HEAD").object(commit).run().map(drop)
+        self.real_git()
+            .words("update-ref --no-deref HEAD")
+            .object(commit)
+            .run()
+            .map(drop)
     }
 }
 
@@ -76,18 +96,29 @@ impl Repo {
     pub(super) fn linked_worktrees(&self) -> Vec<(PathBuf, PathBuf)> {
         let locate = |git_dir: PathBuf| {
             let link = files::read_text(&git_dir.join("gitdir")).ok()?;
-            Some((files::resolved(git_dir.join(link.trim_end()).parent()?), git_dir))
+            Some((
+                files::resolved(git_dir.join(link.trim_end()).parent()?),
+                git_dir,
+            ))
         };
-        files::children(&self.common_dir.join("worktrees")).into_iter().filter_map(locate).collect()
+        files::children(&self.common_dir.join("worktrees"))
+            .into_iter()
+            .filter_map(locate)
+            .collect()
     }
 
     pub(super) fn worktree_dir(&self, dir: &Path) -> Option<PathBuf> {
-        self.linked_worktrees().into_iter().find(|(known, _)| known == dir).map(|(_, git_dir)| git_dir)
+        self.linked_worktrees()
+            .into_iter()
+            .find(|(known, _)| known == dir)
+            .map(|(_, git_dir)| git_dir)
     }
 
     /// Unlike `git worktree prune`, this leaves the user's own worktrees alone.
     pub fn remove_worktree(&self, dir: &Path) -> Result<()> {
-        self.worktree_dir(dir).iter().try_for_each(|git_dir| files::remove(git_dir))?;
+        self.worktree_dir(dir)
+            .iter()
+            .try_for_each(|git_dir| files::remove(git_dir))?;
         files::remove(dir)
     }
 }

@@ -18,40 +18,63 @@ impl Repo {
     /// Merges path by path, with no index: the cost follows the change, not the repository.
     pub fn merge(&self, work: Work, onto: ObjectId) -> Result<Merged> {
         if work.base == onto {
-            return Ok(Merged { tree: work.tree, conflicts: Vec::new() });
+            return Ok(Merged {
+                tree: work.tree,
+                conflicts: Vec::new(),
+            });
         }
         let (mut edits, mut conflicts) = (Vec::new(), Vec::new());
         for Change { path, old, new } in self.changes(work.base, work.tree)? {
             let landed = self.entry(onto, &path);
-            let moved = |path: &std::path::Path| self.entry(onto, path) != self.entry(work.base, path);
-            let is_file = |path: &std::path::Path| self.entry(onto, path).is_some_and(|entry| !entry.is_folder());
-            if new.is_some() && path.ancestors().skip(1).any(|folder| is_file(folder) && moved(folder)) {
+            let moved =
+                |path: &std::path::Path| self.entry(onto, path) != self.entry(work.base, path);
+            let is_file = |path: &std::path::Path| {
+                self.entry(onto, path)
+                    .is_some_and(|entry| !entry.is_folder())
+            };
+            if new.is_some()
+                && path
+                    .ancestors()
+                    .skip(1)
+                    .any(|folder| is_file(folder) && moved(folder))
+            {
                 conflicts.push(path);
             } else if !moved(&path) || landed == new {
                 edits.push((path, new));
-            } else if let (Some(landed), Some(new)) = (landed.filter(|it| it.is_file()), new.filter(|it| it.is_file()))
-            {
-                let (entry, is_clean) = self.merge_file(old.filter(|old| old.is_file()), landed, new)?;
+            } else if let (Some(landed), Some(new)) = (
+                landed.filter(|it| it.is_file()),
+                new.filter(|it| it.is_file()),
+            ) {
+                let (entry, is_clean) =
+                    self.merge_file(old.filter(|old| old.is_file()), landed, new)?;
                 conflicts.extend((!is_clean).then(|| path.clone()));
                 edits.push((path, Some(entry)));
             } else {
                 conflicts.push(path);
             }
         }
-        Ok(Merged { tree: self.edit(onto, edits)?, conflicts })
+        Ok(Merged {
+            tree: self.edit(onto, edits)?,
+            conflicts,
+        })
     }
 
     pub fn adds_conflict_markers(&self, change: &Change) -> Result<bool> {
         let count = |entry| {
-            let markers = regex!(r"(?mR)^(?:<{7} landed meanwhile|\|{7} before both|>{7} this story)$");
-            self.text(entry).map(|text| markers.find_iter(&text).count())
+            let markers =
+                regex!(r"(?mR)^(?:<{7} landed meanwhile|\|{7} before both|>{7} this story)$");
+            self.text(entry)
+                .map(|text| markers.find_iter(&text).count())
         };
         let now = count(change.new)?;
         Ok(now > 0 && now > count(change.old)?)
     }
 
     fn merge_file(&self, old: Option<Entry>, landed: Entry, new: Entry) -> Result<(Entry, bool)> {
-        let ancestor = old.map(|old| self.blob(old.id)).transpose()?.unwrap_or_default();
+        let ancestor = old
+            .map(|old| self.blob(old.id))
+            .transpose()?
+            .unwrap_or_default();
         let contents = [ancestor, self.blob(landed.id)?, self.blob(new.id)?];
         if contents.iter().any(|content| content.contains(&0)) {
             return Ok((landed, false));

@@ -22,12 +22,17 @@ impl Worktree {
         let mut index = applies.then(|| git2::Index::open(&self.index()).ok())??;
         for path in paths {
             let found = self.dir.join(path).symlink_metadata().ok()?;
-            let lacks =
-                |name| self.repo.objects().get_attr(path, name, Default::default()).is_ok_and(|it| it.is_none());
+            let lacks = |name| {
+                self.repo
+                    .objects()
+                    .get_attr(path, name, Default::default())
+                    .is_ok_and(|it| it.is_none())
+            };
             let is_plain = found.is_file() && found.len() <= LARGEST && found.mode() & 0o111 == 0;
             let content = is_plain.then(|| fs::read(self.dir.join(path)).ok())??;
             // Line ends and `ident` are converted only where there is one of these.
-            let may_convert = content.contains(&b'\r') || content.windows(3).any(|bytes| bytes == b"$Id");
+            let may_convert =
+                content.contains(&b'\r') || content.windows(3).any(|bytes| bytes == b"$Id");
             let id = (!may_convert && lacks("filter") && lacks("working-tree-encoding"))
                 .then(|| self.repo.store(&content).ok())??;
             record(&mut index, path, id, &found)?;
@@ -41,15 +46,24 @@ impl Worktree {
         let changes = self.repo.changes(self.tree, tree).ok()?;
         let is_plain = |Change { path, old, new }: &Change| {
             lock(&self.repo.converted).get(path) == Some(&false)
-                && old.zip(*new).is_some_and(|(old, new)| [old, new].iter().all(|it| *it == Entry::file(it.id, false)))
+                && old.zip(*new).is_some_and(|(old, new)| {
+                    [old, new].iter().all(|it| *it == Entry::file(it.id, false))
+                })
         };
-        let mut index = changes.iter().all(is_plain).then(|| git2::Index::open(&self.index()).ok())??;
+        let mut index = changes
+            .iter()
+            .all(is_plain)
+            .then(|| git2::Index::open(&self.index()).ok())??;
         for Change { path, new, .. } in changes {
             let (file, id) = (self.dir.join(&path), new?.id);
-            index.get_path(&path, 0).filter(|entry| is_ordinary(entry) && files::is_really_at(&file))?;
+            index
+                .get_path(&path, 0)
+                .filter(|entry| is_ordinary(entry) && files::is_really_at(&file))?;
             // As git does it. Renaming over a file would make the file system flush it.
             let content = self.repo.blob(id).ok()?;
-            fs::remove_file(&file).and_then(|()| fs::write(&file, content)).ok()?;
+            fs::remove_file(&file)
+                .and_then(|()| fs::write(&file, content))
+                .ok()?;
             record(&mut index, &path, id, &file.symlink_metadata().ok()?)?;
         }
         index.write().ok()
@@ -63,7 +77,8 @@ fn is_ordinary(entry: &git2::IndexEntry) -> bool {
 
 /// Notes that the file at `path`, as it was `found`, holds `id`.
 fn record(index: &mut git2::Index, path: &Path, id: ObjectId, found: &fs::Metadata) -> Option<()> {
-    let time = |seconds: i64, nanoseconds: i64| git2::IndexTime::new(seconds as i32, nanoseconds as u32);
+    let time =
+        |seconds: i64, nanoseconds: i64| git2::IndexTime::new(seconds as i32, nanoseconds as u32);
     let entry = git2::IndexEntry {
         ctime: time(found.ctime(), found.ctime_nsec()),
         mtime: time(found.mtime(), found.mtime_nsec()),
@@ -78,5 +93,8 @@ fn record(index: &mut git2::Index, path: &Path, id: ObjectId, found: &fs::Metada
         flags_extended: 0,
         path: path.as_os_str().as_bytes().to_vec(),
     };
-    index.get_path(path, 0).is_none_or(|old| is_ordinary(&old)).then(|| index.add(&entry).ok())?
+    index
+        .get_path(path, 0)
+        .is_none_or(|old| is_ordinary(&old))
+        .then(|| index.add(&entry).ok())?
 }

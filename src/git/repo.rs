@@ -10,8 +10,15 @@ use super::command::Git;
 use crate::model::{ObjectId, clock::Time, files, lock};
 
 /// What git leaves in its directory while an operation waits for a person.
-pub(super) const OPERATION_MARKS: [&str; 7] =
-    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply", "sequencer"];
+pub(super) const OPERATION_MARKS: [&str; 7] = [
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+];
 
 pub struct Repo {
     /// The top of the checkout.
@@ -31,12 +38,22 @@ impl Repo {
     /// The repository that `dir` is in, if any.
     pub fn discover(dir: &Path) -> Result<Option<Arc<Self>>> {
         // Not `discover`, which takes a separate git directory's parent for the working tree.
-        let start = dir.ancestors().find(|folder| folder.is_dir()).unwrap_or(dir);
-        let objects = match git2::Repository::open_ext(start, git2::RepositoryOpenFlags::CROSS_FS, [Path::new("/")]) {
+        let start = dir
+            .ancestors()
+            .find(|folder| folder.is_dir())
+            .unwrap_or(dir);
+        let objects = match git2::Repository::open_ext(
+            start,
+            git2::RepositoryOpenFlags::CROSS_FS,
+            [Path::new("/")],
+        ) {
             Err(error) if error.code() == git2::ErrorCode::NotFound => return Ok(None),
-            other => other.map_err(|error| anyhow!("cannot open the git repository: {}", error.message()))?,
+            other => other
+                .map_err(|error| anyhow!("cannot open the git repository: {}", error.message()))?,
         };
-        let Some(root) = objects.workdir() else { return Ok(None) };
+        let Some(root) = objects.workdir() else {
+            return Ok(None);
+        };
         Ok(Some(Arc::new(Self {
             root: files::resolved(root),
             git_dir: files::resolved(objects.path()),
@@ -48,8 +65,12 @@ impl Repo {
     }
 
     pub fn around(dir: &Path) -> Result<Arc<Self>> {
-        Self::discover(dir)?
-            .with_context(|| format!("{} is not in a git repository\nhint: run `git init`", dir.display()))
+        Self::discover(dir)?.with_context(|| {
+            format!(
+                "{} is not in a git repository\nhint: run `git init`",
+                dir.display()
+            )
+        })
     }
 
     pub(super) fn git(&self) -> Git {
@@ -63,14 +84,22 @@ impl Repo {
     /// `path` from the top of the checkout, if it is inside.
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
         let path = files::resolved(path);
-        path.strip_prefix(&self.root).ok().filter(|_| !path.starts_with(&self.git_dir)).map(Path::to_owned)
+        path.strip_prefix(&self.root)
+            .ok()
+            .filter(|_| !path.starts_with(&self.git_dir))
+            .map(Path::to_owned)
     }
 
     /// The checked-out branch, even before its first commit.
     pub fn branch(&self) -> Option<String> {
         let objects = self.objects();
         let head = objects.find_reference("HEAD").ok()?;
-        Some(head.symbolic_target().ok()??.strip_prefix("refs/heads/")?.to_owned())
+        Some(
+            head.symbolic_target()
+                .ok()??
+                .strip_prefix("refs/heads/")?
+                .to_owned(),
+        )
     }
 
     pub fn resolve(&self, reference: &str) -> Option<ObjectId> {
@@ -85,21 +114,41 @@ impl Repo {
     pub fn remote_tip(&self, branch: &str) -> Option<ObjectId> {
         let remotes = self.objects().remotes().ok()?;
         let remotes = remotes.iter_bytes().map(String::from_utf8_lossy);
-        let tips: Vec<_> =
-            remotes.filter_map(|remote| self.resolve(&format!("refs/remotes/{remote}/{branch}"))).collect();
-        tips.first().copied().filter(|first| tips.iter().all(|tip| tip == first))
+        let tips: Vec<_> = remotes
+            .filter_map(|remote| self.resolve(&format!("refs/remotes/{remote}/{branch}")))
+            .collect();
+        tips.first()
+            .copied()
+            .filter(|first| tips.iter().all(|tip| tip == first))
     }
 
     /// Whether `commit` is `tip` or one of its ancestors.
     pub fn reaches(&self, tip: ObjectId, commit: ObjectId) -> bool {
-        tip == commit || self.objects().graph_descendant_of(tip.0, commit.0).unwrap_or(false)
+        tip == commit
+            || self
+                .objects()
+                .graph_descendant_of(tip.0, commit.0)
+                .unwrap_or(false)
     }
 
     /// The refs that other worktrees have checked out, among the linked ones only those that `count`.
     pub fn branches_elsewhere(&self, counts: impl Fn(&Path) -> bool) -> Vec<String> {
-        let linked = self.linked_worktrees().into_iter().filter(|(dir, _)| counts(dir)).map(|(_, git_dir)| git_dir);
-        let others = linked.chain([self.common_dir.clone()]).filter(|dir| *dir != self.git_dir);
-        others.filter_map(|dir| Git::of(&dir, &self.root).words("symbolic-ref HEAD").text().ok()).collect()
+        let linked = self
+            .linked_worktrees()
+            .into_iter()
+            .filter(|(dir, _)| counts(dir))
+            .map(|(_, git_dir)| git_dir);
+        let others = linked
+            .chain([self.common_dir.clone()])
+            .filter(|dir| *dir != self.git_dir);
+        others
+            .filter_map(|dir| {
+                Git::of(&dir, &self.root)
+                    .words("symbolic-ref HEAD")
+                    .text()
+                    .ok()
+            })
+            .collect()
     }
 
     pub fn is_branch_name(name: &str) -> bool {
@@ -109,30 +158,56 @@ impl Repo {
     /// Checks out `branch`, first making it if need be.
     pub fn switch(&self, branch: &str) -> Result<()> {
         let switch = self.git().words("switch --quiet --no-overwrite-ignore");
-        let exists = self.tip(branch).or_else(|| self.remote_tip(branch)).is_some();
-        if exists { switch.arg(branch) } else { switch.arg("--create").arg(branch) }.run().map(drop)
+        let exists = self
+            .tip(branch)
+            .or_else(|| self.remote_tip(branch))
+            .is_some();
+        if exists {
+            switch.arg(branch)
+        } else {
+            switch.arg("--create").arg(branch)
+        }
+        .run()
+        .map(drop)
     }
 
     /// Moves `branch`, unless somebody else has moved it from `from`.
     pub fn advance(&self, branch: &str, from: Option<ObjectId>, to: ObjectId) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         // libgit2 saves a process on each story. Where it cannot, git waits for a lock and gives the better error.
-        if from.is_some_and(|from| self.objects().reference_matching(&name, to.0, true, from.0, "ralph").is_ok()) {
+        if from.is_some_and(|from| {
+            self.objects()
+                .reference_matching(&name, to.0, true, from.0, "ralph")
+                .is_ok()
+        }) {
             return Ok(());
         }
         let update = self.git().words("update-ref -m ralph").arg(name).object(to);
-        update.arg(from.map(String::from).unwrap_or_default()).run().map(drop)
+        update
+            .arg(from.map(String::from).unwrap_or_default())
+            .run()
+            .map(drop)
     }
 
     /// Keeps `tree` for the user under `refs/ralph/`, and returns the ref.
-    pub fn save(&self, name: &str, tree: ObjectId, parent: Option<ObjectId>, message: &str) -> Result<String> {
+    pub fn save(
+        &self,
+        name: &str,
+        tree: ObjectId,
+        parent: Option<ObjectId>,
+        message: &str,
+    ) -> Result<String> {
         let commit = self.scratch_commit(tree, parent, message)?;
         self.keep(name, commit)
     }
 
     pub(super) fn keep(&self, name: &str, id: ObjectId) -> Result<String> {
         let reference = format!("refs/ralph/{name}-{}", id.short());
-        self.git().arg("update-ref").arg(&reference).object(id).run()?;
+        self.git()
+            .arg("update-ref")
+            .arg(&reference)
+            .object(id)
+            .run()?;
         Ok(reference)
     }
 
@@ -140,14 +215,28 @@ impl Repo {
     pub fn saved(&self) -> Result<Vec<(String, Time)>> {
         let objects = self.objects();
         let dated = |saved: git2::Reference| {
-            Some((saved.name().ok()?.to_owned(), Time::from_unix(saved.peel_to_commit().ok()?.time().seconds())?))
+            Some((
+                saved.name().ok()?.to_owned(),
+                Time::from_unix(saved.peel_to_commit().ok()?.time().seconds())?,
+            ))
         };
-        Ok(objects.references_glob("refs/ralph/*")?.flatten().filter_map(dated).collect())
+        Ok(objects
+            .references_glob("refs/ralph/*")?
+            .flatten()
+            .filter_map(dated)
+            .collect())
     }
 
     pub fn forget(&self, references: &[String]) -> Result<()> {
-        let orders: String = references.iter().map(|name| format!("delete {name}\n")).collect();
-        self.git().words("update-ref --stdin").input(orders).run().map(drop)
+        let orders: String = references
+            .iter()
+            .map(|name| format!("delete {name}\n"))
+            .collect();
+        self.git()
+            .words("update-ref --stdin")
+            .input(orders)
+            .run()
+            .map(drop)
     }
 
     /// A commit for ralph's own use: it needs no identity and is never signed.
@@ -163,7 +252,13 @@ impl Repo {
     }
 
     /// A commit in the user's name. It is on no branch yet.
-    pub fn commit(&self, tree: ObjectId, parent: Option<ObjectId>, message: &str, sign: bool) -> Result<ObjectId> {
+    pub fn commit(
+        &self,
+        tree: ObjectId,
+        parent: Option<ObjectId>,
+        message: &str,
+        sign: bool,
+    ) -> Result<ObjectId> {
         if let Some(first) = self.first_commit.get().filter(|_| !sign) {
             let objects = self.objects();
             let now = |who: git2::Signature| git2::Signature::now(who.name()?, who.email()?);
@@ -173,9 +268,17 @@ impl Repo {
                 return write_commit(&objects, [&author, &committer], tree, parent, message);
             }
         }
-        let parents = parent.into_iter().flat_map(|parent| ["-p".to_owned(), parent.into()]);
-        let id =
-            self.git().arg("commit-tree").args(sign.then_some("-S")).args(parents).object(tree).input(message).id()?;
+        let parents = parent
+            .into_iter()
+            .flat_map(|parent| ["-p".to_owned(), parent.into()]);
+        let id = self
+            .git()
+            .arg("commit-tree")
+            .args(sign.then_some("-S"))
+            .args(parents)
+            .object(tree)
+            .input(message)
+            .id()?;
         self.first_commit.get_or_init(|| id);
         Ok(id)
     }
@@ -189,25 +292,42 @@ impl Repo {
                  hint: run `git config user.name \"Your Name\"` and `git config user.email you@example.com`"
             );
         }
-        let sign = self.setting("bool", "commit.gpgsign").is_some_and(|value| value == "true");
+        let sign = self
+            .setting("bool", "commit.gpgsign")
+            .is_some_and(|value| value == "true");
         if sign && let Err(error) = self.commit(tree, None, "ralph", true) {
-            bail!("commits cannot be signed: {error}\nhint: unlock your key, or run `git config commit.gpgsign false`");
+            bail!(
+                "commits cannot be signed: {error}\nhint: unlock your key, or run `git config commit.gpgsign false`"
+            );
         }
         Ok(sign)
     }
 
     fn setting(&self, kind: &str, name: &str) -> Option<String> {
         // The answer includes the override that turns hooks off for this very command.
-        let values =
-            self.git().words("config --show-scope --null --get-all --type").args([kind, name]).records().ok()?;
-        let from_files = values.chunks_exact(2).rfind(|pair| pair[0] != b"command" || pair[1] != b"/dev/null")?;
+        let values = self
+            .git()
+            .words("config --show-scope --null --get-all --type")
+            .args([kind, name])
+            .records()
+            .ok()?;
+        let from_files = values
+            .chunks_exact(2)
+            .rfind(|pair| pair[0] != b"command" || pair[1] != b"/dev/null")?;
         Some(String::from_utf8_lossy(&from_files[1]).into_owned())
     }
 
     /// The commands of the configured filters, a line each.
     pub fn filter_commands(&self) -> String {
-        let settings = self.git().words("config --get-regexp ^filter[.]").text().unwrap_or_default();
-        settings.lines().filter_map(|setting| Some(format!("{}\n", setting.split_once(' ')?.1))).collect()
+        let settings = self
+            .git()
+            .words("config --get-regexp ^filter[.]")
+            .text()
+            .unwrap_or_default();
+        settings
+            .lines()
+            .filter_map(|setting| Some(format!("{}\n", setting.split_once(' ')?.1)))
+            .collect()
     }
 
     pub fn merge_base(&self, one: ObjectId, other: ObjectId) -> Option<ObjectId> {
@@ -217,19 +337,29 @@ impl Repo {
     /// Relative when each working tree has its own.
     pub fn hooks_dir(&self) -> PathBuf {
         let configured = self.setting("path", "core.hooksPath").map(PathBuf::from);
-        configured.filter(|dir| dir != Path::new(".git/hooks")).unwrap_or_else(|| self.common_dir.join("hooks"))
+        configured
+            .filter(|dir| dir != Path::new(".git/hooks"))
+            .unwrap_or_else(|| self.common_dir.join("hooks"))
     }
 
     pub fn is_ignored(&self, path: &Path) -> bool {
         // This one command takes no literal pathspecs, but reads plain paths on stdin.
-        let check = self.git().env("GIT_LITERAL_PATHSPECS", "0").arg("check-ignore");
+        let check = self
+            .git()
+            .env("GIT_LITERAL_PATHSPECS", "0")
+            .arg("check-ignore");
         check.paths(&[Path::new(".").join(path)]).run().is_ok()
     }
 
     pub fn ensure_no_operation(&self) -> Result<()> {
-        match OPERATION_MARKS.iter().find(|mark| self.git_dir.join(mark).exists()) {
+        match OPERATION_MARKS
+            .iter()
+            .find(|mark| self.git_dir.join(mark).exists())
+        {
             Some(mark) => {
-                bail!("git is in the middle of something ({mark})\nhint: finish or abort it; `git status` says how")
+                bail!(
+                    "git is in the middle of something ({mark})\nhint: finish or abort it; `git status` says how"
+                )
             }
             None => Ok(()),
         }
@@ -237,9 +367,18 @@ impl Repo {
 
     /// The lock files that a killed git may have left.
     pub fn lock_files(&self) -> Vec<PathBuf> {
-        let shared = ["refs", "reftable"].into_iter().flat_map(|name| files::below(&self.common_dir.join(name)));
-        let all = files::children(&self.git_dir).into_iter().chain(files::children(&self.common_dir)).chain(shared);
-        all.filter(|path| path.extension().is_some_and(|extension| extension == "lock")).collect()
+        let shared = ["refs", "reftable"]
+            .into_iter()
+            .flat_map(|name| files::below(&self.common_dir.join(name)));
+        let all = files::children(&self.git_dir)
+            .into_iter()
+            .chain(files::children(&self.common_dir))
+            .chain(shared);
+        all.filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "lock")
+        })
+        .collect()
     }
 }
 
@@ -250,9 +389,19 @@ fn write_commit(
     parents: impl IntoIterator<Item = ObjectId>,
     message: &str,
 ) -> Result<ObjectId> {
-    let parents = parents.into_iter().map(|parent| objects.find_commit(parent.0)).collect::<Result<Vec<_>, _>>()?;
+    let parents = parents
+        .into_iter()
+        .map(|parent| objects.find_commit(parent.0))
+        .collect::<Result<Vec<_>, _>>()?;
     let tree = objects.find_tree(tree.0)?;
-    Ok(ObjectId(objects.commit(None, author, committer, message, &tree, &parents.iter().collect::<Vec<_>>())?))
+    Ok(ObjectId(objects.commit(
+        None,
+        author,
+        committer,
+        message,
+        &tree,
+        &parents.iter().collect::<Vec<_>>(),
+    )?))
 }
 
 /// By default libgit2 inflates and hashes a large folder at each look, and opens all its entries to write one.

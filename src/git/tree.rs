@@ -26,11 +26,17 @@ pub struct Entry {
 
 impl Entry {
     fn of(entry: &git2::TreeEntry) -> Self {
-        Self { id: ObjectId(entry.id()), mode: entry.filemode() }
+        Self {
+            id: ObjectId(entry.id()),
+            mode: entry.filemode(),
+        }
     }
 
     pub fn file(id: ObjectId, is_executable: bool) -> Self {
-        Self { id, mode: if is_executable { EXECUTABLE } else { FILE } }
+        Self {
+            id,
+            mode: if is_executable { EXECUTABLE } else { FILE },
+        }
     }
 
     pub fn is_file(self) -> bool {
@@ -87,7 +93,9 @@ impl Repo {
     }
 
     pub fn entry(&self, tree: ObjectId, path: &Path) -> Option<Entry> {
-        Some(Entry::of(&self.objects().find_tree(tree.0).ok()?.get_path(path).ok()?))
+        Some(Entry::of(
+            &self.objects().find_tree(tree.0).ok()?.get_path(path).ok()?,
+        ))
     }
 
     pub fn changes(&self, old: ObjectId, new: ObjectId) -> Result<Vec<Change>> {
@@ -95,25 +103,37 @@ impl Repo {
         let objects = self.objects();
         let mut pending = vec![(PathBuf::new(), [Some(old), Some(new)])];
         while let Some((folder, sides)) = pending.pop() {
-            let [old, new] = sides.map(|tree| tree.map(|tree| objects.find_tree(tree.0)).transpose());
+            let [old, new] =
+                sides.map(|tree| tree.map(|tree| objects.find_tree(tree.0)).transpose());
             let trees = [old?, new?];
             let mut names: BTreeMap<PathBuf, [Option<Entry>; 2]> = BTreeMap::new();
             for (side, tree) in trees.iter().enumerate() {
                 for entry in tree.iter().flatten() {
-                    let twin = trees[1 - side].as_ref().and_then(|other| other.get_name_bytes(entry.name_bytes()));
+                    let twin = trees[1 - side]
+                        .as_ref()
+                        .and_then(|other| other.get_name_bytes(entry.name_bytes()));
                     if twin.is_none_or(|twin| Entry::of(&twin) != Entry::of(&entry)) {
-                        names.entry(path_of(entry.name_bytes())).or_default()[side] = Some(Entry::of(&entry));
+                        names.entry(path_of(entry.name_bytes())).or_default()[side] =
+                            Some(Entry::of(&entry));
                     }
                 }
             }
             for (name, entries) in names {
-                let folders = entries.map(|entry| entry.filter(|entry| entry.is_folder()).map(|entry| entry.id));
+                let folders = entries.map(|entry| {
+                    entry
+                        .filter(|entry| entry.is_folder())
+                        .map(|entry| entry.id)
+                });
                 let [old, new] = entries.map(|entry| entry.filter(|entry| !entry.is_folder()));
                 if folders != [None, None] {
                     pending.push((folder.join(&name), folders));
                 }
                 if old != new {
-                    changes.push(Change { path: folder.join(name), old, new });
+                    changes.push(Change {
+                        path: folder.join(name),
+                        old,
+                        new,
+                    });
                 }
             }
         }
@@ -122,13 +142,19 @@ impl Repo {
     }
 
     /// `tree` with these paths set, or removed where there is no entry.
-    pub fn edit(&self, tree: ObjectId, edits: impl IntoIterator<Item = (PathBuf, Option<Entry>)>) -> Result<ObjectId> {
+    pub fn edit(
+        &self,
+        tree: ObjectId,
+        edits: impl IntoIterator<Item = (PathBuf, Option<Entry>)>,
+    ) -> Result<ObjectId> {
         // Before the lock is taken, since they may be read from this repository as they are made.
         let edits: BTreeMap<_, _> = edits.into_iter().collect();
         let objects = self.objects();
         let original = objects.find_tree(tree.0)?;
-        let (mut removals, mut additions) =
-            (git2::build::TreeUpdateBuilder::new(), git2::build::TreeUpdateBuilder::new());
+        let (mut removals, mut additions) = (
+            git2::build::TreeUpdateBuilder::new(),
+            git2::build::TreeUpdateBuilder::new(),
+        );
         let (mut removes, mut adds) = (false, false);
         for (path, new) in edits {
             let old = original.get_path(&path).ok().map(|entry| Entry::of(&entry));
@@ -142,8 +168,16 @@ impl Repo {
                 adds = true;
             }
         }
-        let tree = if removes { removals.create_updated(&objects, &original)? } else { tree.0 };
-        Ok(ObjectId(if adds { additions.create_updated(&objects, &objects.find_tree(tree)?)? } else { tree }))
+        let tree = if removes {
+            removals.create_updated(&objects, &original)?
+        } else {
+            tree.0
+        };
+        Ok(ObjectId(if adds {
+            additions.create_updated(&objects, &objects.find_tree(tree)?)?
+        } else {
+            tree
+        }))
     }
 
     /// `tree` with `paths` as they are in `source`.
@@ -153,14 +187,19 @@ impl Repo {
         source: ObjectId,
         paths: impl IntoIterator<Item = P>,
     ) -> Result<ObjectId> {
-        let edits: Vec<_> =
-            paths.into_iter().map(|path| (path.as_ref().to_owned(), self.entry(source, path.as_ref()))).collect();
+        let edits: Vec<_> = paths
+            .into_iter()
+            .map(|path| (path.as_ref().to_owned(), self.entry(source, path.as_ref())))
+            .collect();
         self.edit(tree, edits)
     }
 
     /// A blob as it is stored.
     pub fn blob(&self, id: ObjectId) -> Result<Vec<u8>> {
-        let found = self.objects().find_blob(id.0).map(|blob| blob.content().to_vec());
+        let found = self
+            .objects()
+            .find_blob(id.0)
+            .map(|blob| blob.content().to_vec());
         // In a partial clone, only the real git can fetch it.
         found.or_else(|_| self.git().words("cat-file blob").object(id).run())
     }
@@ -169,7 +208,10 @@ impl Repo {
     pub fn text(&self, entry: Option<Entry>) -> Result<String> {
         const LARGEST: usize = 2 << 20;
         let is_large = |id: ObjectId| {
-            self.objects().odb().and_then(|odb| odb.read_header(id.0)).is_ok_and(|(size, _)| size > LARGEST)
+            self.objects()
+                .odb()
+                .and_then(|odb| odb.read_header(id.0))
+                .is_ok_and(|(size, _)| size > LARGEST)
         };
         match entry.filter(|entry| entry.is_file() && !is_large(entry.id)) {
             Some(entry) => Ok(String::from_utf8_lossy(&self.blob(entry.id)?).into_owned()),
@@ -179,9 +221,17 @@ impl Repo {
 
     /// A file as a checkout would hold it.
     pub fn read(&self, tree: ObjectId, path: &Path) -> Result<Option<Vec<u8>>> {
-        let Some(entry) = self.entry(tree, path).filter(|entry| entry.is_file()) else { return Ok(None) };
+        let Some(entry) = self.entry(tree, path).filter(|entry| entry.is_file()) else {
+            return Ok(None);
+        };
         if self.converts(path)? {
-            return self.git().words("cat-file --filters").arg(path_option(path)).object(entry.id).run().map(Some);
+            return self
+                .git()
+                .words("cat-file --filters")
+                .arg(path_option(path))
+                .object(entry.id)
+                .run()
+                .map(Some);
         }
         self.blob(entry.id).map(Some)
     }
@@ -190,9 +240,19 @@ impl Repo {
     pub fn write(&self, tree: ObjectId, files: &[(&Path, &[u8])]) -> Result<ObjectId> {
         let mut edits = Vec::new();
         for &(path, content) in files {
-            let id = if self.converts(path)? { self.hash(path, content).arg("-w").id()? } else { self.store(content)? };
+            let id = if self.converts(path)? {
+                self.hash(path, content).arg("-w").id()?
+            } else {
+                self.store(content)?
+            };
             let old = self.entry(tree, path).filter(|old| old.is_file());
-            edits.push((path.to_owned(), Some(Entry { id, mode: old.map_or(FILE, |old| old.mode) })));
+            edits.push((
+                path.to_owned(),
+                Some(Entry {
+                    id,
+                    mode: old.map_or(FILE, |old| old.mode),
+                }),
+            ));
         }
         self.edit(tree, edits)
     }
@@ -202,7 +262,10 @@ impl Repo {
     }
 
     fn hash(&self, path: &Path, content: &[u8]) -> Git {
-        self.git().words("hash-object --stdin").arg(path_option(path)).input(content)
+        self.git()
+            .words("hash-object --stdin")
+            .arg(path_option(path))
+            .input(content)
     }
 
     /// Asked once for each path, so that the usual case costs no process.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::Record;
 use crate::model::clock::Time;
 use crate::model::{
-    AttemptFinished, AttemptId, AttemptStarted, Cause, Event, ObjectId, Repair, RunStarted, SkillOffer, Stop, Usage,
+    AttemptFinished, AttemptId, AttemptStarted, Cause, Event, ObjectId, Repair, RunStarted,
+    SkillOffer, Stop, Usage,
 };
 
 #[derive(Default)]
@@ -78,7 +79,10 @@ pub enum Hold {
 
 impl History {
     pub(super) fn apply(&mut self, Record { at, event, .. }: Record) {
-        let mut run = self.runs.last_mut().filter(|run| run.stop.is_none() && !run.crashed);
+        let mut run = self
+            .runs
+            .last_mut()
+            .filter(|run| run.stop.is_none() && !run.crashed);
         match event {
             Event::RunStarted(info) => {
                 (self.paused, self.stop_requested) = (false, false);
@@ -103,21 +107,40 @@ impl History {
             }
             Event::RunRecovered { died, usage } => {
                 if let Some(run) = run {
-                    (run.crashed, run.ended, run.usage) = (true, died.max(run.started), run.usage + usage);
+                    (run.crashed, run.ended, run.usage) =
+                        (true, died.max(run.started), run.usage + usage);
                 }
             }
-            Event::Notice { text } => run.iter_mut().for_each(|run| run.notices.push(text.clone())),
+            Event::Notice { text } => run
+                .iter_mut()
+                .for_each(|run| run.notices.push(text.clone())),
             Event::AttemptStarted(start) => {
                 if let Some(run) = run {
                     run.attempts.push(start.attempt);
                     run.ended = at;
                 }
-                self.story_mut(&start.story.key).attempts.push(start.attempt);
+                self.story_mut(&start.story.key)
+                    .attempts
+                    .push(start.attempt);
                 let (agent, usage) = Default::default();
-                self.attempts
-                    .insert(start.attempt, AttemptRecord { start, started: at, agent, usage, skills: None, end: None });
+                self.attempts.insert(
+                    start.attempt,
+                    AttemptRecord {
+                        start,
+                        started: at,
+                        agent,
+                        usage,
+                        skills: None,
+                        end: None,
+                    },
+                );
             }
-            Event::AgentFinished { attempt, agent, usage, .. } => {
+            Event::AgentFinished {
+                attempt,
+                agent,
+                usage,
+                ..
+            } => {
                 self.usage += usage;
                 self.agent_calls += 1;
                 if let Some(run) = run {
@@ -131,26 +154,40 @@ impl History {
                 }
             }
             Event::Skills(offer) => {
-                self.skills.entry(offer.skill.key.clone()).or_default().push(offer.attempt);
-                self.attempts.entry(offer.attempt).and_modify(|record| record.skills = Some(offer));
+                self.skills
+                    .entry(offer.skill.key.clone())
+                    .or_default()
+                    .push(offer.attempt);
+                self.attempts
+                    .entry(offer.attempt)
+                    .and_modify(|record| record.skills = Some(offer));
             }
-            Event::SkillChanged { skill, stories, .. } => {
-                stories.iter().for_each(|story| self.story_mut(&story.key).remedy = Some(skill.name.clone()))
-            }
-            Event::Repaired(repair) => run.into_iter().for_each(|run| run.repair = Some(repair.clone())),
+            Event::SkillChanged { skill, stories, .. } => stories
+                .iter()
+                .for_each(|story| self.story_mut(&story.key).remedy = Some(skill.name.clone())),
+            Event::Repaired(repair) => run
+                .into_iter()
+                .for_each(|run| run.repair = Some(repair.clone())),
             Event::Landing { from, attempts } => {
                 self.landing = Some((from, attempts)).filter(|(_, attempts)| !attempts.is_empty())
             }
             Event::AttemptFinished(end) => self.finish(end),
-            Event::Parked { story, why } => self.story_mut(&story.key).hold = Some(Hold::Parked(why)),
+            Event::Parked { story, why } => {
+                self.story_mut(&story.key).hold = Some(Hold::Parked(why))
+            }
             Event::Skipped { story } => self.story_mut(&story.key).hold = Some(Hold::Skipped),
             Event::Retried { story } => {
                 self.story_mut(&story.key).start_afresh();
                 self.retries += 1;
             }
-            Event::Queued { stories, by_user } => self.queued.extend(stories.into_iter().map(|story| (story, by_user))),
+            Event::Queued { stories, by_user } => self
+                .queued
+                .extend(stories.into_iter().map(|story| (story, by_user))),
             Event::Added { count, .. } => drop(self.queued.drain(..count.min(self.queued.len()))),
-            Event::Hint { text, story: Some(story) } => self.story_mut(&story.key).hints.push(text),
+            Event::Hint {
+                text,
+                story: Some(story),
+            } => self.story_mut(&story.key).hints.push(text),
             Event::Hint { text, story: None } => self.hints.push(text),
             Event::Paused => self.paused = true,
             Event::Resumed => self.paused = false,
@@ -192,15 +229,23 @@ impl History {
 
     /// Since the story last landed or was retried.
     pub fn last_failure(&self, key: &str) -> Option<&AttemptFinished> {
-        self.ends(&self.stories.get(key)?.failures).rfind(|end| end.verdict.is_failure())
+        self.ends(&self.stories.get(key)?.failures)
+            .rfind(|end| end.verdict.is_failure())
     }
 
-    pub fn ends<'a>(&'a self, attempts: &'a [AttemptId]) -> impl DoubleEndedIterator<Item = &'a AttemptFinished> {
-        attempts.iter().filter_map(|attempt| self.attempts.get(attempt)?.end.as_ref())
+    pub fn ends<'a>(
+        &'a self,
+        attempts: &'a [AttemptId],
+    ) -> impl DoubleEndedIterator<Item = &'a AttemptFinished> {
+        attempts
+            .iter()
+            .filter_map(|attempt| self.attempts.get(attempt)?.end.as_ref())
     }
 
     pub fn next_attempt(&self) -> AttemptId {
-        self.attempts.last_key_value().map_or(1, |(last, _)| last + 1)
+        self.attempts
+            .last_key_value()
+            .map_or(1, |(last, _)| last + 1)
     }
 
     /// The runs at the end that crashed one after another. Their budget is the next run's too.
@@ -210,7 +255,13 @@ impl History {
 
     /// The last run, with the crashed ones that it carried on from; oldest first.
     pub fn last_runs(&self) -> &[RunRecord] {
-        let carried = self.runs.iter().rev().skip(1).take_while(|run| run.crashed).count();
+        let carried = self
+            .runs
+            .iter()
+            .rev()
+            .skip(1)
+            .take_while(|run| run.crashed)
+            .count();
         &self.runs[self.runs.len().saturating_sub(carried + 1)..]
     }
 }

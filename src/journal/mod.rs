@@ -42,7 +42,11 @@ pub struct Record {
 
 impl Record {
     pub fn now(event: Event) -> Self {
-        Self { v: VERSION, at: Time::now(), event }
+        Self {
+            v: VERSION,
+            at: Time::now(),
+            event,
+        }
     }
 }
 
@@ -81,7 +85,10 @@ impl Journal {
     }
 
     pub fn unread(dir: PathBuf) -> Self {
-        Self { dir, reader: Mutex::default() }
+        Self {
+            dir,
+            reader: Mutex::default(),
+        }
     }
 
     fn path(&self) -> PathBuf {
@@ -111,17 +118,27 @@ impl Journal {
             if !path.exists() {
                 self.create_folder()?;
             }
-            let mut file = File::options().create(true).append(true).mode(0o600).open(&path)?;
+            let mut file = File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(&path)?;
             file.lock()?;
             let inode = file.metadata()?.ino();
-            if let Some(mut deleted) = reader.file.take_if(|open| open.metadata().is_ok_and(|open| open.ino() != inode))
+            if let Some(mut deleted) = reader
+                .file
+                .take_if(|open| open.metadata().is_ok_and(|open| open.ino() != inode))
             {
                 deleted.rewind()?;
                 std::io::copy(&mut deleted, &mut file)?;
             }
             reader.read_on(&path)?;
             // A write that was cut short must not swallow this one.
-            let start = if file.metadata()?.len() > reader.offset { "\n" } else { "" };
+            let start = if file.metadata()?.len() > reader.offset {
+                "\n"
+            } else {
+                ""
+            };
             file.write_all(format!("{start}{lines}").as_bytes())?;
             // Unlocked by hand: a child that is being started may share the descriptor for a moment.
             file.unlock()?;
@@ -141,16 +158,22 @@ impl Journal {
 impl Reader {
     fn read_on(&mut self, path: &Path) -> Result<()> {
         if self.file.is_none() && path.exists() {
-            self.file = Some(File::open(path).with_context(|| format!("cannot read {}", path.display()))?);
+            self.file =
+                Some(File::open(path).with_context(|| format!("cannot read {}", path.display()))?);
         }
-        let Some(mut file) = self.file.as_ref() else { return Ok(()) };
+        let Some(mut file) = self.file.as_ref() else {
+            return Ok(());
+        };
         file.seek(SeekFrom::Start(self.offset))?;
         let (mut lines, mut line) = (BufReader::with_capacity(64 << 10, file), Vec::new());
         while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
             match serde_json::from_slice::<Record>(&line) {
                 Ok(record) if record.v == VERSION => self.history.apply(record),
                 _ if version_of(&line).is_some_and(|version| version > u64::from(VERSION)) => {
-                    bail!("{} was written by a newer ralph\nhint: upgrade ralph", path.display())
+                    bail!(
+                        "{} was written by a newer ralph\nhint: upgrade ralph",
+                        path.display()
+                    )
                 }
                 // Cut short by a crash or a full disk, or of a kind that this release can do without.
                 _ => {}

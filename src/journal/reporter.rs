@@ -18,7 +18,10 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(journal: Journal, display: Box<dyn Display>) -> Self {
-        Self { journal, display: Mutex::new(display) }
+        Self {
+            journal,
+            display: Mutex::new(display),
+        }
     }
 
     pub fn emit(&self, event: Event) -> Result<()> {

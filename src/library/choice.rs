@@ -23,20 +23,39 @@ pub struct Choice<'a> {
 ///
 /// There are two draws, so that whether a skill is withheld depends on its own record and never on the story.
 /// `control` is the least share of attempts that each arm gets.
-pub fn draw(candidates: &[(f32, &Arms)], control: f64, random: &mut fastrand::Rng) -> (usize, SkillArm) {
+pub fn draw(
+    candidates: &[(f32, &Arms)],
+    control: f64,
+    random: &mut fastrand::Rng,
+) -> (usize, SkillArm) {
     let is_coin = random.f64() < 2.0 * control;
     let is_heads = random.bool();
-    let mut lift = |arms: &Arms| quantile(arms.shown, random.f64()) - quantile(arms.withheld, random.f64());
+    let mut lift =
+        |arms: &Arms| quantile(arms.shown, random.f64()) - quantile(arms.withheld, random.f64());
     let pick = match candidates {
         [(_, best), _, ..] if best.shown.tries >= WARM_UP => {
-            let worths = candidates.iter().map(|(relevance, arms)| f64::from(*relevance) * (1.0 + lift(arms)));
-            worths.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index)
+            let worths = candidates
+                .iter()
+                .map(|(relevance, arms)| f64::from(*relevance) * (1.0 + lift(arms)));
+            worths
+                .enumerate()
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .map_or(0, |(index, _)| index)
         }
         _ => 0,
     };
     let arms = candidates[pick].1;
-    let is_shown = control == 0.0 || arms.shown.tries < WARM_UP || if is_coin { is_heads } else { lift(arms) > 0.0 };
-    (pick, if is_shown { SkillArm::Shown } else { SkillArm::Withheld })
+    let is_shown = control == 0.0
+        || arms.shown.tries < WARM_UP
+        || if is_coin { is_heads } else { lift(arms) > 0.0 };
+    (
+        pick,
+        if is_shown {
+            SkillArm::Shown
+        } else {
+            SkillArm::Withheld
+        },
+    )
 }
 
 impl Index {
@@ -53,27 +72,71 @@ impl Index {
         }
         let (journal, control) = (&harness.reporter.journal, harness.settings.skill_control);
         let (query, remedy) = journal.history(|history| {
-            (query(history, story), history.stories.get(&story.key).and_then(|it| it.remedy.clone()))
+            (
+                query(history, story),
+                history
+                    .stories
+                    .get(&story.key)
+                    .and_then(|it| it.remedy.clone()),
+            )
         });
         let mut found = self.find(&query, FEW)?;
-        let (pick, arm) = match self.lessons.iter().find(|lesson| Some(&lesson.name) == remedy.as_ref()) {
+        let (pick, arm) = match self
+            .lessons
+            .iter()
+            .find(|lesson| Some(&lesson.name) == remedy.as_ref())
+        {
             Some(remedy) => (remedy, SkillArm::Assigned),
             None if found.is_empty() => return Ok(None),
             None => {
-                let records: Vec<_> =
-                    journal.history(|history| found.iter().map(|(_, lesson)| Arms::of(history, lesson)).collect());
-                let candidates: Vec<_> = found.iter().map(|(relevance, _)| *relevance).zip(&records).collect();
-                let seed = u64::from_str_radix(&fingerprint([story.key.clone(), attempt.to_string()]), 16)?;
+                let records: Vec<_> = journal.history(|history| {
+                    found
+                        .iter()
+                        .map(|(_, lesson)| Arms::of(history, lesson))
+                        .collect()
+                });
+                let candidates: Vec<_> = found
+                    .iter()
+                    .map(|(relevance, _)| *relevance)
+                    .zip(&records)
+                    .collect();
+                let seed = u64::from_str_radix(
+                    &fingerprint([story.key.clone(), attempt.to_string()]),
+                    16,
+                )?;
                 let (pick, arm) = draw(&candidates, control, &mut fastrand::Rng::with_seed(seed));
                 (found[pick].1, arm)
             }
         };
         found.retain(|(_, lesson)| lesson.name != pick.name);
-        let all = [pick].into_iter().chain(found.into_iter().map(|(_, lesson)| lesson)).take(FEW);
+        let all = [pick]
+            .into_iter()
+            .chain(found.into_iter().map(|(_, lesson)| lesson))
+            .take(FEW);
         let shown: Vec<_> = all.filter(|_| arm != SkillArm::Withheld).collect();
-        let context = text::one_line(story.label().as_deref().or(backlog.branch()).unwrap_or("backlog"), 60);
-        let listed = shown.iter().skip(1).map(|lesson| lesson.reference()).collect();
-        Ok(Some(Choice { shown, offer: SkillOffer { attempt, context, skill: pick.reference(), arm, listed } }))
+        let context = text::one_line(
+            story
+                .label()
+                .as_deref()
+                .or(backlog.branch())
+                .unwrap_or("backlog"),
+            60,
+        );
+        let listed = shown
+            .iter()
+            .skip(1)
+            .map(|lesson| lesson.reference())
+            .collect();
+        Ok(Some(Choice {
+            shown,
+            offer: SkillOffer {
+                attempt,
+                context,
+                skill: pick.reference(),
+                arm,
+                listed,
+            },
+        }))
     }
 }
 
@@ -83,9 +146,14 @@ fn query(history: &History, story: &Story) -> String {
         .last_failure(&story.key)
         .and_then(|end| crate::audit::weakness::mechanism(&end.verdict))
         .map(|(example, _)| example);
-    [vec![story.title.clone()], failure.into_iter().collect(), vec![story.description.clone()], story.criteria.clone()]
-        .concat()
-        .join("\n")
+    [
+        vec![story.title.clone()],
+        failure.into_iter().collect(),
+        vec![story.description.clone()],
+        story.criteria.clone(),
+    ]
+    .concat()
+    .join("\n")
 }
 
 #[cfg(test)]
@@ -95,13 +163,21 @@ mod tests {
 
     /// The share of the last hundred attempts that saw the skill, and the attempt at which it was first due to retire.
     fn simulate(seed: u64, rate: impl Fn(u32) -> f64, lift: f64) -> (f64, Option<u32>) {
-        let (mut random, mut arms, mut used, mut retired) = (fastrand::Rng::with_seed(seed), Arms::default(), 0, None);
+        let (mut random, mut arms, mut used, mut retired) =
+            (fastrand::Rng::with_seed(seed), Arms::default(), 0, None);
         for attempt in 1..=300 {
-            let (_, arm) = draw(&[(1.0, &arms)], crate::config::Settings::default().skill_control, &mut random);
+            let (_, arm) = draw(
+                &[(1.0, &arms)],
+                crate::config::Settings::default().skill_control,
+                &mut random,
+            );
             let is_shown = arm == SkillArm::Shown;
             arms.record(
                 arm,
-                Trial { passed: random.f64() < rate(attempt) + if is_shown { lift } else { 0.0 }, tokens: 0 },
+                Trial {
+                    passed: random.f64() < rate(attempt) + if is_shown { lift } else { 0.0 },
+                    tokens: 0,
+                },
             );
             used += u32::from(is_shown && attempt > 200);
             retired = retired.or(arms.is_harmful().then_some(attempt));
@@ -136,7 +212,10 @@ mod tests {
                 retired.len(),
                 retired.get(retired.len() / 2)
             );
-            assert!(usage.contains(&used) && retirements.contains(&retired.len()), "{name}");
+            assert!(
+                usage.contains(&used) && retirements.contains(&retired.len()),
+                "{name}"
+            );
         }
     }
 }

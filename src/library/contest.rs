@@ -41,58 +41,106 @@ struct Judge<'a> {
 /// The skills stay in `dir`: they come from hidden tests, which the project's library must not learn from.
 pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<Contest> {
     let (judge, tasks) = (Judge { lab, dir, iterate }, lab.bench.tasks_in(splits)?);
-    let first = judge.round("first", 1, &tasks.iter().map(|task| (*task, None)).collect::<Vec<_>>())?;
-    let failures = || tasks.iter().copied().zip(&first).filter(|(_, rollout)| !rollout.passed());
-    let traces =
-        failures().map(|(task, rollout)| Trace::of_rollout(lab, task, &judge.folder("first", 1, task), rollout));
-    let (traces, failed): (Vec<_>, Vec<_>) =
-        (traces.collect::<Result<_>>()?, failures().map(|(task, _)| task).collect());
+    let first = judge.round(
+        "first",
+        1,
+        &tasks.iter().map(|task| (*task, None)).collect::<Vec<_>>(),
+    )?;
+    let failures = || {
+        tasks
+            .iter()
+            .copied()
+            .zip(&first)
+            .filter(|(_, rollout)| !rollout.passed())
+    };
+    let traces = failures().map(|(task, rollout)| {
+        Trace::of_rollout(lab, task, &judge.folder("first", 1, task), rollout)
+    });
+    let (traces, failed): (Vec<_>, Vec<_>) = (
+        traces.collect::<Result<_>>()?,
+        failures().map(|(task, _)| task).collect(),
+    );
 
     let since = judge.spent();
     let tutor = Tutor::new(
         &lab.harness,
         &lab.store,
-        Library { dir: dir.join("skills"), state_dir: dir.to_owned() },
+        Library {
+            dir: dir.join("skills"),
+            state_dir: dir.to_owned(),
+        },
         lab.ignored.clone(),
     )?;
     let learned = tutor.learn_from(&traces)?;
-    let remedies: Vec<_> =
-        learned.iter().map(|(lesson, traces)| (lesson.shown(), super::tutor::story_ids(traces))).collect();
-    let remedy = |task: &Task| remedies.iter().find(|(_, ids)| ids.contains(&task.story.id)).map(|(skill, _)| skill);
+    let remedies: Vec<_> = learned
+        .iter()
+        .map(|(lesson, traces)| (lesson.shown(), super::tutor::story_ids(traces)))
+        .collect();
+    let remedy = |task: &Task| {
+        remedies
+            .iter()
+            .find(|(_, ids)| ids.contains(&task.story.id))
+            .map(|(skill, _)| skill)
+    };
     let most_rounds = lab.harness.settings.max_attempts;
-    let repair =
-        judge.recover("repair", since, failed.iter().map(|task| (*task, remedy(task))).collect(), |round, _| {
-            round <= most_rounds
-        })?;
+    let repair = judge.recover(
+        "repair",
+        since,
+        failed.iter().map(|task| (*task, remedy(task))).collect(),
+        |round, _| round <= most_rounds,
+    )?;
 
     // An agent that reports no tokens is held to the same number of calls.
     let has_budget = |_, so_far: &Side| match repair.usage.tokens() {
         0 => so_far.agent_calls < repair.agent_calls,
         tokens => so_far.usage.tokens() < tokens && so_far.agent_calls < 20 * repair.agent_calls,
     };
-    let retry = judge.recover("retry", judge.spent(), failed.iter().map(|task| (*task, None)).collect(), has_budget)?;
+    let retry = judge.recover(
+        "retry",
+        judge.spent(),
+        failed.iter().map(|task| (*task, None)).collect(),
+        has_budget,
+    )?;
     let counts = |side: &Side| -> Vec<_> {
         failed
             .iter()
-            .map(|task| Count { passes: side.recovered.contains(&task.story.id).into(), tries: 1, tokens: 0 })
+            .map(|task| Count {
+                passes: side.recovered.contains(&task.story.id).into(),
+                tries: 1,
+                tokens: 0,
+            })
             .collect()
     };
     let (difference, skills) = (
         interval::difference(&counts(&repair), &counts(&retry)),
         learned.into_iter().map(|(lesson, _)| lesson.name).collect(),
     );
-    Ok(Contest { stories: tasks.len(), failed: failed.len(), skills, repair, retry, difference })
+    Ok(Contest {
+        stories: tasks.len(),
+        failed: failed.len(),
+        skills,
+        repair,
+        retry,
+        difference,
+    })
 }
 
 type Entry<'a> = (&'a Task, Option<&'a Skill>);
 
 impl Judge<'_> {
     fn spent(&self) -> (Usage, usize) {
-        self.lab.harness.reporter.journal.history(|history| (history.usage, history.agent_calls))
+        self.lab
+            .harness
+            .reporter
+            .journal
+            .history(|history| (history.usage, history.agent_calls))
     }
 
     fn folder(&self, arm: &str, round: u32, task: &Task) -> std::path::PathBuf {
-        self.dir.join("traces").join(arm).join(format!("{}.{round}", text::slug(&task.story.id)))
+        self.dir
+            .join("traces")
+            .join(arm)
+            .join(format!("{}.{round}", text::slug(&task.story.id)))
     }
 
     fn round(&self, arm: &str, round: u32, entries: &[Entry]) -> Result<Vec<Rollout>> {
@@ -116,17 +164,27 @@ impl Judge<'_> {
         may_go_on: impl Fn(u32, &Side) -> bool,
     ) -> Result<Side> {
         let text = format!("{arm}: rerunning {}", text::count(open.len(), "story"));
-        self.lab.harness.reporter.emit(Event::Phase { text, most_rollouts: 0 })?;
+        self.lab.harness.reporter.emit(Event::Phase {
+            text,
+            most_rollouts: 0,
+        })?;
         let tally = |recovered: Vec<String>| {
             let (usage, calls) = self.spent();
-            Side { recovered, usage: usage - since.0, agent_calls: calls - since.1 }
+            Side {
+                recovered,
+                usage: usage - since.0,
+                agent_calls: calls - since.1,
+            }
         };
         let mut side = tally(Vec::new());
         for round in 1.. {
             for batch in open.chunks(self.lab.harness.settings.jobs) {
                 if may_go_on(round, &side) {
-                    let passed =
-                        self.round(arm, round, batch)?.into_iter().filter(Rollout::passed).map(|rollout| rollout.story);
+                    let passed = self
+                        .round(arm, round, batch)?
+                        .into_iter()
+                        .filter(Rollout::passed)
+                        .map(|rollout| rollout.story);
                     side = tally(side.recovered.into_iter().chain(passed).collect());
                 }
             }

@@ -14,7 +14,9 @@ use crate::audit::weakness;
 use crate::gate::interval::Interval;
 use crate::gate::{self, Count, Trial};
 use crate::journal::History;
-use crate::model::{AttemptFinished, AttemptId, Cause, SkillArm, SkillOffer, SkillStatus, display_as_serialized};
+use crate::model::{
+    AttemptFinished, AttemptId, Cause, SkillArm, SkillOffer, SkillStatus, display_as_serialized,
+};
 
 /// The arms are compared within runs of this many draws, since both the stories and the odds of the draw drift.
 const BLOCK: u32 = 20;
@@ -70,23 +72,39 @@ display_as_serialized!(Action);
 /// The rate that the Beta(1, 1) posterior of `count` is below with this probability.
 pub fn quantile(count: Count, probability: f64) -> f64 {
     let [passes, failures] = [count.passes, count.tries - count.passes].map(|n| f64::from(n + 1));
-    Beta::new(passes, failures).expect("both are at least 1").inverse_cdf(probability)
+    Beta::new(passes, failures)
+        .expect("both are at least 1")
+        .inverse_cdf(probability)
 }
 
 pub fn posterior(count: Count) -> Interval {
-    Interval { estimate: count.smoothed(), low: quantile(count, 0.025), high: quantile(count, 0.975) }
+    Interval {
+        estimate: count.smoothed(),
+        low: quantile(count, 0.025),
+        high: quantile(count, 0.975),
+    }
 }
 
 /// An interruption, a conflict or an agent's word that it is blocked says nothing about a skill.
-fn outcomes<'a>(history: &'a History, lesson: &Lesson) -> impl Iterator<Item = (&'a SkillOffer, &'a AttemptFinished)> {
-    let attempts =
-        history.skills.get(&lesson.reference().key).into_iter().flatten().filter_map(|id| history.attempts.get(id));
+fn outcomes<'a>(
+    history: &'a History,
+    lesson: &Lesson,
+) -> impl Iterator<Item = (&'a SkillOffer, &'a AttemptFinished)> {
+    let attempts = history
+        .skills
+        .get(&lesson.reference().key)
+        .into_iter()
+        .flatten()
+        .filter_map(|id| history.attempts.get(id));
     let ended = attempts.filter_map(|attempt| attempt.skills.as_ref().zip(attempt.end.as_ref()));
     ended.filter(|(_, end)| end.verdict.cause.counts() && end.verdict.cause != Cause::Blocked)
 }
 
 fn trial(end: &AttemptFinished) -> Trial {
-    Trial { passed: end.verdict.cause == Cause::Passed, tokens: end.usage.tokens() }
+    Trial {
+        passed: end.verdict.cause == Cause::Passed,
+        tokens: end.usage.tokens(),
+    }
 }
 
 impl Arms {
@@ -98,9 +116,16 @@ impl Arms {
 
     pub fn record(&mut self, arm: SkillArm, trial: Trial) {
         let is_withheld = arm == SkillArm::Withheld;
-        if is_withheld { &mut self.withheld } else { &mut self.shown }.record(trial);
+        if is_withheld {
+            &mut self.withheld
+        } else {
+            &mut self.shown
+        }
+        .record(trial);
         if arm != SkillArm::Assigned {
-            let open = self.blocks.pop_if(|[shown, withheld]| shown.tries + withheld.tries < BLOCK);
+            let open = self
+                .blocks
+                .pop_if(|[shown, withheld]| shown.tries + withheld.tries < BLOCK);
             let mut block = open.unwrap_or_default();
             block[usize::from(is_withheld)].record(trial);
             self.blocks.push(block);
@@ -109,8 +134,11 @@ impl Arms {
 
     /// The gate's statistic: the skill's excess wins, and their variance if it does nothing.
     fn score(&self) -> (f64, f64) {
-        let (shown, withheld): (Vec<_>, Vec<_>) =
-            self.blocks.iter().map(|[shown, withheld]| (*shown, *withheld)).unzip();
+        let (shown, withheld): (Vec<_>, Vec<_>) = self
+            .blocks
+            .iter()
+            .map(|[shown, withheld]| (*shown, *withheld))
+            .unzip();
         gate::score(&shown, &withheld)
     }
 
@@ -121,9 +149,14 @@ impl Arms {
 
     /// The pass rate with it less the rate without, as Mantel and Haenszel weigh the blocks.
     pub fn lift(&self) -> Option<Interval> {
-        let spreads = [self.shown, self.withheld].map(|arm| arm.smoothed() * (1.0 - arm.smoothed()));
+        let spreads =
+            [self.shown, self.withheld].map(|arm| arm.smoothed() * (1.0 - arm.smoothed()));
         let (mut total, mut variance) = (0.0, 0.0);
-        for [m, n] in self.blocks.iter().map(|block| block.map(|arm| f64::from(arm.tries))).filter(|[m, n]| m * n > 0.0)
+        for [m, n] in self
+            .blocks
+            .iter()
+            .map(|block| block.map(|arm| f64::from(arm.tries)))
+            .filter(|[m, n]| m * n > 0.0)
         {
             let weight = m * n / (m + n);
             total += weight;
@@ -144,39 +177,64 @@ impl Evidence {
         for (offer, end) in outcomes(history, lesson) {
             let trial = trial(end);
             evidence.arms.record(offer.arm, trial);
-            evidence.contexts.entry(offer.context.clone()).or_default().record(offer.arm, trial);
+            evidence
+                .contexts
+                .entry(offer.context.clone())
+                .or_default()
+                .record(offer.arm, trial);
             if offer.arm == SkillArm::Withheld {
                 continue;
             }
             evidence.seconds += end.seconds;
-            evidence.attempts.push((end.attempt, offer.context.clone(), trial.passed));
-            if let Some((example, shape)) = weakness::mechanism(&end.verdict).filter(|_| !trial.passed) {
+            evidence
+                .attempts
+                .push((end.attempt, offer.context.clone(), trial.passed));
+            if let Some((example, shape)) =
+                weakness::mechanism(&end.verdict).filter(|_| !trial.passed)
+            {
                 let (cause, (attempts, stories)) = (end.verdict.cause, Default::default());
-                let mode = modes.entry((cause, shape)).or_insert(Mode { cause, example, attempts, stories });
+                let mode = modes.entry((cause, shape)).or_insert(Mode {
+                    cause,
+                    example,
+                    attempts,
+                    stories,
+                });
                 mode.attempts.push(end.attempt);
                 mode.stories.insert(end.story.key.clone());
             }
         }
         evidence.modes = modes.into_values().collect();
-        evidence.modes.sort_by_key(|mode| std::cmp::Reverse((mode.stories.len(), mode.attempts.len())));
+        evidence
+            .modes
+            .sort_by_key(|mode| std::cmp::Reverse((mode.stories.len(), mode.attempts.len())));
         evidence
     }
 
     /// A context where it does well, and one where it does badly although the control does not.
     pub fn divide(&self) -> Option<[&str; 2]> {
-        let tried = || self.contexts.iter().filter(|(_, arms)| arms.shown.tries >= LEAST_USES);
+        let tried = || {
+            self.contexts
+                .iter()
+                .filter(|(_, arms)| arms.shown.tries >= LEAST_USES)
+        };
         let (good, _) = tried().find(|(_, arms)| arms.shown.smoothed() >= STEADY)?;
-        let (bad, _) = tried()
-            .find(|(_, arms)| arms.shown.smoothed() <= 0.4 && arms.withheld.smoothed() > arms.shown.smoothed() + 0.1)?;
+        let (bad, _) = tried().find(|(_, arms)| {
+            arms.shown.smoothed() <= 0.4 && arms.withheld.smoothed() > arms.shown.smoothed() + 0.1
+        })?;
         Some([good, bad])
     }
 
     /// `None` for a skill that is not in use.
     pub fn action(&self, lesson: &Lesson) -> Option<Action> {
         let shown = self.arms.shown;
-        let recurs = |mode: &Mode| mode.stories.len() >= 2 && 4 * mode.attempts.len() >= shown.tries as usize;
-        let can_shrink =
-            lesson.body.len() > WORTH_COMPRESSING && lesson.extras.get(CHANGE).is_none_or(|last| last != "compress");
+        let recurs = |mode: &Mode| {
+            mode.stories.len() >= 2 && 4 * mode.attempts.len() >= shown.tries as usize
+        };
+        let can_shrink = lesson.body.len() > WORTH_COMPRESSING
+            && lesson
+                .extras
+                .get(CHANGE)
+                .is_none_or(|last| last != "compress");
         Some(match () {
             _ if lesson.status != SkillStatus::Active => return None,
             _ if shown.tries < LEAST_USES => Action::Explore,
@@ -184,7 +242,9 @@ impl Evidence {
             _ if self.arms.is_harmful() => Action::Retire,
             _ if self.modes.first().is_some_and(recurs) => Action::Patch,
             _ if shown.smoothed() >= STEADY && can_shrink => Action::Compress,
-            _ if self.arms.lift().is_some_and(|lift| lift.low > 0.0) && self.arms.withheld.tries >= LEAST_USES => {
+            _ if self.arms.lift().is_some_and(|lift| lift.low > 0.0)
+                && self.arms.withheld.tries >= LEAST_USES =>
+            {
                 Action::Keep
             }
             _ => Action::Explore,

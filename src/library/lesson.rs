@@ -49,17 +49,34 @@ impl Lesson {
     /// Reads a skill as any tool may have written it. Fields that the specification lacks go to `metadata`.
     pub fn from_skill(mut skill: Skill) -> Result<Self> {
         let (front, body) = skill.parts();
-        let main = skill.files.remove(Path::new(skill::MAIN_FILE)).unwrap_or_default();
-        ensure!(str::from_utf8(&main).is_ok(), "{} is not UTF-8\nhint: save it as UTF-8", skill::MAIN_FILE);
+        let main = skill
+            .files
+            .remove(Path::new(skill::MAIN_FILE))
+            .unwrap_or_default();
+        ensure!(
+            str::from_utf8(&main).is_ok(),
+            "{} is not UTF-8\nhint: save it as UTF-8",
+            skill::MAIN_FILE
+        );
         ensure!(
             !front.is_empty(),
             "it has no front matter\nhint: start it with `name` and `description` between `---` lines"
         );
-        let cases = skill.files.remove(Path::new(skill::TESTS_FILE)).map(|cases| yaml::parse::<Option<_>>(&cases));
-        let cases = cases.transpose().context(skill::TESTS_FILE)?.flatten().unwrap_or_default();
+        let cases = skill
+            .files
+            .remove(Path::new(skill::TESTS_FILE))
+            .map(|cases| yaml::parse::<Option<_>>(&cases));
+        let cases = cases
+            .transpose()
+            .context(skill::TESTS_FILE)?
+            .flatten()
+            .unwrap_or_default();
         let mut fields = yaml::front_matter(&front)?;
         // Another tool may mean something else by it. A person decides whether it is active.
-        if fields.get("status").is_some_and(|word| status_named(&fields::words(word)).is_err()) {
+        if fields
+            .get("status")
+            .is_some_and(|word| status_named(&fields::words(word)).is_err())
+        {
             let theirs = fields.insert("status".into(), "draft".into());
             fields.extend(theirs.map(|word| ("given-status".to_owned(), word)));
         }
@@ -73,19 +90,28 @@ impl Lesson {
         cases: Vec<Value>,
         files: BTreeMap<PathBuf, Vec<u8>>,
     ) -> Result<Self> {
-        let mut extras: BTreeMap<_, _> =
-            fields.iter().map(|(name, value)| (name.clone(), scalar(name, value))).collect();
+        let mut extras: BTreeMap<_, _> = fields
+            .iter()
+            .map(|(name, value)| (name.clone(), scalar(name, value)))
+            .collect();
         let is_for_people = extras
             .get("disable-model-invocation")
             .is_some_and(|value| !["false", "no"].contains(&&*value.to_lowercase()));
         let mut take = |name: &str| extras.remove(name).filter(|value| !value.is_empty());
-        ensure!(take("ralph").is_none_or(|it| it == FORMAT), "it was written by a newer ralph\nhint: upgrade ralph");
+        ensure!(
+            take("ralph").is_none_or(|it| it == FORMAT),
+            "it was written by a newer ralph\nhint: upgrade ralph"
+        );
         let status = match take("status") {
             Some(word) => status_named(&word)?,
             None if is_for_people => SkillStatus::Draft,
             None => SkillStatus::Active,
         };
-        let failures: Vec<_> = take("audit-failures").iter().flat_map(|all| all.lines()).map(str::to_owned).collect();
+        let failures: Vec<_> = take("audit-failures")
+            .iter()
+            .flat_map(|all| all.lines())
+            .map(str::to_owned)
+            .collect();
         let has_passed = take("audit-passed").is_some_and(|value| value == "true");
         let lesson = Self {
             name: take("name").unwrap_or(default_name.to_owned()),
@@ -104,7 +130,10 @@ impl Lesson {
             ![skill::MAIN_FILE, skill::TESTS_FILE].iter().any(is_made),
             "`files` cannot hold SKILL.md or tests.yaml\nhint: use `prose` and `test_cases`"
         );
-        lesson.files.keys().try_for_each(|path| ensure_inside(path))?;
+        lesson
+            .files
+            .keys()
+            .try_for_each(|path| ensure_inside(path))?;
         lesson.to_skill().validate()?;
         lesson.cases()?;
         Ok(lesson)
@@ -116,20 +145,42 @@ impl Lesson {
             ("ralph", Some(FORMAT.to_owned())),
             ("version", Some(self.version.clone())),
             ("status", Some(self.status.to_string())),
-            ("audit-passed", self.findings.as_ref().map(|findings| findings.is_empty().to_string())),
-            ("audit-failures", self.findings.as_ref().filter(|it| !it.is_empty()).map(|it| it.join("\n"))),
+            (
+                "audit-passed",
+                self.findings
+                    .as_ref()
+                    .map(|findings| findings.is_empty().to_string()),
+            ),
+            (
+                "audit-failures",
+                self.findings
+                    .as_ref()
+                    .filter(|it| !it.is_empty())
+                    .map(|it| it.join("\n")),
+            ),
         ];
-        let own = own.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
+        let own = own
+            .iter()
+            .filter_map(|(name, value)| Some((*name, value.as_ref()?)));
         let (optional, others): (Vec<_>, Vec<_>) = self
             .extras
             .iter()
             .map(|(name, value)| (name.as_str(), value))
             .partition(|(name, _)| OPTIONAL_FIELDS.contains(name));
-        let metadata: String = own.chain(others).map(|field| format!("  {}", line(field))).collect();
-        let mut skill =
-            self.with_front(&format!("{}metadata:\n{metadata}", optional.into_iter().map(line).collect::<String>()));
-        let cases = serde_saphyr::to_string(&self.cases).ok().filter(|_| !self.cases.is_empty());
-        skill.files.extend(cases.map(|cases| (skill::TESTS_FILE.into(), cases.into())));
+        let metadata: String = own
+            .chain(others)
+            .map(|field| format!("  {}", line(field)))
+            .collect();
+        let mut skill = self.with_front(&format!(
+            "{}metadata:\n{metadata}",
+            optional.into_iter().map(line).collect::<String>()
+        ));
+        let cases = serde_saphyr::to_string(&self.cases)
+            .ok()
+            .filter(|_| !self.cases.is_empty());
+        skill
+            .files
+            .extend(cases.map(|cases| (skill::TESTS_FILE.into(), cases.into())));
         skill
     }
 
@@ -139,20 +190,38 @@ impl Lesson {
     }
 
     fn with_front(&self, more: &str) -> Skill {
-        let required = [("name", &self.name), ("description", &self.description)].map(line).concat();
+        let required = [("name", &self.name), ("description", &self.description)]
+            .map(line)
+            .concat();
         let main = format!("---\n{required}{more}---\n\n{}\n", self.body);
         Skill {
             name: self.name.clone(),
-            files: self.files.clone().into_iter().chain([(skill::MAIN_FILE.into(), main.into())]).collect(),
+            files: self
+                .files
+                .clone()
+                .into_iter()
+                .chain([(skill::MAIN_FILE.into(), main.into())])
+                .collect(),
         }
     }
 
     /// Evidence goes by what a worker sees, so an edit by hand starts a new posterior too.
     pub fn reference(&self) -> SkillRef {
-        let files = self.files.iter().flat_map(|(path, content)| [path.as_os_str().as_encoded_bytes(), content]);
-        let key =
-            fingerprint([&self.name, &self.description, &self.body].map(|it| it.as_bytes()).into_iter().chain(files));
-        SkillRef { name: self.name.clone(), version: self.version.clone(), key }
+        let files = self
+            .files
+            .iter()
+            .flat_map(|(path, content)| [path.as_os_str().as_encoded_bytes(), content]);
+        let key = fingerprint(
+            [&self.name, &self.description, &self.body]
+                .map(|it| it.as_bytes())
+                .into_iter()
+                .chain(files),
+        );
+        SkillRef {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            key,
+        }
     }
 
     pub fn next_version(&self) -> String {
@@ -168,22 +237,35 @@ impl Lesson {
                 .filter(|key| *key != "verify")
                 .find(|key| strsim::damerau_levenshtein(&key.to_lowercase(), "verify") <= 2)
             {
-                anyhow::bail!("test case {} has `{key}`\nhint: did you mean `verify`?", index + 1);
+                anyhow::bail!(
+                    "test case {} has `{key}`\nhint: did you mean `verify`?",
+                    index + 1
+                );
             }
             let field = |names: &str| names.split(' ').find_map(|name| case.get(name));
-            let task =
-                case.as_str().map(str::to_owned).or(field("task input prompt description name").map(fields::words));
-            let description = task.with_context(|| format!("test case {} has no `task`", index + 1))?;
+            let task = case
+                .as_str()
+                .map(str::to_owned)
+                .or(field("task input prompt description name").map(fields::words));
+            let description =
+                task.with_context(|| format!("test case {} has no `task`", index + 1))?;
             let files: BTreeMap<PathBuf, String> = field("files")
                 .map(Deserialize::deserialize)
                 .transpose()
-                .with_context(|| format!("the `files` of test case {} must give the text of each path", index + 1))?
+                .with_context(|| {
+                    format!(
+                        "the `files` of test case {} must give the text of each path",
+                        index + 1
+                    )
+                })?
                 .unwrap_or_default();
             files.keys().try_for_each(|path| ensure_inside(path))?;
             let story = UserStory {
                 id: format!("case-{}", index + 1),
                 title: text::one_line(&description, 80),
-                acceptance_criteria: fields::list(field("expected expected_output expected_behavior")),
+                acceptance_criteria: fields::list(field(
+                    "expected expected_output expected_behavior",
+                )),
                 verify: fields::list(field("verify")),
                 description,
                 ..UserStory::default()
@@ -195,12 +277,14 @@ impl Lesson {
 }
 
 fn status_named(word: &str) -> Result<SkillStatus> {
-    clap::ValueEnum::from_str(word, true)
-        .map_err(|_| anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated"))
+    clap::ValueEnum::from_str(word, true).map_err(|_| {
+        anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated")
+    })
 }
 
 fn ensure_inside(path: &Path) -> Result<()> {
-    let is_plain = |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    let is_plain =
+        |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
     ensure!(
         path.file_name().is_some() && path.components().all(is_plain),
         "`{}` is not a plain relative path",
@@ -216,16 +300,23 @@ mod tests {
     #[test]
     fn any_text_survives_being_stored() {
         let pieces = [
-            "a", "né 添", ": ", "---", "\n", "\"", "'", "\\", "#", "{x}", "- ", "true", "1.10", "null", "~", "&a *a",
-            "|",
+            "a", "né 添", ": ", "---", "\n", "\"", "'", "\\", "#", "{x}", "- ", "true", "1.10",
+            "null", "~", "&a *a", "|",
         ];
         let mut random = fastrand::Rng::with_seed(7);
         let mut text = || {
-            (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>().trim().to_owned()
+            (0..random.usize(1..6))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect::<String>()
+                .trim()
+                .to_owned()
         };
         for _ in 0..300 {
-            let [description, version, body, task, note] =
-                [(); 5].map(|()| Some(text()).filter(|it| !it.is_empty()).unwrap_or("x".into()));
+            let [description, version, body, task, note] = [(); 5].map(|()| {
+                Some(text())
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("x".into())
+            });
             let lesson = Lesson {
                 name: "a-1".into(),
                 status: SkillStatus::Test,

@@ -38,29 +38,54 @@ pub struct Library {
 
 impl Library {
     pub fn of(root: &Path, state_dir: &Path) -> Self {
-        Self { dir: root.join(skill::FOLDER), state_dir: state_dir.to_owned() }
+        Self {
+            dir: root.join(skill::FOLDER),
+            state_dir: state_dir.to_owned(),
+        }
     }
 
     pub fn names(&self) -> Vec<String> {
-        let folders = files::children(&self.dir).into_iter().filter(|folder| folder.is_dir());
+        let folders = files::children(&self.dir)
+            .into_iter()
+            .filter(|folder| folder.is_dir());
         let names = folders.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
-        names.filter(|name| !name.starts_with('.') && !skill::is_built_in(name)).collect()
+        names
+            .filter(|name| !name.starts_with('.') && !skill::is_built_in(name))
+            .collect()
     }
 
     /// The skills that can be read, and what is wrong with the others.
     pub fn all(&self) -> (Vec<Lesson>, Vec<String>) {
         let (mut lessons, mut faults) = (Vec::new(), Vec::new());
         for name in self.names() {
-            self.get(&name).map_or_else(|error| faults.push(format!("{error:#}")), |lesson| lessons.push(lesson));
+            self.get(&name).map_or_else(
+                |error| faults.push(format!("{error:#}")),
+                |lesson| lessons.push(lesson),
+            );
         }
         (lessons, faults)
     }
 
     /// The `wanted` skills, ready to search, and what to tell the user of.
-    pub fn index(&self, settings: &Settings, wanted: impl Fn(&Lesson) -> bool) -> (Index, Vec<String>) {
+    pub fn index(
+        &self,
+        settings: &Settings,
+        wanted: impl Fn(&Lesson) -> bool,
+    ) -> (Index, Vec<String>) {
         let (lessons, faults) = self.all();
-        let (index, trouble) = Index::new(lessons.into_iter().filter(wanted).collect(), settings, &self.state_dir);
-        (index, faults.into_iter().map(|fault| format!("a skill is left out: {fault}")).chain(trouble).collect())
+        let (index, trouble) = Index::new(
+            lessons.into_iter().filter(wanted).collect(),
+            settings,
+            &self.state_dir,
+        );
+        (
+            index,
+            faults
+                .into_iter()
+                .map(|fault| format!("a skill is left out: {fault}"))
+                .chain(trouble)
+                .collect(),
+        )
     }
 
     /// The only way from a name to a path, so that no name leads out of the library or to one of ralph's own skills.
@@ -74,13 +99,18 @@ impl Library {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.folder(name).is_ok_and(|folder| files::is_present(&folder))
+        self.folder(name)
+            .is_ok_and(|folder| files::is_present(&folder))
     }
 
     fn free_name(&self, wanted: &str) -> String {
         let stem = wanted[..wanted.floor_char_boundary(60)].trim_end_matches('-');
-        let mut names = [wanted.to_owned()].into_iter().chain((2..).map(|copy| format!("{stem}-{copy}")));
-        names.find(|name| name.len() <= 64 && !self.has(name)).unwrap_or_default()
+        let mut names = [wanted.to_owned()]
+            .into_iter()
+            .chain((2..).map(|copy| format!("{stem}-{copy}")));
+        names
+            .find(|name| name.len() <= 64 && !self.has(name))
+            .unwrap_or_default()
     }
 
     pub fn get(&self, name: &str) -> Result<Lesson> {
@@ -88,7 +118,9 @@ impl Library {
         if !folder.is_dir() {
             let names = self.names();
             let advice = text::nearest(name, names.iter().map(String::as_str))
-                .map_or("`ralph skill list` shows the skills".to_owned(), |near| format!("did you mean `{near}`?"));
+                .map_or("`ralph skill list` shows the skills".to_owned(), |near| {
+                    format!("did you mean `{near}`?")
+                });
             anyhow::bail!("the library has no skill `{name}`\nhint: {advice}");
         }
         let place = || format!("{}/{name}", skill::FOLDER);
@@ -113,7 +145,9 @@ impl Library {
             let content = |folder| Skill::load(folder, &name).ok().map(|skill| skill.files);
             if !now.is_symlink() && content(&now) != content(&then) {
                 files::relocate(&now, &shelf.join(&name))?;
-                files::is_present(&then).then(|| files::relocate(&then, &now)).transpose()?;
+                files::is_present(&then)
+                    .then(|| files::relocate(&then, &now))
+                    .transpose()?;
             }
         }
         Ok(())

@@ -40,18 +40,34 @@ impl bm25::Tokenizer for Words {
     fn tokenize(&self, text: &str) -> Vec<String> {
         static FILLERS: LazyLock<std::collections::HashSet<String>> =
             LazyLock::new(|| stems(FILLER).into_iter().collect());
-        stems(text).into_iter().filter(|stem| !FILLERS.contains(stem)).collect()
+        stems(text)
+            .into_iter()
+            .filter(|stem| !FILLERS.contains(stem))
+            .collect()
     }
 }
 
 fn stems(text: &str) -> Vec<String> {
-    let unaccented: String = text.nfkd().filter(|c| !matches!(c, '\u{300}'..='\u{36f}')).nfc().collect();
-    let (stemmer, text) = (Stemmer::create(Algorithm::English), unaccented.to_lowercase());
-    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.chars().any(char::is_alphabetic));
+    let unaccented: String = text
+        .nfkd()
+        .filter(|c| !matches!(c, '\u{300}'..='\u{36f}'))
+        .nfc()
+        .collect();
+    let (stemmer, text) = (
+        Stemmer::create(Algorithm::English),
+        unaccented.to_lowercase(),
+    );
+    let words = text
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| word.chars().any(char::is_alphabetic));
     // Chinese, Japanese and Thai put no space between words, so pairs of characters stand for them.
     let is_unspaced = |c: char| matches!(c, '\u{e00}'..='\u{e7f}' | '\u{3040}'..='\u{9fff}');
     let split = |word: &str| match word.contains(is_unspaced) {
-        true => word.chars().zip(word.chars().skip(1)).map(|(first, second)| format!("{first}{second}")).collect(),
+        true => word
+            .chars()
+            .zip(word.chars().skip(1))
+            .map(|(first, second)| format!("{first}{second}"))
+            .collect(),
         false => vec![stemmer.stem(word).into_owned()],
     };
     words.flat_map(split).collect()
@@ -65,10 +81,16 @@ pub(super) fn heading(lesson: &Lesson) -> String {
 impl Index {
     pub fn by_words(lessons: Vec<Lesson>) -> Self {
         let engine = |part: fn(&Lesson) -> String| {
-            let documents = lessons.iter().enumerate().map(|(index, lesson)| Document::new(index, part(lesson)));
+            let documents = lessons
+                .iter()
+                .enumerate()
+                .map(|(index, lesson)| Document::new(index, part(lesson)));
             SearchEngineBuilder::with_tokenizer_and_documents(Words, documents).build()
         };
-        let words = [engine(heading), engine(|lesson| text::head(&lesson.body, LONGEST_TEXT).into_owned())];
+        let words = [
+            engine(heading),
+            engine(|lesson| text::head(&lesson.body, LONGEST_TEXT).into_owned()),
+        ];
         Self {
             lessons,
             words,
@@ -79,13 +101,27 @@ impl Index {
 
     /// With the model too, if this build has one. Also returns why it could not be used.
     #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
-    pub fn new(lessons: Vec<Lesson>, settings: &Settings, state_dir: &Path) -> (Self, Option<String>) {
+    pub fn new(
+        lessons: Vec<Lesson>,
+        settings: &Settings,
+        state_dir: &Path,
+    ) -> (Self, Option<String>) {
         let index = Self::by_words(lessons);
         #[cfg(feature = "embeddings")]
         if settings.embedding_model != "none" && !index.lessons.is_empty() {
             let headings: Vec<_> = index.lessons.iter().map(heading).collect();
-            return match super::embedding::Meanings::of(&headings, &settings.embedding_model, state_dir) {
-                Ok(meanings) => (Self { meanings: Some(meanings), ..index }, None),
+            return match super::embedding::Meanings::of(
+                &headings,
+                &settings.embedding_model,
+                state_dir,
+            ) {
+                Ok(meanings) => (
+                    Self {
+                        meanings: Some(meanings),
+                        ..index
+                    },
+                    None,
+                ),
                 Err(error) => (
                     index,
                     Some(format!(
@@ -102,22 +138,39 @@ impl Index {
         let query = text::head(query, LONGEST_TEXT);
         let [headings, bodies] = self.words.each_ref().map(|engine| {
             let mut scores = vec![0.0; self.lessons.len()];
-            engine.search(&query, None).into_iter().for_each(|found| scores[found.document.id] = found.score);
+            engine
+                .search(&query, None)
+                .into_iter()
+                .for_each(|found| scores[found.document.id] = found.score);
             scores
         });
-        let words: Vec<_> = headings.iter().zip(bodies).map(|(heading, body)| heading + BODY_WEIGHT * body).collect();
+        let words: Vec<_> = headings
+            .iter()
+            .zip(bodies)
+            .map(|(heading, body)| heading + BODY_WEIGHT * body)
+            .collect();
         let meanings = self.similarities(&query)?;
         let [best_words, best_meaning] =
             [&words, &meanings].map(|scores| scores.iter().copied().fold(f32::EPSILON, f32::max));
         // Some skill always ranks first, so it must also say that it is for something in the story.
-        let relevant = (0..self.lessons.len()).filter(|index| headings[*index] > 0.0 || meanings[*index] >= SIMILAR);
+        let relevant = (0..self.lessons.len())
+            .filter(|index| headings[*index] > 0.0 || meanings[*index] >= SIMILAR);
         let mut found: Vec<_> = relevant
-            .map(|index| (words[index] / best_words + meanings[index].max(0.0) / best_meaning, index))
+            .map(|index| {
+                (
+                    words[index] / best_words + meanings[index].max(0.0) / best_meaning,
+                    index,
+                )
+            })
             .collect();
         found.sort_by(|a, b| b.0.total_cmp(&a.0));
         found.truncate(most);
-        let shares = found.iter().map(|(score, index)| (score / found[0].0, &self.lessons[*index]));
-        Ok(shares.filter(|(share, _)| *share >= NEAR_THE_BEST).collect())
+        let shares = found
+            .iter()
+            .map(|(score, index)| (score / found[0].0, &self.lessons[*index]));
+        Ok(shares
+            .filter(|(share, _)| *share >= NEAR_THE_BEST)
+            .collect())
     }
 
     #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]

@@ -56,14 +56,27 @@ pub struct Records<'a> {
 
 impl Records<'_> {
     pub fn attempt(&self, id: AttemptId) -> Result<Trace<'static>> {
-        let found = self
-            .journal
-            .history(|history| history.attempts.get(&id).and_then(|it| Some((it.end.clone()?, it.skills.clone()))));
-        let (end, offer) = found
-            .with_context(|| format!("there is no finished attempt {id}\nhint: `ralph log` lists the attempts"))?;
-        let work = end.work.filter(|work| [work.base, work.tree].iter().all(|tree| self.repo.has_tree(*tree)));
+        let found = self.journal.history(|history| {
+            history
+                .attempts
+                .get(&id)
+                .and_then(|it| Some((it.end.clone()?, it.skills.clone())))
+        });
+        let (end, offer) = found.with_context(|| {
+            format!("there is no finished attempt {id}\nhint: `ralph log` lists the attempts")
+        })?;
+        let work = end.work.filter(|work| {
+            [work.base, work.tree]
+                .iter()
+                .all(|tree| self.repo.has_tree(*tree))
+        });
         let exam = self.backlog.clone().and_then(|(backlog, prd)| {
-            Some(Exam { index: backlog.with_key(&end.story.key)?.index, backlog, prd, bench: None })
+            Some(Exam {
+                index: backlog.with_key(&end.story.key)?.index,
+                backlog,
+                prd,
+                bench: None,
+            })
         });
         let seen = offer
             .filter(|offer| offer.arm != SkillArm::Withheld)
@@ -93,15 +106,27 @@ impl Records<'_> {
         if let Ok(id) = trace.trim().parse() {
             return self.attempt(id);
         }
-        if !trace.trim().contains(|c: char| c.is_whitespace() || c == '{') && trace.len() < 200 {
-            let story = self.backlog.as_ref().and_then(|(backlog, _)| backlog.named(trace.trim()).ok()?.pop());
-            let failure = story.map(|story| self.last_failure(&story.key)).transpose()?.flatten();
+        if !trace
+            .trim()
+            .contains(|c: char| c.is_whitespace() || c == '{')
+            && trace.len() < 200
+        {
+            let story = self
+                .backlog
+                .as_ref()
+                .and_then(|(backlog, _)| backlog.named(trace.trim()).ok()?.pop());
+            let failure = story
+                .map(|story| self.last_failure(&story.key))
+                .transpose()?
+                .flatten();
             return failure.with_context(|| format!("`{}` is no story that has failed\nhint: give an attempt's id, or the text of the trace and not its path", trace.trim()));
         }
         // A name of one word turns up by chance, so it must be marked as a skill's.
-        let marks = regex!(r#"(?i)skills?(?:_used|_name)?[\\/"'`:= ]+(\[[^\]]*|[a-z0-9-]+)"#).captures_iter(trace);
+        let marks = regex!(r#"(?i)skills?(?:_used|_name)?[\\/"'`:= ]+(\[[^\]]*|[a-z0-9-]+)"#)
+            .captures_iter(trace);
         let marked: String = marks.map(|mark| format!("{}\n", &mark[1])).collect();
-        let is_used = |name: &String| text::mentions(if name.contains('-') { trace } else { &marked }, name);
+        let is_used =
+            |name: &String| text::mentions(if name.contains('-') { trace } else { &marked }, name);
         let used = library.names().into_iter().filter(is_used).collect();
         Ok(Trace {
             name: "trace".to_owned(),
@@ -115,13 +140,19 @@ impl Records<'_> {
 
     /// The last failure of the story that `lesson` was written for, if it is known here.
     pub fn origin(&self, lesson: &Lesson) -> Result<Option<Trace<'static>>> {
-        lesson.extras.get(STORY).map_or(Ok(None), |key| self.last_failure(key))
+        lesson
+            .extras
+            .get(STORY)
+            .map_or(Ok(None), |key| self.last_failure(key))
     }
 
     fn last_failure(&self, key: &str) -> Result<Option<Trace<'static>>> {
         let failure = self.journal.history(|history| {
             let record = history.stories.get(key)?;
-            history.ends(&record.attempts).rfind(|end| end.verdict.is_failure()).map(|end| end.attempt)
+            history
+                .ends(&record.attempts)
+                .rfind(|end| end.verdict.is_failure())
+                .map(|end| end.attempt)
         });
         failure.map(|id| self.attempt(id)).transpose()
     }
@@ -132,14 +163,28 @@ impl Records<'_> {
 }
 
 impl<'a> Trace<'a> {
-    pub(super) fn of_rollout(lab: &'a Lab, task: &'a Task, dir: &Path, rollout: &Rollout) -> Result<Self> {
+    pub(super) fn of_rollout(
+        lab: &'a Lab,
+        task: &'a Task,
+        dir: &Path,
+        rollout: &Rollout,
+    ) -> Result<Self> {
         Ok(Self {
-            name: dir.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            name: dir
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
             source: Source::Attempt(dir.to_owned(), None),
             verdict: Some(rollout.verdict.clone()),
             used: Vec::new(),
             start: task.start,
-            exam: Some(Exam { backlog: task.backlog()?, index: 0, prd: task.prd.clone(), bench: Some((lab, task)) }),
+            exam: Some(Exam {
+                backlog: task.backlog()?,
+                index: 0,
+                prd: task.prd.clone(),
+                bench: Some((lab, task)),
+            }),
         })
     }
 
@@ -151,12 +196,20 @@ impl<'a> Trace<'a> {
         if let Source::Text(whole) = self.source {
             return text::plain(&text::tail(whole, 3000)).into_owned();
         }
-        let story = self.story().map(|story| text::head(&story.brief(), 1500).into_owned());
-        let verdict = self
-            .verdict
-            .iter()
-            .map(|verdict| format!("The runner's verdict: {verdict}\n{}", text::head(&verdict.detail, 1500)));
-        story.into_iter().chain(verdict).collect::<Vec<_>>().join("\n")
+        let story = self
+            .story()
+            .map(|story| text::head(&story.brief(), 1500).into_owned());
+        let verdict = self.verdict.iter().map(|verdict| {
+            format!(
+                "The runner's verdict: {verdict}\n{}",
+                text::head(&verdict.detail, 1500)
+            )
+        });
+        story
+            .into_iter()
+            .chain(verdict)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     pub(super) fn patch(&self, store: &Repo) -> Result<String> {
@@ -169,9 +222,15 @@ impl<'a> Trace<'a> {
 
     /// Failures of one kind go together, the commonest first. Those that no skill could fix are left out.
     pub fn grouped<'t>(traces: &'t [Self], store: &Repo) -> Result<Vec<Vec<&'t Self>>> {
-        let judged = traces.iter().filter_map(|trace| Some((trace, trace.verdict.as_ref()?)));
-        let judged =
-            judged.map(|(trace, verdict)| Ok((trace, verdict, trace.patch(store)?))).collect::<Result<Vec<_>>>()?;
-        Ok(weakness::mine(judged).into_iter().map(|weakness| weakness.traces).collect())
+        let judged = traces
+            .iter()
+            .filter_map(|trace| Some((trace, trace.verdict.as_ref()?)));
+        let judged = judged
+            .map(|(trace, verdict)| Ok((trace, verdict, trace.patch(store)?)))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(weakness::mine(judged)
+            .into_iter()
+            .map(|weakness| weakness.traces)
+            .collect())
     }
 }

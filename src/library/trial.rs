@@ -19,7 +19,12 @@ use crate::skill::Skill;
 pub(super) type Sitting = (Verdict, String);
 
 impl Tutor<'_> {
-    pub(super) fn try_story(&self, lesson: &Lesson, exam: &Exam, start: ObjectId) -> Result<Sitting> {
+    pub(super) fn try_story(
+        &self,
+        lesson: &Lesson,
+        exam: &Exam,
+        start: ObjectId,
+    ) -> Result<Sitting> {
         self.phase(format!("testing {} on {}", lesson.name, exam.story().id))?;
         let attempt = self.attempt(Some(exam.story()), "story");
         let Some((lab, task)) = exam.bench else {
@@ -32,14 +37,30 @@ impl Tutor<'_> {
             );
         };
         let (advice, dir) = (Some(&lesson.shown()), attempt.dir.clone());
-        let order = Order { arm: "trial", skill: &self.iterate()?, advice, worker: AgentChoice::default(), task, dir };
+        let order = Order {
+            arm: "trial",
+            skill: &self.iterate()?,
+            advice,
+            worker: AgentChoice::default(),
+            task,
+            dir,
+        };
         let verdict = lab.run(&[order])?.remove(0).verdict;
         Ok((verdict, files::read_text(&attempt.dir.join(file::DIFF))?))
     }
 
-    pub(super) fn try_case(&self, lesson: &Lesson, case: &Case, start: ObjectId) -> Result<Sitting> {
+    pub(super) fn try_case(
+        &self,
+        lesson: &Lesson,
+        case: &Case,
+        start: ObjectId,
+    ) -> Result<Sitting> {
         self.phase(format!("testing {} on {}", lesson.name, case.story.id))?;
-        let given: Vec<_> = case.files.iter().map(|(path, text)| (path.as_path(), text.as_bytes())).collect();
+        let given: Vec<_> = case
+            .files
+            .iter()
+            .map(|(path, text)| (path.as_path(), text.as_bytes()))
+            .collect();
         let exam = Exam {
             backlog: Backlog::of_one(case.story.clone())?,
             index: 0,
@@ -47,7 +68,13 @@ impl Tutor<'_> {
             bench: None,
         };
         let attempt = self.attempt(Some(exam.story()), &case.story.id);
-        self.sit(&attempt, lesson, &exam, self.store.write(start, &given)?, Vec::new())
+        self.sit(
+            &attempt,
+            lesson,
+            &exam,
+            self.store.write(start, &given)?,
+            Vec::new(),
+        )
     }
 
     fn iterate(&self) -> Result<Skill> {
@@ -65,9 +92,20 @@ impl Tutor<'_> {
         let (story, review) = (exam.story(), self.harness.settings.review);
         let mut stage = Stage::new(attempt, "trial", self.store, start)?;
         stage.provision(attempt, &self.ignored)?;
-        let suite = Suite { project: checks, verify: story.verify.clone() };
-        let checked = attempt.check(&mut stage.workspace, &suite, None, &mut Known::new(), &|| false)?;
-        let verify_was_red = checked.outcomes[suite.project.len()..].iter().any(|outcome| !outcome.passed);
+        let suite = Suite {
+            project: checks,
+            verify: story.verify.clone(),
+        };
+        let checked = attempt.check(
+            &mut stage.workspace,
+            &suite,
+            None,
+            &mut Known::new(),
+            &|| false,
+        )?;
+        let verify_was_red = checked.outcomes[suite.project.len()..]
+            .iter()
+            .any(|outcome| !outcome.passed);
         let before = suite.baseline(checked);
         if let Some(red) = before.opaque().next() {
             let command = self.harness.mask(&red.command);
@@ -86,19 +124,37 @@ impl Tutor<'_> {
         };
         let (answer, guard) = stage.work(attempt, &assignment)?;
         let workspace = &mut stage.workspace;
-        let (repo, work) = (workspace.files.repo.clone(), Work { base: start, tree: workspace.files.tree });
-        let (patch, claimed) = (files::read_text(&attempt.dir.join(file::DIFF))?, answer.reply.status.is_some());
-        if let Some(failure) =
-            guard.judge(&repo.changes(start, work.tree)?).or(answer.shortfall(claimed, work.tree != start))
+        let (repo, work) = (
+            workspace.files.repo.clone(),
+            Work {
+                base: start,
+                tree: workspace.files.tree,
+            },
+        );
+        let (patch, claimed) = (
+            files::read_text(&attempt.dir.join(file::DIFF))?,
+            answer.reply.status.is_some(),
+        );
+        if let Some(failure) = guard
+            .judge(&repo.changes(start, work.tree)?)
+            .or(answer.shortfall(claimed, work.tree != start))
         {
             return Ok((failure, patch));
         }
-        let checked = attempt.check(workspace, &suite, Some(&before), &mut Known::new(), &|| false)?;
+        let checked =
+            attempt.check(workspace, &suite, Some(&before), &mut Known::new(), &|| {
+                false
+            })?;
         if let Some(failure) = suite.judge(&before, &checked) {
             return Ok((failure, patch));
         }
-        let doubts = Showing { claimed, verify_was_red, before: &before, after: &suite.baseline(checked) }
-            .doubts(review, &repo, work)?;
+        let doubts = Showing {
+            claimed,
+            verify_was_red,
+            before: &before,
+            after: &suite.baseline(checked),
+        }
+        .doubts(review, &repo, work)?;
         let needs_review = review != Review::Never && !doubts.is_empty();
         let rejection = needs_review
             .then(|| attempt.review(workspace, story, work, &doubts))

@@ -36,17 +36,46 @@ pub struct Tutor<'a> {
 }
 
 pub(super) fn story_ids(traces: &[&Trace]) -> Vec<String> {
-    traces.iter().filter_map(|trace| Some(trace.story()?.id.clone())).collect()
+    traces
+        .iter()
+        .filter_map(|trace| Some(trace.story()?.id.clone()))
+        .collect()
 }
 
 impl<'a> Tutor<'a> {
-    pub fn new(harness: &'a Harness, store: &'a Repo, library: Library, ignored: BTreeSet<PathBuf>) -> Result<Self> {
-        [Role::Learn, Role::Work, Role::Review].into_iter().try_for_each(|role| harness.agent(role).map(drop))?;
-        let dir = harness.reporter.journal.dir.join("lessons").join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
+    pub fn new(
+        harness: &'a Harness,
+        store: &'a Repo,
+        library: Library,
+        ignored: BTreeSet<PathBuf>,
+    ) -> Result<Self> {
+        [Role::Learn, Role::Work, Role::Review]
+            .into_iter()
+            .try_for_each(|role| harness.agent(role).map(drop))?;
+        let dir = harness
+            .reporter
+            .journal
+            .dir
+            .join("lessons")
+            .join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
         let state_dir = journal::state_dir(&harness.repo);
-        let benches = Bench::names(&state_dir).into_iter().map(|name| Bench::open(&state_dir, Some(&name)));
-        let held_out = benches.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|bench| bench.sources).collect();
-        Ok(Self { harness, library, store, ignored, held_out, dir, steps: Cell::new(0) })
+        let benches = Bench::names(&state_dir)
+            .into_iter()
+            .map(|name| Bench::open(&state_dir, Some(&name)));
+        let held_out = benches
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flat_map(|bench| bench.sources)
+            .collect();
+        Ok(Self {
+            harness,
+            library,
+            store,
+            ignored,
+            held_out,
+            dir,
+            steps: Cell::new(0),
+        })
     }
 
     pub(super) fn attempt<'s>(&'s self, story: Option<&'s Story>, step: &str) -> Attempt<'s> {
@@ -58,14 +87,27 @@ impl<'a> Tutor<'a> {
     }
 
     pub(super) fn phase(&self, text: String) -> Result<()> {
-        self.harness.reporter.emit(Event::Phase { text, most_rollouts: 0 })
+        self.harness.reporter.emit(Event::Phase {
+            text,
+            most_rollouts: 0,
+        })
     }
 
     pub(super) fn start(&self, trace: Option<&Trace>) -> Result<ObjectId> {
-        let tree = trace.map_or_else(|| self.store.tree_of(self.store.resolve("HEAD")), |trace| Ok(trace.start))?;
+        let tree = trace.map_or_else(
+            || self.store.tree_of(self.store.resolve("HEAD")),
+            |trace| Ok(trace.start),
+        )?;
         // A worker must not read the test cases, nor an older version of the skill.
-        let library = self.library.names().into_iter().map(|name| Path::new(skill::FOLDER).join(name));
-        let held_out = self.held_out.iter().filter_map(|source| self.harness.repo.relative(source));
+        let library = self
+            .library
+            .names()
+            .into_iter()
+            .map(|name| Path::new(skill::FOLDER).join(name));
+        let held_out = self
+            .held_out
+            .iter()
+            .filter_map(|source| self.harness.repo.relative(source));
         let hidden = library
             .chain(held_out.filter(|path| path.file_name().is_some()))
             .filter(|path| self.store.entry(tree, path).is_some());
@@ -76,8 +118,11 @@ impl<'a> Tutor<'a> {
     pub fn save(&self, lesson: &Lesson, why: &str, traces: &[&Trace]) -> Result<()> {
         self.library.save(lesson)?;
         let is_active = lesson.status == SkillStatus::Active;
-        let stories =
-            traces.iter().filter(|_| is_active).filter_map(|trace| Some(trace.story()?.reference())).collect();
+        let stories = traces
+            .iter()
+            .filter(|_| is_active)
+            .filter_map(|trace| Some(trace.story()?.reference()))
+            .collect();
         let why = [why.to_owned()]
             .into_iter()
             .chain(lesson.findings.clone().into_iter().flatten())
@@ -92,16 +137,26 @@ impl<'a> Tutor<'a> {
     }
 
     /// Writes or patches a skill for each kind of failure. Returns those that are now active.
-    pub fn learn_from<'t>(&self, traces: &'t [Trace<'t>]) -> Result<Vec<(Lesson, Vec<&'t Trace<'t>>)>> {
+    pub fn learn_from<'t>(
+        &self,
+        traces: &'t [Trace<'t>],
+    ) -> Result<Vec<(Lesson, Vec<&'t Trace<'t>>)>> {
         let mut learned = Vec::new();
         for group in Trace::grouped(traces, self.store)? {
-            self.phase(format!("learning from {}", text::listing(story_ids(&group), ", ")))?;
+            self.phase(format!(
+                "learning from {}",
+                text::listing(story_ids(&group), ", ")
+            ))?;
             let outcome = self.unless_stuck(self.evolve(Commission::new(
                 Change::Generate,
                 self.nearest(group[0])?,
                 group.clone(),
             )))?;
-            learned.extend(outcome.filter(|lesson| lesson.status == SkillStatus::Active).map(|lesson| (lesson, group)));
+            learned.extend(
+                outcome
+                    .filter(|lesson| lesson.status == SkillStatus::Active)
+                    .map(|lesson| (lesson, group)),
+            );
         }
         Ok(learned)
     }
@@ -117,12 +172,32 @@ impl<'a> Tutor<'a> {
 
     /// The skill that a failure may belong in: one written for its story, one that it was given, or the best match.
     pub fn nearest(&self, trace: &Trace) -> Result<Option<Lesson>> {
-        let living: Vec<_> =
-            self.library.all().0.into_iter().filter(|it| it.status != SkillStatus::Deprecated).collect();
-        let own = trace.story().and_then(|story| living.iter().find(|it| it.extras.get(STORY) == Some(&story.key)));
-        let known = own.or(living.iter().find(|it| trace.used.first() == Some(&it.name))).cloned();
-        let query = trace.verdict.as_ref().map(|verdict| verdict.detail.as_str()).unwrap_or_default();
-        Ok(known.or(Index::by_words(living).find(query, 1)?.pop().map(|(_, lesson)| lesson.clone())))
+        let living: Vec<_> = self
+            .library
+            .all()
+            .0
+            .into_iter()
+            .filter(|it| it.status != SkillStatus::Deprecated)
+            .collect();
+        let own = trace.story().and_then(|story| {
+            living
+                .iter()
+                .find(|it| it.extras.get(STORY) == Some(&story.key))
+        });
+        let known = own
+            .or(living
+                .iter()
+                .find(|it| trace.used.first() == Some(&it.name)))
+            .cloned();
+        let query = trace
+            .verdict
+            .as_ref()
+            .map(|verdict| verdict.detail.as_str())
+            .unwrap_or_default();
+        Ok(known.or(Index::by_words(living)
+            .find(query, 1)?
+            .pop()
+            .map(|(_, lesson)| lesson.clone())))
     }
 
     /// Writes, tests and audits, and saves the outcome. An active skill gives way only to a version that passed.
@@ -130,7 +205,10 @@ impl<'a> Tutor<'a> {
         let (traces, change) = (commission.traces.clone(), commission.change);
         let lesson = self.develop(commission)?;
         if lesson.status == SkillStatus::Active
-            || !self.library.get(&lesson.name).is_ok_and(|it| it.status == SkillStatus::Active)
+            || !self
+                .library
+                .get(&lesson.name)
+                .is_ok_and(|it| it.status == SkillStatus::Active)
         {
             let is_for_them = matches!(change, Change::Generate | Change::Patch);
             self.save(
@@ -148,7 +226,10 @@ impl<'a> Tutor<'a> {
     pub fn activate(&self, records: &Records, draft: Lesson) -> Result<Lesson> {
         let origin = records.origin(&draft)?;
         if draft.status == SkillStatus::Draft {
-            self.library.save(&Lesson { status: SkillStatus::Test, ..draft.clone() })?;
+            self.library.save(&Lesson {
+                status: SkillStatus::Test,
+                ..draft.clone()
+            })?;
         }
         let lesson = self.promote(draft.clone(), &Vec::from_iter(&origin));
         if lesson.is_err() && draft.status == SkillStatus::Draft {
@@ -158,12 +239,27 @@ impl<'a> Tutor<'a> {
         // Only a draft goes back to being one.
         let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
             && lesson.status == SkillStatus::Draft;
-        let lesson = Lesson { status: if stays { draft.status } else { lesson.status }, ..lesson };
-        self.save(&lesson, if stays { "it did not pass, and its status stays" } else { "tested" }, &[]).map(|()| lesson)
+        let lesson = Lesson {
+            status: if stays { draft.status } else { lesson.status },
+            ..lesson
+        };
+        self.save(
+            &lesson,
+            if stays {
+                "it did not pass, and its status stays"
+            } else {
+                "tested"
+            },
+            &[],
+        )
+        .map(|()| lesson)
     }
 
     pub(super) fn set_aside(&self, draft: &Lesson) -> Result<()> {
-        let (folder, findings) = (self.dir.join(&draft.name), draft.findings.clone().unwrap_or_default().join("; "));
+        let (folder, findings) = (
+            self.dir.join(&draft.name),
+            draft.findings.clone().unwrap_or_default().join("; "),
+        );
         draft.to_skill().write(&folder)?;
         self.harness.reporter.notice(format!(
             "the library is left as it was, and {} v{} is in {}: {findings}",
@@ -179,11 +275,15 @@ impl<'a> Tutor<'a> {
             let (name, folder) = (draft.name.clone(), self.dir.join(&draft.name));
             draft.to_skill().write(&folder)?;
             self.promote(draft, &commission.traces).or_else(|error| {
-                let (folder, advice) =
-                    (folder.display(), format!("`ralph skill import` it, and run `ralph skill test {name}`"));
+                let (folder, advice) = (
+                    folder.display(),
+                    format!("`ralph skill import` it, and run `ralph skill test {name}`"),
+                );
                 self.harness
                     .reporter
-                    .notice(format!("an untested draft is in {folder}\nhint: to go on with it, {advice}"))
+                    .notice(format!(
+                        "an untested draft is in {folder}\nhint: to go on with it, {advice}"
+                    ))
                     .and(Err(error))
             })
         };
@@ -192,13 +292,31 @@ impl<'a> Tutor<'a> {
             if lesson.status == SkillStatus::Active {
                 break;
             }
-            let notes = [commission.notes.clone(), lesson.findings.clone().unwrap_or_default()].concat();
+            let notes = [
+                commission.notes.clone(),
+                lesson.findings.clone().unwrap_or_default(),
+            ]
+            .concat();
             let again = match commission.change {
-                Change::Compress => Commission { notes, ..commission.clone() },
-                _ => Commission { change: Change::Patch, parent: Some(lesson.clone()), notes, ..commission.clone() },
+                Change::Compress => Commission {
+                    notes,
+                    ..commission.clone()
+                },
+                _ => Commission {
+                    change: Change::Patch,
+                    parent: Some(lesson.clone()),
+                    notes,
+                    ..commission.clone()
+                },
             };
-            let Some(refined) = self.unless_stuck(self.write(&again))? else { break };
-            lesson = promote(Lesson { version: lesson.version, extras: lesson.extras, ..refined })?;
+            let Some(refined) = self.unless_stuck(self.write(&again))? else {
+                break;
+            };
+            lesson = promote(Lesson {
+                version: lesson.version,
+                extras: lesson.extras,
+                ..refined
+            })?;
         }
         Ok(lesson)
     }

@@ -22,66 +22,136 @@ impl Tutor<'_> {
             Ok(solution) => self.audit(&lesson, traces, solution)?,
             Err(finding) => vec![finding],
         };
-        let status = if findings.is_empty() { SkillStatus::Active } else { SkillStatus::Draft };
-        Ok(Lesson { status, findings: Some(findings), ..lesson })
+        let status = if findings.is_empty() {
+            SkillStatus::Active
+        } else {
+            SkillStatus::Draft
+        };
+        Ok(Lesson {
+            status,
+            findings: Some(findings),
+            ..lesson
+        })
     }
 
     /// The lines that only the story's solution has, or else what failed.
     fn test(&self, lesson: &Lesson, traces: &[&Trace]) -> Result<Result<Vec<String>, String>> {
-        let (trace, cases) = (traces.iter().copied().find(|trace| trace.exam.is_some()), lesson.cases()?);
-        let (start, exam) = (self.start(trace)?, trace.and_then(|trace| trace.exam.as_ref()));
+        let (trace, cases) = (
+            traces.iter().copied().find(|trace| trace.exam.is_some()),
+            lesson.cases()?,
+        );
+        let (start, exam) = (
+            self.start(trace)?,
+            trace.and_then(|trace| trace.exam.as_ref()),
+        );
         if exam.is_none() && cases.is_empty() {
-            return Ok(Err("there is nothing to test it on: it has no test case, and no story of its own".to_owned()));
+            return Ok(Err(
+                "there is nothing to test it on: it has no test case, and no story of its own"
+                    .to_owned(),
+            ));
         }
         let (mut solution, mut elsewhere) = (String::new(), String::new());
-        let on_story = exam.into_iter().map(|exam| (None, self.try_story(lesson, exam, start)));
-        let on_cases =
-            cases.iter().take(MOST_CASES).map(|case| (Some(&case.story.id), self.try_case(lesson, case, start)));
+        let on_story = exam
+            .into_iter()
+            .map(|exam| (None, self.try_story(lesson, exam, start)));
+        let on_cases = cases
+            .iter()
+            .take(MOST_CASES)
+            .map(|case| (Some(&case.story.id), self.try_case(lesson, case, start)));
         for (case, sitting) in on_story.chain(on_cases) {
             let ((verdict, patch), subject) = (sitting?, case.map_or("the story", String::as_str));
             if verdict.cause != Cause::Passed {
-                return Ok(Err(text::one_line(&format!("it failed on {subject}: {verdict}. {}", verdict.detail), 600)));
+                return Ok(Err(text::one_line(
+                    &format!("it failed on {subject}: {verdict}. {}", verdict.detail),
+                    600,
+                )));
             }
-            *if case.is_some() { &mut elsewhere } else { &mut solution } += &patch;
+            *if case.is_some() {
+                &mut elsewhere
+            } else {
+                &mut solution
+            } += &patch;
         }
         // A line that other work needs too, or that a check asks for, is a convention and fair to learn.
-        elsewhere.extend(traces.iter().filter_map(|trace| Some(trace.verdict.as_ref()?.detail.as_str())));
-        let (skill, elsewhere) = (audit::squeezed(&lesson.shown().text()), audit::squeezed(&elsewhere));
+        elsewhere.extend(
+            traces
+                .iter()
+                .filter_map(|trace| Some(trace.verdict.as_ref()?.detail.as_str())),
+        );
+        let (skill, elsewhere) = (
+            audit::squeezed(&lesson.shown().text()),
+            audit::squeezed(&elsewhere),
+        );
         let added = solution
             .lines()
             .filter(|line| !line.starts_with("+++"))
             .filter_map(|line| Some(audit::squeezed(line.strip_prefix('+')?)));
         let quoted: Vec<_> = added
-            .filter(|line| line.len() >= crate::bench::TELLING && skill.contains(line) && !elsewhere.contains(line))
+            .filter(|line| {
+                line.len() >= crate::bench::TELLING
+                    && skill.contains(line)
+                    && !elsewhere.contains(line)
+            })
             .collect();
         let old = if quoted.is_empty() {
             BTreeSet::new()
         } else {
-            self.store.words_in(start, &quoted.iter().map(String::as_str).collect())
+            self.store
+                .words_in(start, &quoted.iter().map(String::as_str).collect())
         };
-        Ok(Ok(quoted.into_iter().filter(|line| !old.contains(line)).collect()))
+        Ok(Ok(quoted
+            .into_iter()
+            .filter(|line| !old.contains(line))
+            .collect()))
     }
 
     /// The free audit, and then a fresh agent that did not write the skill. Returns what they found wrong.
-    pub fn audit(&self, lesson: &Lesson, traces: &[&Trace], solution: Vec<String>) -> Result<Vec<String>> {
+    pub fn audit(
+        &self,
+        lesson: &Lesson,
+        traces: &[&Trace],
+        solution: Vec<String>,
+    ) -> Result<Vec<String>> {
         self.phase(format!("auditing {}", lesson.name))?;
         let shown = lesson.shown();
-        if let Err(rejection) = (Giveaways { story_ids: story_ids(traces), lines: solution }).find_in(&shown.text(), "")
+        if let Err(rejection) = (Giveaways {
+            story_ids: story_ids(traces),
+            lines: solution,
+        })
+        .find_in(&shown.text(), "")
         {
             return Ok(vec![rejection.to_string()]);
         }
         let attempt = self.attempt(None, "audit");
-        let mut desk = Stage::new(&attempt, "desk", self.store, self.start(traces.first().copied())?)?;
+        let mut desk = Stage::new(
+            &attempt,
+            "desk",
+            self.store,
+            self.start(traces.first().copied())?,
+        )?;
         let folder = desk.workspace.scratch.join(&lesson.name);
-        Lesson { findings: None, ..lesson.clone() }.to_skill().write(&folder)?;
-        let origins: Vec<_> =
-            traces.iter().take(3).map(|trace| self.harness.mask(&trace.summary()).into_owned()).collect();
+        Lesson {
+            findings: None,
+            ..lesson.clone()
+        }
+        .to_skill()
+        .write(&folder)?;
+        let origins: Vec<_> = traces
+            .iter()
+            .take(3)
+            .map(|trace| self.harness.mask(&trace.summary()).into_owned())
+            .collect();
         let values = json!({"skill": text::head(&shown.text(), 16 << 10), "folder": folder, "origins": origins});
         let prompt = Reply::defused(&template::render("prompts/audit.md", values)?);
-        let reply = attempt.call(&mut desk.workspace, &Call::new(Role::Review, &prompt))?.reply;
+        let reply = attempt
+            .call(&mut desk.workspace, &Call::new(Role::Review, &prompt))?
+            .reply;
         Ok(match reply.accepted {
             Some(true) => Vec::new(),
-            Some(false) => vec![text::one_line(&format!("the auditor rejected it: {}", reply.note), 600)],
+            Some(false) => vec![text::one_line(
+                &format!("the auditor rejected it: {}", reply.note),
+                600,
+            )],
             None => vec!["the auditor gave no answer".to_owned()],
         })
     }

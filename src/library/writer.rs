@@ -46,7 +46,13 @@ pub struct Commission<'a> {
 
 impl<'a> Commission<'a> {
     pub fn new(change: Change, parent: Option<Lesson>, traces: Vec<&'a Trace<'a>>) -> Self {
-        Self { change, parent, traces, notes: Vec::new(), name: None }
+        Self {
+            change,
+            parent,
+            traces,
+            notes: Vec::new(),
+            name: None,
+        }
     }
 }
 
@@ -56,11 +62,15 @@ impl Tutor<'_> {
         let mut commission = commission.clone();
         for _ in 0..TRIES {
             self.phase(format!("writing a skill: {}", commission.change))?;
-            match self.consult(&commission).map(|edited| self.accept(edited, &commission))? {
+            match self
+                .consult(&commission)
+                .map(|edited| self.accept(edited, &commission))?
+            {
                 Ok(draft) => return Ok(draft),
-                Err(error) => commission
-                    .notes
-                    .push(format!("The last edit was refused: {}", text::one_line(&format!("{error:#}"), 300))),
+                Err(error) => commission.notes.push(format!(
+                    "The last edit was refused: {}",
+                    text::one_line(&format!("{error:#}"), 300)
+                )),
             }
         }
         Err(Stop::Stuck(format!(
@@ -73,14 +83,22 @@ impl Tutor<'_> {
 
     fn consult(&self, commission: &Commission) -> Result<Option<Skill>> {
         let attempt = self.attempt(None, "write");
-        let mut desk = Stage::new(&attempt, "desk", self.store, self.start(commission.traces.first().copied())?)?;
+        let mut desk = Stage::new(
+            &attempt,
+            "desk",
+            self.store,
+            self.start(commission.traces.first().copied())?,
+        )?;
         let scratch = desk.workspace.scratch.clone();
         let traces = commission
             .traces
             .iter()
             .take(MOST_TRACES)
             .map(|trace| self.lay_out(trace, &scratch.join("traces").join(&trace.name)));
-        let blank = Skill { name: commission.name.clone().unwrap_or(BLANK.to_owned()), files: Default::default() };
+        let blank = Skill {
+            name: commission.name.clone().unwrap_or(BLANK.to_owned()),
+            files: Default::default(),
+        };
         let skill = commission.parent.as_ref().map_or(blank, Lesson::to_skill);
         let folder = scratch.join("skill").join(&skill.name);
         let values = json!({
@@ -94,12 +112,18 @@ impl Tutor<'_> {
     /// Copies a trace to where the writer can read it, and sums it up.
     fn lay_out(&self, trace: &Trace, dir: &Path) -> Result<serde_json::Value> {
         match &trace.source {
-            Source::Text(whole) => files::write(&dir.join(file::TRACE), &*self.harness.mask(whole))?,
+            Source::Text(whole) => {
+                files::write(&dir.join(file::TRACE), &*self.harness.mask(whole))?
+            }
             Source::Attempt(from, _) => {
-                let mut kept =
-                    [file::PROMPT, file::TRACE, file::CHECKS].into_iter().filter(|name| from.join(name).exists());
+                let mut kept = [file::PROMPT, file::TRACE, file::CHECKS]
+                    .into_iter()
+                    .filter(|name| from.join(name).exists());
                 kept.try_for_each(|name| files::copy_all(&from.join(name), &dir.join(name)))?;
-                files::write(&dir.join(file::DIFF), &*self.harness.mask(&trace.patch(self.store)?))?;
+                files::write(
+                    &dir.join(file::DIFF),
+                    &*self.harness.mask(&trace.patch(self.store)?),
+                )?;
             }
         }
         Ok(json!({"dir": dir, "summary": self.harness.mask(&trace.summary())}))
@@ -107,18 +131,35 @@ impl Tutor<'_> {
 
     /// The name, the version and the status are the runner's to set, whatever the writer said.
     fn accept(&self, edited: Option<Skill>, commission: &Commission) -> Result<Lesson> {
-        let Commission { change, parent, name, traces, .. } = commission;
-        let mut draft = Lesson::from_skill(edited.ok_or_else(|| anyhow::anyhow!("it wrote no SKILL.md"))?)?;
+        let Commission {
+            change,
+            parent,
+            name,
+            traces,
+            ..
+        } = commission;
+        let mut draft =
+            Lesson::from_skill(edited.ok_or_else(|| anyhow::anyhow!("it wrote no SKILL.md"))?)?;
         let parent = parent.as_ref().filter(|parent| match change {
             Change::Generate => parent.name == draft.name,
             Change::Split => false,
             Change::Patch | Change::Compress => true,
         });
-        let wanted = parent.map(|parent| parent.name.clone()).or(name.clone()).unwrap_or(draft.name);
+        let wanted = parent
+            .map(|parent| parent.name.clone())
+            .or(name.clone())
+            .unwrap_or(draft.name);
         self.library.folder(&wanted)?;
-        draft.name = if parent.is_some() { wanted } else { self.library.free_name(&wanted) };
-        (draft.version, draft.status, draft.findings) =
-            (parent.map_or("1".to_owned(), Lesson::next_version), SkillStatus::Draft, None);
+        draft.name = if parent.is_some() {
+            wanted
+        } else {
+            self.library.free_name(&wanted)
+        };
+        (draft.version, draft.status, draft.findings) = (
+            parent.map_or("1".to_owned(), Lesson::next_version),
+            SkillStatus::Draft,
+            None,
+        );
         let story = traces
             .iter()
             .find(|trace| trace.verdict.as_ref().is_some_and(|it| it.is_failure()))
@@ -132,32 +173,78 @@ impl Tutor<'_> {
         );
         draft.extras.insert(
             CHANGE.to_owned(),
-            if parent.is_some() && *change == Change::Generate { Change::Patch } else { *change }.to_string(),
+            if parent.is_some() && *change == Change::Generate {
+                Change::Patch
+            } else {
+                *change
+            }
+            .to_string(),
         );
         self.screen(&draft, parent, commission).map(|()| draft)
     }
 
     /// The free audit of an edit.
-    fn screen(&self, draft: &Lesson, parent: Option<&Lesson>, commission: &Commission) -> Result<()> {
+    fn screen(
+        &self,
+        draft: &Lesson,
+        parent: Option<&Lesson>,
+        commission: &Commission,
+    ) -> Result<()> {
         let Commission { change, traces, .. } = commission;
-        let (new, nothing) = (draft.shown(), Skill { name: draft.name.clone(), files: Default::default() });
+        let (new, nothing) = (
+            draft.shown(),
+            Skill {
+                name: draft.name.clone(),
+                files: Default::default(),
+            },
+        );
         let old = parent.map_or(nothing, Lesson::shown);
-        let giveaways = Giveaways { story_ids: super::tutor::story_ids(traces), lines: Vec::new() };
-        let (whole, before) = (draft.to_skill().text(), parent.map(|it| it.to_skill().text()).unwrap_or_default());
-        ensure!(only_in(&whole, &before).into_iter().all(|line| self.harness.mask(line) == line), "it holds a secret");
+        let giveaways = Giveaways {
+            story_ids: super::tutor::story_ids(traces),
+            lines: Vec::new(),
+        };
+        let (whole, before) = (
+            draft.to_skill().text(),
+            parent.map(|it| it.to_skill().text()).unwrap_or_default(),
+        );
+        ensure!(
+            only_in(&whole, &before)
+                .into_iter()
+                .all(|line| self.harness.mask(line) == line),
+            "it holds a secret"
+        );
         let is_only_beside = parent.is_some_and(|it| {
             it.body == draft.body
                 && it.files == draft.files
                 && (it.cases != draft.cases || it.description != draft.description)
         });
         if *change == Change::Compress || is_only_beside {
-            ensure!(*change != Change::Compress || new.text().len() < old.text().len(), "it is no shorter");
+            ensure!(
+                *change != Change::Compress || new.text().len() < old.text().len(),
+                "it is no shorter"
+            );
             audit::fitness(&new, &old, &giveaways)?;
         } else {
-            let is_rival = |other: &Lesson| commission.parent.as_ref().is_none_or(|parent| parent.name != other.name);
-            let others: Vec<_> =
-                self.library.all().0.iter().filter(|other| is_rival(other)).map(Lesson::shown).collect();
-            audit::candidate(&new, &old, others.iter().map(|other| (other.name.as_str(), other)), &giveaways)?;
+            let is_rival = |other: &Lesson| {
+                commission
+                    .parent
+                    .as_ref()
+                    .is_none_or(|parent| parent.name != other.name)
+            };
+            let others: Vec<_> = self
+                .library
+                .all()
+                .0
+                .iter()
+                .filter(|other| is_rival(other))
+                .map(Lesson::shown)
+                .collect();
+            audit::candidate(
+                &new,
+                &old,
+                others.iter().map(|other| (other.name.as_str(), other)),
+                &giveaways,
+            )?;
         }
         Ok(())
     }

@@ -10,7 +10,11 @@ use crate::model::{regex, text};
 
 /// Quoted, since the reference validator reads only a strict subset of YAML, and ends at any `---`.
 pub fn line((name, value): (&str, &String)) -> String {
-    let quote = |text: &str| Value::from(text::plain(text)).to_string().replace("---", r"--\u002d");
+    let quote = |text: &str| {
+        Value::from(text::plain(text))
+            .to_string()
+            .replace("---", r"--\u002d")
+    };
     let plain = |text: &str| {
         if regex!("^[a-z]+(?:-[a-z0-9]+)*$").is_match(text)
             && !regex!("^(?:true|false|null|yes|no|on|off|y|n)$").is_match(text)
@@ -33,7 +37,9 @@ pub fn scalar(name: &str, value: &Value) -> String {
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let source = str::from_utf8(bytes).ok().context("it is not UTF-8\nhint: save it as UTF-8")?;
+    let source = str::from_utf8(bytes)
+        .ok()
+        .context("it is not UTF-8\nhint: save it as UTF-8")?;
     // Or `no` and `on` would not stay words.
     serde_saphyr::from_str_with_options(source, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
         anyhow!(
@@ -56,7 +62,9 @@ pub fn fields_of(source: &[u8]) -> Result<Map<String, Value>> {
     for (name, value) in metadata.iter().filter_map(Value::as_object).flatten() {
         fields.entry(name).or_insert(value.clone());
     }
-    let version = written.version.or(written.metadata.and_then(|it| it.version));
+    let version = written
+        .version
+        .or(written.metadata.and_then(|it| it.version));
     fields.extend(version.map(|version| ("version".to_owned(), version.into())));
     Ok(fields)
 }
@@ -73,5 +81,6 @@ fn with_values_quoted(front: &str) -> String {
 
 /// The same for a skill's front matter, which is often not quite YAML.
 pub fn front_matter(front: &str) -> Result<Map<String, Value>> {
-    fields_of(front.as_bytes()).or_else(|error| fields_of(with_values_quoted(front).as_bytes()).map_err(|_| error))
+    fields_of(front.as_bytes())
+        .or_else(|error| fields_of(with_values_quoted(front).as_bytes()).map_err(|_| error))
 }

@@ -101,7 +101,10 @@ struct Session {
 }
 
 pub fn tools(flags: Layer) -> Vec<Tool> {
-    let session = Arc::new(Session { flags, spent: Mutex::default() });
+    let session = Arc::new(Session {
+        flags,
+        spent: Mutex::default(),
+    });
     fn tool<A: JsonSchema + serde::de::DeserializeOwned + 'static>(
         session: &Arc<Session>,
         name: &'static str,
@@ -109,7 +112,9 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
         about: &'static str,
     ) -> Tool {
         let session = session.clone();
-        Tool::new(name, about, move |arguments, caller| run(&session, arguments, caller))
+        Tool::new(name, about, move |arguments, caller| {
+            run(&session, arguments, caller)
+        })
     }
     vec![
         tool(
@@ -149,7 +154,13 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
             "Find the library skills for a task, with their instructions and their record.",
         )
         .read_only(),
-        tool(&session, "backlog_status", Session::status, "Say where each story of the backlog stands.").read_only(),
+        tool(
+            &session,
+            "backlog_status",
+            Session::status,
+            "Say where each story of the backlog stands.",
+        )
+        .read_only(),
     ]
 }
 
@@ -180,7 +191,9 @@ fn describe(lesson: &Lesson, journal: &crate::journal::Journal) -> Value {
 
 fn draft(tutor: &Tutor, records: &Records, commission: &Commission) -> Result<Value> {
     let draft = tutor.write(commission)?;
-    tutor.save(&draft, &commission.change.to_string(), &[]).map(|()| describe(&draft, records.journal))
+    tutor
+        .save(&draft, &commission.change.to_string(), &[])
+        .map(|()| describe(&draft, records.journal))
 }
 
 impl Session {
@@ -191,15 +204,33 @@ impl Session {
         caller: Caller,
         job: impl FnOnce(&Tutor, &Records) -> Result<Value>,
     ) -> Result<Value> {
-        ensure!(budget.max_cost.is_none_or(|dollars| dollars > 0.0), "`max_cost` must be above 0");
+        ensure!(
+            budget.max_cost.is_none_or(|dollars| dollars > 0.0),
+            "`max_cost` must be above 0"
+        );
         let (mut spent, mut project) = (lock(&self.spent), Project::open(&self.flags)?);
-        let Settings { max_cost, max_tokens, max_time, .. } = &mut project.settings;
-        *max_cost =
-            max_cost.map(|cap| cap - spent.cost.unwrap_or(0.0)).into_iter().chain(budget.max_cost).reduce(f64::min);
-        *max_tokens =
-            max_tokens.map(|cap| cap.saturating_sub(spent.tokens())).into_iter().chain(budget.max_tokens).min();
-        let asked = budget.max_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
-        *max_time = Some(Span(max_time.map_or(LONGEST_CALL, |span| span.0).min(asked)));
+        let Settings {
+            max_cost,
+            max_tokens,
+            max_time,
+            ..
+        } = &mut project.settings;
+        *max_cost = max_cost
+            .map(|cap| cap - spent.cost.unwrap_or(0.0))
+            .into_iter()
+            .chain(budget.max_cost)
+            .reduce(f64::min);
+        *max_tokens = max_tokens
+            .map(|cap| cap.saturating_sub(spent.tokens()))
+            .into_iter()
+            .chain(budget.max_tokens)
+            .min();
+        let asked = budget
+            .max_seconds
+            .map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+        *max_time = Some(Span(
+            max_time.map_or(LONGEST_CALL, |span| span.0).min(asked),
+        ));
         let (outcome, usage) = project.study(Box::new(caller.clone()), caller.stop, job)?;
         *spent += usage;
         let mut answer = outcome.map_err(|error| anyhow!("{error:#}\nagents: {usage}"))?;
@@ -207,7 +238,15 @@ impl Session {
         Ok(answer)
     }
 
-    fn generate(&self, Generate { trace, name, budget }: Generate, caller: Caller) -> Result<Value> {
+    fn generate(
+        &self,
+        Generate {
+            trace,
+            name,
+            budget,
+        }: Generate,
+        caller: Caller,
+    ) -> Result<Value> {
         self.study(&budget, caller, |tutor, records| {
             if let Some(name) = &name {
                 ensure!(
@@ -218,18 +257,43 @@ impl Session {
             draft(
                 tutor,
                 records,
-                &Commission { name, ..Commission::new(Change::Generate, None, vec![&trace.failure(tutor, records)?]) },
+                &Commission {
+                    name,
+                    ..Commission::new(
+                        Change::Generate,
+                        None,
+                        vec![&trace.failure(tutor, records)?],
+                    )
+                },
             )
         })
     }
 
-    fn refine(&self, Refine { name, feedback, trace, budget }: Refine, caller: Caller) -> Result<Value> {
+    fn refine(
+        &self,
+        Refine {
+            name,
+            feedback,
+            trace,
+            budget,
+        }: Refine,
+        caller: Caller,
+    ) -> Result<Value> {
         self.study(&budget, caller, |tutor, records| {
-            let (parent, trace) =
-                (tutor.library.get(&name)?, trace.as_ref().map(|it| it.trace(tutor, records)).transpose()?);
-            let feedback =
-                feedback.map(|words| text::head(words.trim(), 8000).into_owned()).filter(|words| !words.is_empty());
-            let notes = feedback.map(|words| vec![words]).or(parent.findings.clone()).unwrap_or_default();
+            let (parent, trace) = (
+                tutor.library.get(&name)?,
+                trace
+                    .as_ref()
+                    .map(|it| it.trace(tutor, records))
+                    .transpose()?,
+            );
+            let feedback = feedback
+                .map(|words| text::head(words.trim(), 8000).into_owned())
+                .filter(|words| !words.is_empty());
+            let notes = feedback
+                .map(|words| vec![words])
+                .or(parent.findings.clone())
+                .unwrap_or_default();
             ensure!(
                 !notes.is_empty() || trace.is_some(),
                 "there is nothing to refine it by\nhint: give `feedback` or a `trace`"
@@ -237,27 +301,47 @@ impl Session {
             draft(
                 tutor,
                 records,
-                &Commission { notes, ..Commission::new(Change::Patch, Some(parent), trace.iter().collect()) },
+                &Commission {
+                    notes,
+                    ..Commission::new(Change::Patch, Some(parent), trace.iter().collect())
+                },
             )
         })
     }
 
-    fn evolve(&self, Evolve { trace, name, budget }: Evolve, caller: Caller) -> Result<Value> {
+    fn evolve(
+        &self,
+        Evolve {
+            trace,
+            name,
+            budget,
+        }: Evolve,
+        caller: Caller,
+    ) -> Result<Value> {
         self.study(&budget, caller, |tutor, records| {
-            name.iter().try_for_each(|name| tutor.library.folder(name).map(drop))?;
-            let trace = trace.as_ref().map(|it| it.failure(tutor, records)).transpose()?;
+            name.iter()
+                .try_for_each(|name| tutor.library.folder(name).map(drop))?;
+            let trace = trace
+                .as_ref()
+                .map(|it| it.failure(tutor, records))
+                .transpose()?;
             let lesson = match (&trace, name) {
-                (None, None) => anyhow::bail!("give a `trace` to learn from, or the `name` of a draft"),
+                (None, None) => {
+                    anyhow::bail!("give a `trace` to learn from, or the `name` of a draft")
+                }
                 (None, Some(name)) => tutor.activate(records, tutor.library.get(&name)?)?,
-                (Some(trace), None) => {
-                    tutor.evolve(Commission::new(Change::Generate, tutor.nearest(trace)?, vec![trace]))?
-                }
-                (Some(trace), Some(name)) if tutor.library.has(&name) => {
-                    tutor.evolve(Commission::new(Change::Patch, Some(tutor.library.get(&name)?), vec![trace]))?
-                }
-                (Some(trace), name) => {
-                    tutor.evolve(Commission { name, ..Commission::new(Change::Generate, None, vec![trace]) })?
-                }
+                (Some(trace), None) => tutor.evolve(Commission::new(
+                    Change::Generate,
+                    tutor.nearest(trace)?,
+                    vec![trace],
+                ))?,
+                (Some(trace), Some(name)) if tutor.library.has(&name) => tutor.evolve(
+                    Commission::new(Change::Patch, Some(tutor.library.get(&name)?), vec![trace]),
+                )?,
+                (Some(trace), name) => tutor.evolve(Commission {
+                    name,
+                    ..Commission::new(Change::Generate, None, vec![trace])
+                })?,
             };
             Ok(describe(&lesson, records.journal))
         })
@@ -266,13 +350,26 @@ impl Session {
     fn audit(&self, Audit { name, budget }: Audit, caller: Caller) -> Result<Value> {
         self.study(&budget, caller, |tutor, records| {
             let lesson = tutor.library.get(&name)?;
-            let findings = tutor.audit(&lesson, &Vec::from_iter(records.origin(&lesson)?.iter()), Vec::new())?;
-            let lesson = Lesson { findings: Some(findings), ..lesson };
-            tutor.save(&lesson, "audited", &[]).map(|()| describe(&lesson, records.journal))
+            let findings = tutor.audit(
+                &lesson,
+                &Vec::from_iter(records.origin(&lesson)?.iter()),
+                Vec::new(),
+            )?;
+            let lesson = Lesson {
+                findings: Some(findings),
+                ..lesson
+            };
+            tutor
+                .save(&lesson, "audited", &[])
+                .map(|()| describe(&lesson, records.journal))
         })
     }
 
-    fn refine_from_trace(&self, FromTrace { trace, budget }: FromTrace, caller: Caller) -> Result<Value> {
+    fn refine_from_trace(
+        &self,
+        FromTrace { trace, budget }: FromTrace,
+        caller: Caller,
+    ) -> Result<Value> {
         self.study(&budget, caller, |tutor, records| {
             let trace = trace.trace(tutor, records)?;
             let used = trace
@@ -298,8 +395,9 @@ impl Session {
 
     fn search(&self, Search { query, all }: Search, _: Caller) -> Result<Value> {
         let project = Project::open(&self.flags)?;
-        let (index, notes) =
-            project.library().index(&project.settings, |lesson| all || lesson.status == SkillStatus::Active);
+        let (index, notes) = project.library().index(&project.settings, |lesson| {
+            all || lesson.status == SkillStatus::Active
+        });
         let journal = project.journal()?;
         let found = index.find(&query, crate::library::search::FEW)?;
         Ok(

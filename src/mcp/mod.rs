@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ServerConfig, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -44,33 +45,54 @@ impl Tool {
         description: &'static str,
         run: impl Fn(A, Caller) -> Result<Value> + Send + Sync + 'static,
     ) -> Self {
-        let about = rmcp::model::Tool::new(name, description, serde_json::Map::new()).with_input_schema::<A>();
-        let properties = about.input_schema.get("properties").and_then(Value::as_object);
-        let known: Vec<_> = properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect();
+        let about = rmcp::model::Tool::new(name, description, serde_json::Map::new())
+            .with_input_schema::<A>();
+        let properties = about
+            .input_schema
+            .get("properties")
+            .and_then(Value::as_object);
+        let known: Vec<_> = properties
+            .into_iter()
+            .flat_map(|properties| properties.keys().cloned())
+            .collect();
         Self {
             about,
             run: Box::new(move |arguments, caller| {
                 // A misspelt budget must not pass for none.
-                if let Some(stray) =
-                    arguments.as_object().into_iter().flat_map(|given| given.keys()).find(|key| !known.contains(key))
+                if let Some(stray) = arguments
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|given| given.keys())
+                    .find(|key| !known.contains(key))
                 {
-                    bail!("`{name}` has no argument `{stray}`; it takes [{}]", known.join(", "));
+                    bail!(
+                        "`{name}` has no argument `{stray}`; it takes [{}]",
+                        known.join(", ")
+                    );
                 }
 
-                run(serde_json::from_value(arguments).context("bad arguments")?, caller)
+                run(
+                    serde_json::from_value(arguments).context("bad arguments")?,
+                    caller,
+                )
             }),
         }
     }
 
     pub fn read_only(self) -> Self {
-        Self { about: self.about.annotate(ToolAnnotations::new().read_only(true)), ..self }
+        Self {
+            about: self.about.annotate(ToolAnnotations::new().read_only(true)),
+            ..self
+        }
     }
 }
 
 impl Display for Caller {
     fn show(&mut self, record: &Record) {
         // Nobody listens to a call that has been cancelled.
-        let _ = Lines::default().describe(&record.event).map(|line| self.progress.send(line.trim().to_owned()));
+        let _ = Lines::default()
+            .describe(&record.event)
+            .map(|line| self.progress.send(line.trim().to_owned()));
     }
 }
 
@@ -99,7 +121,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.tools.iter().map(|tool| tool.about.clone()).collect()))
+        Ok(ListToolsResult::with_all_items(
+            self.tools.iter().map(|tool| tool.about.clone()).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -107,12 +131,23 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = self.tools.iter().find(|tool| tool.about.name == request.name).cloned();
-        let tool =
-            tool.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None))?;
-        let ((progress, mut reports), stop, running) =
-            (mpsc::unbounded_channel(), StopsOnDrop(Arc::default()), self.running.clone());
-        let caller = Caller { progress, stop: stop.0.clone() };
+        let tool = self
+            .tools
+            .iter()
+            .find(|tool| tool.about.name == request.name)
+            .cloned();
+        let tool = tool.ok_or_else(|| {
+            ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None)
+        })?;
+        let ((progress, mut reports), stop, running) = (
+            mpsc::unbounded_channel(),
+            StopsOnDrop(Arc::default()),
+            self.running.clone(),
+        );
+        let caller = Caller {
+            progress,
+            stop: stop.0.clone(),
+        };
         let mut call = tokio::task::spawn_blocking(move || {
             let _running = running.read();
             (tool.run)(request.arguments.unwrap_or_default().into(), caller)
@@ -128,7 +163,10 @@ impl ServerHandler for Server {
             if let Some(token) = context.meta.get_progress_token() {
                 let _ = context
                     .peer
-                    .notify_progress(ProgressNotificationParam::new(token, f64::from(step)).with_message(message))
+                    .notify_progress(
+                        ProgressNotificationParam::new(token, f64::from(step))
+                            .with_message(message),
+                    )
                     .await;
             }
         }
@@ -147,9 +185,16 @@ fn result(outcome: Result<Value>) -> CallToolResult {
 /// Returns when the client has gone, or on a signal, once every call has been ended.
 pub fn serve(tools: Vec<Tool>) -> Result<()> {
     signals::listen()?;
-    let (runtime, running) =
-        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, Arc::<RwLock<()>>::default());
-    let server = Server { tools: tools.into_iter().map(Arc::new).collect(), running: running.clone() };
+    let (runtime, running) = (
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?,
+        Arc::<RwLock<()>>::default(),
+    );
+    let server = Server {
+        tools: tools.into_iter().map(Arc::new).collect(),
+        running: running.clone(),
+    };
     let session = async {
         let service = server.serve(rmcp::transport::stdio()).await;
         service

@@ -36,9 +36,16 @@ pub fn tools(agent: Agent, has_model: bool) -> Vec<Tool> {
         call(&mut agent).map(Into::into)
     };
     let also_with = with.clone();
-    let python = Tool::new("python", PYTHON, move |Python { code }, caller| with(caller, &|agent| agent.python(&code)));
-    let branch = Tool::new("branch", BRANCH, move |it: Branch, caller| {
-        also_with(caller, &|agent| agent.fresh_branch(&it.description, &it.prompt))
+    let python = Tool::new("python", PYTHON, move |Python { code }, caller| {
+        with(caller, &|agent| agent.python(&code))
     });
-    [has_python.then_some(python), has_model.then_some(branch)].into_iter().flatten().collect()
+    let branch = Tool::new("branch", BRANCH, move |it: Branch, caller| {
+        also_with(caller, &|agent| {
+            agent.fresh_branch(&it.description, &it.prompt)
+        })
+    });
+    [has_python.then_some(python), has_model.then_some(branch)]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -18,31 +18,57 @@ const LONGEST: usize = 300;
 
 /// The log and `AGENTS.md` with `new` merged in, or `None` if they already say it all.
 pub fn merge(log: &[u8], agents: &[u8], new: &[String]) -> Option<(Vec<u8>, Vec<u8>)> {
-    let mut known: HashSet<_> = in_log(log).iter().chain(&bullets(agents)).map(|pattern| essence(pattern)).collect();
-    let tidy =
-        new.iter().map(|pattern| text::one_line(&pattern.trim_start_matches("- ").replace("<!--", "<!-"), LONGEST));
-    let fresh: Vec<_> = tidy.filter(|pattern| !essence(pattern).is_empty() && known.insert(essence(pattern))).collect();
+    let mut known: HashSet<_> = in_log(log)
+        .iter()
+        .chain(&bullets(agents))
+        .map(|pattern| essence(pattern))
+        .collect();
+    let tidy = new.iter().map(|pattern| {
+        text::one_line(
+            &pattern.trim_start_matches("- ").replace("<!--", "<!-"),
+            LONGEST,
+        )
+    });
+    let fresh: Vec<_> = tidy
+        .filter(|pattern| !essence(pattern).is_empty() && known.insert(essence(pattern)))
+        .collect();
     if fresh.is_empty() {
         return None;
     }
-    let mut ours = [marked(agents).map(|range| bullets(&agents[range])).unwrap_or_default(), fresh.clone()].concat();
+    let mut ours = [
+        marked(agents)
+            .map(|range| bullets(&agents[range]))
+            .unwrap_or_default(),
+        fresh.clone(),
+    ]
+    .concat();
     let mut dropped = Vec::new();
     while as_list(&ours).len() > CAP {
         dropped.push(ours.remove(0));
     }
-    let added: Vec<_> = fresh.into_iter().filter(|pattern| !dropped.contains(pattern)).collect();
+    let added: Vec<_> = fresh
+        .into_iter()
+        .filter(|pattern| !dropped.contains(pattern))
+        .collect();
     let section = format!("{START}\n\n{HEADING}\n\n{}\n{END}\n", as_list(&ours));
-    Some((amend_log(log, &dropped, &added), with_section(agents, &section)))
+    Some((
+        amend_log(log, &dropped, &added),
+        with_section(agents, &section),
+    ))
 }
 
 /// The patterns in the log, oldest first.
 pub fn in_log(log: &[u8]) -> Vec<String> {
-    section(log).map(|range| bullets(&log[range])).unwrap_or_default()
+    section(log)
+        .map(|range| bullets(&log[range]))
+        .unwrap_or_default()
 }
 
 /// The section's text for a prompt, ending with the newest.
 pub fn for_prompt(log: &[u8], limit: usize) -> String {
-    let body = section(log).map(|range| String::from_utf8_lossy(&log[range]).replace('\r', "")).unwrap_or_default();
+    let body = section(log)
+        .map(|range| String::from_utf8_lossy(&log[range]).replace('\r', ""))
+        .unwrap_or_default();
     let end = text::tail(body.trim(), limit);
     end.find("\n- ")
         .filter(|_| end.len() < body.trim().len())
@@ -52,7 +78,8 @@ pub fn for_prompt(log: &[u8], limit: usize) -> String {
 
 /// `edited` with the marked section as `original` has it. That section is ralph's alone to write.
 pub fn with_section_of(original: &[u8], edited: &[u8]) -> Vec<u8> {
-    let section = marked(original).map(|range| String::from_utf8_lossy(&original[range]).replace('\r', ""));
+    let section =
+        marked(original).map(|range| String::from_utf8_lossy(&original[range]).replace('\r', ""));
     with_section(edited, &section.unwrap_or_default())
 }
 
@@ -60,7 +87,11 @@ fn with_section(agents: &[u8], section: &str) -> Vec<u8> {
     match marked(agents) {
         Some(range) => splice(agents, range, section),
         None if section.is_empty() => agents.to_vec(),
-        None => splice(agents, agents.len()..agents.len(), &format!("{}{section}", paragraph_break(agents))),
+        None => splice(
+            agents,
+            agents.len()..agents.len(),
+            &format!("{}{section}", paragraph_break(agents)),
+        ),
     }
 }
 
@@ -68,19 +99,27 @@ fn with_section(agents: &[u8], section: &str) -> Vec<u8> {
 fn marked(agents: &[u8]) -> Option<Range<usize>> {
     let mut start = None;
     lines(agents).find_map(|(place, line)| {
-        start = if line == START.as_bytes() { Some(place.start) } else { start };
+        start = if line == START.as_bytes() {
+            Some(place.start)
+        } else {
+            start
+        };
         Some(start.filter(|_| line == END.as_bytes())?..place.end)
     })
 }
 
 /// The body of the log's patterns section.
 pub(super) fn section(log: &[u8]) -> Option<Range<usize>> {
-    let mut rest = lines(log).skip_while(|(_, line)| !line.eq_ignore_ascii_case(HEADING.as_bytes()));
+    let mut rest =
+        lines(log).skip_while(|(_, line)| !line.eq_ignore_ascii_case(HEADING.as_bytes()));
     let start = rest.next()?.0.end;
     let mut in_fence = false;
     let end = rest.find(|(_, line)| {
         in_fence ^= line.starts_with(b"```");
-        !in_fence && [&b"## "[..], b"# ", b"---", b"==="].iter().any(|mark| line.starts_with(mark))
+        !in_fence
+            && [&b"## "[..], b"# ", b"---", b"==="]
+                .iter()
+                .any(|mark| line.starts_with(mark))
     });
     Some(start..end.map_or(log.len(), |(place, _)| place.start))
 }
@@ -88,17 +127,37 @@ pub(super) fn section(log: &[u8]) -> Option<Range<usize>> {
 fn amend_log(log: &[u8], dropped: &[String], added: &[String]) -> Vec<u8> {
     let Some(body) = section(log) else {
         // Below the title, if there is one.
-        let at = lines(log).next().filter(|(_, line)| line.starts_with(b"# ")).map_or(0, |(place, _)| place.end);
-        let at = if at == 0 && log.starts_with("\u{feff}".as_bytes()) { 3 } else { at };
+        let at = lines(log)
+            .next()
+            .filter(|(_, line)| line.starts_with(b"# "))
+            .map_or(0, |(place, _)| place.end);
+        let at = if at == 0 && log.starts_with("\u{feff}".as_bytes()) {
+            3
+        } else {
+            at
+        };
         return splice(
             log,
             at..at,
-            &format!("{}{HEADING}\n\n{}\n---\n", if at > 3 { paragraph_break(&log[..at]) } else { "" }, as_list(added)),
+            &format!(
+                "{}{HEADING}\n\n{}\n---\n",
+                if at > 3 {
+                    paragraph_break(&log[..at])
+                } else {
+                    ""
+                },
+                as_list(added)
+            ),
         );
     };
-    let is_dropped = |line: &[u8]| dropped.iter().any(|pattern| line.strip_prefix(b"- ") == Some(pattern.as_bytes()));
-    let kept =
-        lines(&log[body.clone()]).filter(|(_, line)| !is_dropped(line)).map(|(place, _)| &log[body.clone()][place]);
+    let is_dropped = |line: &[u8]| {
+        dropped
+            .iter()
+            .any(|pattern| line.strip_prefix(b"- ") == Some(pattern.as_bytes()))
+    };
+    let kept = lines(&log[body.clone()])
+        .filter(|(_, line)| !is_dropped(line))
+        .map(|(place, _)| &log[body.clone()][place]);
     let top = [&log[..body.start], &kept.collect::<Vec<_>>().concat()].concat();
     let text_end = top.trim_ascii_end().len();
     let at = memchr::memchr(b'\n', &top[text_end..]).map(|offset| text_end + offset + 1);
@@ -124,12 +183,19 @@ fn bullets(markdown: &[u8]) -> Vec<String> {
 }
 
 fn as_list(patterns: &[String]) -> String {
-    patterns.iter().map(|pattern| format!("- {pattern}\n")).collect()
+    patterns
+        .iter()
+        .map(|pattern| format!("- {pattern}\n"))
+        .collect()
 }
 
 /// Equal for patterns that differ only in case, spacing and punctuation.
 fn essence(pattern: &str) -> String {
-    pattern.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    pattern
+        .chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 #[cfg(test)]
@@ -142,19 +208,32 @@ mod tests {
         assert!(merge(log, b"", &["use sql always.".into()]).is_none());
         let (merged, agents) = merge(log, b"Mine", &["New".into(), "new".into()]).unwrap();
         assert_eq!(merged, splice(log, 61..61, "- New\n"));
-        assert_eq!(String::from_utf8(agents).unwrap(), format!("Mine\n\n{START}\n\n{HEADING}\n\n- New\n\n{END}\n"));
+        assert_eq!(
+            String::from_utf8(agents).unwrap(),
+            format!("Mine\n\n{START}\n\n{HEADING}\n\n- New\n\n{END}\n")
+        );
     }
 
     #[test]
     fn any_run_of_patterns_stays_within_the_cap_and_both_files_agree() {
         let mut random = fastrand::Rng::with_seed(3);
-        for start in
-            ["", "# Log\nStarted\n---\n", "## Codebase Patterns", "## Codebase Patterns\n- the user's\n---\nentry"]
-        {
+        for start in [
+            "",
+            "# Log\nStarted\n---\n",
+            "## Codebase Patterns",
+            "## Codebase Patterns\n- the user's\n---\nentry",
+        ] {
             let users = in_log(start.as_bytes());
-            let (mut log, mut agents) = (start.as_bytes().to_vec(), format!("Before\n{START}\nstray\n").into_bytes());
+            let (mut log, mut agents) = (
+                start.as_bytes().to_vec(),
+                format!("Before\n{START}\nstray\n").into_bytes(),
+            );
             for _ in 0..80 {
-                let pattern = format!("{} {END}\n## x {}", random.u8(..60), "é".repeat(random.usize(..3) * 100));
+                let pattern = format!(
+                    "{} {END}\n## x {}",
+                    random.u8(..60),
+                    "é".repeat(random.usize(..3) * 100)
+                );
                 (log, agents) = merge(&log, &agents, &[pattern]).unwrap_or((log, agents));
                 let ours = bullets(&agents[marked(&agents).unwrap()]);
                 assert!(as_list(&ours).len() <= CAP);

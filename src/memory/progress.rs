@@ -21,21 +21,42 @@ pub fn entry(story: &StoryRef, at: Time, note: &str) -> String {
     // A line of the note must not read as the start of an entry or a section.
     let quiet = regex!(r"(?m)^(#+ |---+|===+)|[ \t]+$").replace_all(&note, "");
     let note = text::head(quiet.trim(), LONGEST_ENTRY);
-    let body = if note.is_empty() { String::new() } else { format!("{note}\n\n") };
-    format!("## {} - {} - {}\n\n{body}---\n", at.local("%Y-%m-%d %H:%M"), story.id, story.title)
+    let body = if note.is_empty() {
+        String::new()
+    } else {
+        format!("{note}\n\n")
+    };
+    format!(
+        "## {} - {} - {}\n\n{body}---\n",
+        at.local("%Y-%m-%d %H:%M"),
+        story.id,
+        story.title
+    )
 }
 
 pub fn append(log: &[u8], entry: &str) -> Vec<u8> {
-    let log = if log.is_empty() { TITLE.as_bytes() } else { log };
-    splice(log, log.len()..log.len(), &format!("{}{entry}", paragraph_break(log)))
+    let log = if log.is_empty() {
+        TITLE.as_bytes()
+    } else {
+        log
+    };
+    splice(
+        log,
+        log.len()..log.len(),
+        &format!("{}{entry}", paragraph_break(log)),
+    )
 }
 
 /// A new log that keeps only the old one's patterns.
 pub fn fresh(old: &[u8]) -> Vec<u8> {
     match patterns::section(old) {
-        Some(body) => {
-            [TITLE.as_bytes(), b"\n## Codebase Patterns\n", old[body].trim_ascii_end(), b"\n\n---\n"].concat()
-        }
+        Some(body) => [
+            TITLE.as_bytes(),
+            b"\n## Codebase Patterns\n",
+            old[body].trim_ascii_end(),
+            b"\n\n---\n",
+        ]
+        .concat(),
         None => TITLE.into(),
     }
 }
@@ -43,17 +64,28 @@ pub fn fresh(old: &[u8]) -> Vec<u8> {
 /// What an agent on a classic prompt wrote into the log itself: a note, and patterns.
 pub fn additions(before: &[u8], after: &[u8]) -> (String, Vec<String>) {
     let known: HashSet<_> = patterns::in_log(before).into_iter().collect();
-    let new_patterns = patterns::in_log(after).into_iter().filter(|pattern| !known.contains(pattern)).collect();
+    let new_patterns = patterns::in_log(after)
+        .into_iter()
+        .filter(|pattern| !known.contains(pattern))
+        .collect();
     // Counted, since entries repeat their headings.
     let mut old_lines: HashMap<Vec<u8>, usize> = HashMap::new();
     lines(before).for_each(|(_, line)| *old_lines.entry(line.into()).or_default() += 1);
     let section = patterns::section(after).unwrap_or_default();
     let is_new = |(place, line): &(Range<usize>, &[u8])| {
-        let is_pattern = section.contains(&place.start) && line.starts_with(b"- ") || place.end == section.start;
-        let is_old = old_lines.get_mut(*line).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+        let is_pattern =
+            section.contains(&place.start) && line.starts_with(b"- ") || place.end == section.start;
+        let is_old = old_lines
+            .get_mut(*line)
+            .filter(|left| **left > 0)
+            .map(|left| *left -= 1)
+            .is_some();
         !is_pattern && !is_old
     };
-    let note: Vec<_> = lines(after).filter(is_new).map(|(_, line)| String::from_utf8_lossy(line)).collect();
+    let note: Vec<_> = lines(after)
+        .filter(is_new)
+        .map(|(_, line)| String::from_utf8_lossy(line))
+        .collect();
     (note.join("\n"), new_patterns)
 }
 
@@ -62,26 +94,44 @@ pub fn excerpt(log: &[u8], story: &str, limit: usize) -> String {
     let entries = entries(log);
     let recent = (0..entries.len()).rev().take(RECENT);
     let (mut chosen, mut room) = (std::collections::BTreeMap::new(), limit);
-    for index in recent.chain(by_relevance(log, &entries, story)).take(RECENT + 4) {
+    for index in recent
+        .chain(by_relevance(log, &entries, story))
+        .take(RECENT + 4)
+    {
         let whole = String::from_utf8_lossy(&log[entries[index].clone()]).replace('\r', "");
         let shown = format!(
             "{}\n\n",
-            text::head(whole.trim().trim_end_matches('-').trim_end(), LONGEST_EXCERPT.min(limit / 3))
+            text::head(
+                whole.trim().trim_end_matches('-').trim_end(),
+                LONGEST_EXCERPT.min(limit / 3)
+            )
         );
         if shown.len() <= room && !chosen.contains_key(&index) {
             room -= shown.len();
             chosen.insert(index, shown);
         }
     }
-    chosen.into_values().collect::<String>().trim_end().to_owned()
+    chosen
+        .into_values()
+        .collect::<String>()
+        .trim_end()
+        .to_owned()
 }
 
 fn entries(log: &[u8]) -> Vec<Range<usize>> {
     let starts_entry = |line: &[u8]| {
-        let is_dated = matches!(line.strip_prefix(b"[").unwrap_or(line), [b'2', b'0', _, _, b'-', ..]);
-        line.starts_with(b"## ") || line.starts_with(b"=== ") || line.starts_with(b"---") || is_dated
+        let is_dated = matches!(
+            line.strip_prefix(b"[").unwrap_or(line),
+            [b'2', b'0', _, _, b'-', ..]
+        );
+        line.starts_with(b"## ")
+            || line.starts_with(b"=== ")
+            || line.starts_with(b"---")
+            || is_dated
     };
-    let starts = memchr::memchr_iter(b'\n', log).map(|end| end + 1).filter(|start| starts_entry(&log[*start..]));
+    let starts = memchr::memchr_iter(b'\n', log)
+        .map(|end| end + 1)
+        .filter(|start| starts_entry(&log[*start..]));
     let bounds: Vec<_> = [0].into_iter().chain(starts).chain([log.len()]).collect();
     let section = patterns::section(log).map(|body| body.start);
     let ranges = bounds
@@ -89,7 +139,8 @@ fn entries(log: &[u8]) -> Vec<Range<usize>> {
         .map(|pair| pair[0]..pair[1])
         .filter(|range| section.is_none_or(|at| at <= range.start || at > range.end));
     let says_something = |range: &Range<usize>| {
-        log[range.clone()] != *TITLE.as_bytes() && log[range.clone()].iter().any(u8::is_ascii_alphanumeric)
+        log[range.clone()] != *TITLE.as_bytes()
+            && log[range.clone()].iter().any(u8::is_ascii_alphanumeric)
     };
     ranges.filter(says_something).collect()
 }
@@ -97,23 +148,47 @@ fn entries(log: &[u8]) -> Vec<Range<usize>> {
 /// The entries that share words with `story`, best first. A rare word counts for more.
 fn by_relevance(log: &[u8], entries: &[Range<usize>], story: &str) -> Vec<usize> {
     let mut seen = HashSet::new();
-    let words = story.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| (4..40).contains(&word.len()));
-    let keywords: Vec<_> =
-        words.map(str::to_lowercase).filter(|word| seen.insert(word.clone())).take(KEYWORDS).collect();
-    let Ok(finder) = AhoCorasick::builder().ascii_case_insensitive(true).build(&keywords) else { return Vec::new() };
+    let words = story
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| (4..40).contains(&word.len()));
+    let keywords: Vec<_> = words
+        .map(str::to_lowercase)
+        .filter(|word| seen.insert(word.clone()))
+        .take(KEYWORDS)
+        .collect();
+    let Ok(finder) = AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .build(&keywords)
+    else {
+        return Vec::new();
+    };
     let found: Vec<BTreeSet<_>> = entries
         .iter()
-        .map(|entry| finder.find_iter(&log[entry.clone()]).map(|hit| hit.pattern().as_usize()).collect())
+        .map(|entry| {
+            finder
+                .find_iter(&log[entry.clone()])
+                .map(|hit| hit.pattern().as_usize())
+                .collect()
+        })
         .collect();
     let mut holders = vec![0.0; keywords.len()];
-    found.iter().flatten().for_each(|word| holders[*word] += 1.0);
+    found
+        .iter()
+        .flatten()
+        .for_each(|word| holders[*word] += 1.0);
     let score = |index: usize| {
-        let rarity: f64 = found[index].iter().map(|word| f64::ln(entries.len() as f64 / holders[*word])).sum();
+        let rarity: f64 = found[index]
+            .iter()
+            .map(|word| f64::ln(entries.len() as f64 / holders[*word]))
+            .sum();
         // A long entry holds many words by chance.
         rarity / f64::sqrt(1.0 + entries[index].len() as f64 / LONGEST_EXCERPT as f64)
     };
-    let mut scored: Vec<_> =
-        (0..entries.len()).rev().map(|index| (score(index), index)).filter(|(score, _)| *score > 0.0).collect();
+    let mut scored: Vec<_> = (0..entries.len())
+        .rev()
+        .map(|index| (score(index), index))
+        .filter(|(score, _)| *score > 0.0)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().map(|(_, index)| index).collect()
 }
@@ -131,7 +206,8 @@ mod tests {
         }
         let shown = excerpt(&log, "Reconnect the WebSocket screen", 2000);
         assert!(
-            shown.starts_with("=== Iteration 1 ===\nThe websocket") && shown.ends_with("Added screen 499"),
+            shown.starts_with("=== Iteration 1 ===\nThe websocket")
+                && shown.ends_with("Added screen 499"),
             "{shown}"
         );
         assert!(!shown.contains("a pattern"));
@@ -140,7 +216,14 @@ mod tests {
     #[test]
     fn a_classic_agents_own_additions_are_found() {
         let before = b"## Codebase Patterns\n- old\n---\n- did it\n---\n";
-        let after = b"## Codebase Patterns\n- old\n- new\n---\n- did it\n---\n## Today - US-1\n- did it\n";
-        assert_eq!(additions(before, after), ("## Today - US-1\n- did it".to_owned(), vec!["new".to_owned()]));
+        let after =
+            b"## Codebase Patterns\n- old\n- new\n---\n- did it\n---\n## Today - US-1\n- did it\n";
+        assert_eq!(
+            additions(before, after),
+            (
+                "## Today - US-1\n- did it".to_owned(),
+                vec!["new".to_owned()]
+            )
+        );
     }
 }

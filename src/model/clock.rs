@@ -20,7 +20,9 @@ impl Time {
     }
 
     pub fn from_http_date(text: &str) -> Option<Self> {
-        DateTime::parse_from_rfc2822(text).ok().map(|time| Self(time.into()))
+        DateTime::parse_from_rfc2822(text)
+            .ok()
+            .map(|time| Self(time.into()))
     }
 
     pub fn unix(self) -> i64 {
@@ -42,7 +44,9 @@ impl std::ops::Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        let later = chrono::TimeDelta::from_std(span).ok().and_then(|span| self.0.checked_add_signed(span));
+        let later = chrono::TimeDelta::from_std(span)
+            .ok()
+            .and_then(|span| self.0.checked_add_signed(span));
         Self(later.unwrap_or(DateTime::<Utc>::MAX_UTC))
     }
 }
@@ -67,21 +71,41 @@ impl WallTime<'_> {
     /// The first such time that is not before `earliest`.
     pub fn next(&self, earliest: Time) -> Option<Time> {
         // Jiff reads a zone when it is asked for. Tables that are linked in would slow the start of every warden.
-        let zone = self.zone.and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system);
-        let time = civil::Time::new(self.hour.try_into().ok()?, self.minute.try_into().ok()?, 0, 0).ok()?;
-        let today = zone.to_datetime(Timestamp::from_second(earliest.0.timestamp()).ok()?).date();
-        let days = today.series(1.day()).take(367).filter(|day| self.falls_on(*day));
-        days.filter_map(|day| zone.to_ambiguous_timestamp(day.to_datetime(time)).later().ok())
-            .filter_map(|moment| Time::from_unix(moment.as_second()))
-            .find(|moment| *moment >= earliest)
+        let zone = self
+            .zone
+            .and_then(|name| TimeZone::get(name).ok())
+            .unwrap_or_else(TimeZone::system);
+        let time = civil::Time::new(
+            self.hour.try_into().ok()?,
+            self.minute.try_into().ok()?,
+            0,
+            0,
+        )
+        .ok()?;
+        let today = zone
+            .to_datetime(Timestamp::from_second(earliest.0.timestamp()).ok()?)
+            .date();
+        let days = today
+            .series(1.day())
+            .take(367)
+            .filter(|day| self.falls_on(*day));
+        days.filter_map(|day| {
+            zone.to_ambiguous_timestamp(day.to_datetime(time))
+                .later()
+                .ok()
+        })
+        .filter_map(|moment| Time::from_unix(moment.as_second()))
+        .find(|moment| *moment >= earliest)
     }
 
     fn falls_on(&self, day: civil::Date) -> bool {
         let is_called = |name: &str, format| {
-            name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(&day.strftime(format).to_string()))
+            name.get(..3)
+                .is_some_and(|start| start.eq_ignore_ascii_case(&day.strftime(format).to_string()))
         };
-        self.date.is_none_or(|(month, number)| is_called(month, "%b") && u32::try_from(day.day()) == Ok(number))
-            && self.weekday.is_none_or(|name| is_called(name, "%a"))
+        self.date.is_none_or(|(month, number)| {
+            is_called(month, "%b") && u32::try_from(day.day()) == Ok(number)
+        }) && self.weekday.is_none_or(|name| is_called(name, "%a"))
     }
 }
 

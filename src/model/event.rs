@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
-use super::{AttemptId, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage, Verdict};
+use super::{
+    AttemptId, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage, Verdict,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -13,7 +15,12 @@ pub enum Event {
     #[serde(rename = "run.started")]
     RunStarted(RunStarted),
     #[serde(rename = "run.finished")]
-    RunFinished { stop: Stop, exit_code: u8, usage: Usage, seconds: f64 },
+    RunFinished {
+        stop: Stop,
+        exit_code: u8,
+        usage: Usage,
+        seconds: f64,
+    },
     /// A crashed run has been cleaned up after. `usage` is what its live agents had consumed.
     #[serde(rename = "run.recovered")]
     RunRecovered { died: Time, usage: Usage },
@@ -34,13 +41,26 @@ pub enum Event {
     Activity { attempt: AttemptId, text: String },
     /// Written before the branch moves, so that a crash can be rolled forward. With no attempts, it calls that off.
     #[serde(rename = "attempt.landing")]
-    Landing { from: Option<ObjectId>, attempts: Vec<AttemptFinished> },
+    Landing {
+        from: Option<ObjectId>,
+        attempts: Vec<AttemptFinished>,
+    },
     #[serde(rename = "attempt.finished")]
     AttemptFinished(AttemptFinished),
     #[serde(rename = "agent.finished")]
-    AgentFinished { attempt: AttemptId, role: Role, agent: String, usage: Usage, seconds: f64 },
+    AgentFinished {
+        attempt: AttemptId,
+        role: Role,
+        agent: String,
+        usage: Usage,
+        seconds: f64,
+    },
     #[serde(rename = "agent.waiting")]
-    Waiting { agent: String, why: String, until: Time },
+    Waiting {
+        agent: String,
+        why: String,
+        until: Time,
+    },
     #[serde(rename = "story.parked")]
     Parked { story: StoryRef, why: String },
     #[serde(rename = "story.retried")]
@@ -54,10 +74,18 @@ pub enum Event {
     #[serde(rename = "story.added")]
     Added { count: usize, ids: Vec<String> },
     #[serde(rename = "hint.given")]
-    Hint { text: String, story: Option<StoryRef> },
+    Hint {
+        text: String,
+        story: Option<StoryRef>,
+    },
     /// `stories` are to be given this skill until they land.
     #[serde(rename = "skill.changed")]
-    SkillChanged { skill: SkillRef, status: SkillStatus, why: String, stories: Vec<StoryRef> },
+    SkillChanged {
+        skill: SkillRef,
+        status: SkillStatus,
+        why: String,
+        stories: Vec<StoryRef>,
+    },
     #[serde(rename = "repair.finished")]
     Repaired(Repair),
     /// An experiment moves on to its next part. `most_rollouts` is for the whole experiment.
@@ -66,9 +94,19 @@ pub enum Event {
     #[serde(rename = "rollout.finished")]
     Rollout(Rollout),
     #[serde(rename = "evolve.candidate")]
-    Candidate { candidate: String, promoted: bool, outcome: String },
+    Candidate {
+        candidate: String,
+        promoted: bool,
+        outcome: String,
+    },
     #[serde(rename = "evolve.finished")]
-    Evolved { verdict: Finding, candidate: Option<String>, rollouts: usize, usage: Usage, exit_code: u8 },
+    Evolved {
+        verdict: Finding,
+        candidate: Option<String>,
+        rollouts: usize,
+        usage: Usage,
+        exit_code: u8,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

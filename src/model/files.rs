@@ -23,31 +23,47 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     }
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        other => other
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
 /// Reads a file that an agent could have swapped for a link to a secret, or for something enormous.
 pub fn read_untrusted(path: &Path) -> Result<Option<Vec<u8>>> {
-    let is_plain = path.canonicalize().is_ok_and(|real| real == path) && path.metadata()?.len() <= LARGEST_TEXT;
+    let is_plain = path.canonicalize().is_ok_and(|real| real == path)
+        && path.metadata()?.len() <= LARGEST_TEXT;
     if is_plain { read(path) } else { Ok(None) }
 }
 
 /// Removes a file or link that stands where a folder on the way to `path` should be, so that a write stays in `root`.
 pub fn clear_way(root: &Path, path: &Path) -> Result<()> {
-    let folders: Vec<_> =
-        path.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root).collect();
-    folders.into_iter().rev().filter(|folder| folder.is_symlink() || !folder.is_dir()).try_for_each(remove)
+    let folders: Vec<_> = path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| folder.starts_with(root) && *folder != root)
+        .collect();
+    folders
+        .into_iter()
+        .rev()
+        .filter(|folder| folder.is_symlink() || !folder.is_dir())
+        .try_for_each(remove)
 }
 
 /// Gives the user back the use of `path` and of the folders from `root` down to it, where they own them.
 pub fn unlock(root: &Path, path: &Path) {
-    let steps: Vec<_> = path.ancestors().take_while(|step| step.starts_with(root)).collect();
-    for (step, found) in steps
-        .into_iter()
-        .rev()
-        .map_while(|step| Some((step, fs::symlink_metadata(step).ok().filter(|found| !found.is_symlink())?)))
-    {
+    let steps: Vec<_> = path
+        .ancestors()
+        .take_while(|step| step.starts_with(root))
+        .collect();
+    for (step, found) in steps.into_iter().rev().map_while(|step| {
+        Some((
+            step,
+            fs::symlink_metadata(step)
+                .ok()
+                .filter(|found| !found.is_symlink())?,
+        ))
+    }) {
         let needed = if found.is_dir() { 0o700 } else { 0o400 };
         if found.mode() & needed != needed {
             // If it is somebody else's, whatever needed it says so.
@@ -62,7 +78,9 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let parsed = read(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    let parsed = read(path)?
+        .map(|bytes| serde_json::from_slice(&bytes))
+        .transpose();
     parsed.with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -75,7 +93,10 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 /// Replaces a file in one step, keeping its permissions.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = make_parent(path)?;
-    let kept = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file).map(|old| old.permissions());
+    let kept = fs::symlink_metadata(path)
+        .ok()
+        .filter(fs::Metadata::is_file)
+        .map(|old| old.permissions());
     let attempt = || -> std::io::Result<()> {
         let mut file = tempfile::Builder::new()
             .prefix(UNFINISHED_PREFIX)
@@ -105,7 +126,10 @@ pub fn remove(path: &Path) -> Result<()> {
     let removed = match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
             // Go, for one, leaves read-only folders.
-            walkdir::WalkDir::new(path).into_iter().flatten().for_each(|entry| unlock(entry.path(), entry.path()));
+            walkdir::WalkDir::new(path)
+                .into_iter()
+                .flatten()
+                .for_each(|entry| unlock(entry.path(), entry.path()));
             fs::remove_dir_all(path)
         }),
         Ok(_) => fs::remove_file(path),
@@ -118,8 +142,12 @@ pub fn remove(path: &Path) -> Result<()> {
 pub fn relocate(from: &Path, to: &Path) -> Result<()> {
     make_parent(to)?;
     match fs::rename(from, to) {
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => copy_all(from, to).and_then(|()| remove(from)),
-        other => other.with_context(|| format!("cannot move {} to {}", from.display(), to.display())),
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            copy_all(from, to).and_then(|()| remove(from))
+        }
+        other => {
+            other.with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
+        }
     }
 }
 
@@ -128,43 +156,68 @@ pub fn copy_all(from: &Path, to: &Path) -> Result<()> {
     make_parent(to)?;
     for entry in walkdir::WalkDir::new(from).follow_root_links(false) {
         let entry = entry?;
-        let target: PathBuf = to.components().chain(entry.path().strip_prefix(from)?.components()).collect();
+        let target: PathBuf = to
+            .components()
+            .chain(entry.path().strip_prefix(from)?.components())
+            .collect();
         let copied = match entry.file_type() {
             kind if kind.is_dir() => fs::create_dir_all(&target),
             kind if kind.is_file() => fs::copy(entry.path(), &target).map(drop),
-            kind if kind.is_symlink() => {
-                fs::read_link(entry.path()).and_then(|link| std::os::unix::fs::symlink(link, &target))
-            }
+            kind if kind.is_symlink() => fs::read_link(entry.path())
+                .and_then(|link| std::os::unix::fs::symlink(link, &target)),
             _ => Ok(()),
         };
-        copied.with_context(|| format!("cannot copy {} to {}", entry.path().display(), target.display()))?;
+        copied.with_context(|| {
+            format!(
+                "cannot copy {} to {}",
+                entry.path().display(),
+                target.display()
+            )
+        })?;
     }
     Ok(())
 }
 
 /// Makes a folder that only the user can enter.
 pub fn make_private(folder: &Path) -> Result<()> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let made = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder);
     made.with_context(|| format!("cannot create {}", folder.display()))
 }
 
 pub fn make_parent(path: &Path) -> Result<&Path> {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
     Ok(parent)
 }
 
 /// The entries of a folder, sorted; none if it cannot be listed.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
 
 /// The files and links at or below `root`, sorted.
 pub fn below(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = walkdir::WalkDir::new(root).follow_root_links(false).sort_by_file_name().into_iter().flatten();
-    entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+    let entries = walkdir::WalkDir::new(root)
+        .follow_root_links(false)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten();
+    entries
+        .filter(|entry| !entry.file_type().is_dir())
+        .map(walkdir::DirEntry::into_path)
 }
 
 /// Unlike [`Path::exists`], true for a dangling link.
@@ -174,7 +227,10 @@ pub fn is_present(path: &Path) -> bool {
 
 /// Whether something is at `path`, with no link on the way to it.
 pub fn is_really_at(path: &Path) -> bool {
-    is_present(path) && path.parent().is_some_and(|folder| resolved(folder) == folder)
+    is_present(path)
+        && path
+            .parent()
+            .is_some_and(|folder| resolved(folder) == folder)
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -188,7 +244,9 @@ pub fn make_executable(path: &Path) -> Result<()> {
 
 /// When a path last changed; for a deleted one, when its folder did.
 pub fn changed_at(path: &Path) -> Option<Time> {
-    let found = path.ancestors().find_map(|path| fs::symlink_metadata(path).ok())?;
+    let found = path
+        .ancestors()
+        .find_map(|path| fs::symlink_metadata(path).ok())?;
     Time::from_unix(found.mtime().max(found.ctime()))
 }
 
@@ -197,7 +255,14 @@ pub fn resolved(path: &Path) -> PathBuf {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let resolve = |known: &Path| {
         let rest = absolute.strip_prefix(known).ok()?;
-        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
+        Some(
+            known
+                .canonicalize()
+                .ok()?
+                .components()
+                .chain(rest.components())
+                .collect(),
+        )
     };
     absolute.ancestors().find_map(resolve).unwrap_or(absolute)
 }
@@ -208,5 +273,7 @@ pub fn home() -> PathBuf {
 
 /// The folder that `variable` names, or else `default` in the home folder.
 pub fn in_home(variable: &str, default: &str) -> PathBuf {
-    std::env::var_os(variable).filter(|path| !path.is_empty()).map_or_else(|| home().join(default), PathBuf::from)
+    std::env::var_os(variable)
+        .filter(|path| !path.is_empty())
+        .map_or_else(|| home().join(default), PathBuf::from)
 }

@@ -11,10 +11,13 @@ impl Globs {
         let mut builder = GitignoreBuilder::new("");
         for pattern in patterns {
             let pattern = pattern.as_ref();
-            let from_top = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(pattern);
-            builder
-                .add_line(None, from_top)
-                .with_context(|| format!("`{pattern}` is not a pattern that .gitignore could hold"))?;
+            let from_top = pattern
+                .strip_prefix('.')
+                .filter(|rest| rest.starts_with('/'))
+                .unwrap_or(pattern);
+            builder.add_line(None, from_top).with_context(|| {
+                format!("`{pattern}` is not a pattern that .gitignore could hold")
+            })?;
         }
         Ok(Self(builder.build()?))
     }

@@ -9,7 +9,15 @@ use ureq::tls::{RootCerts, TlsConfig};
 pub fn client(timeout: Duration) -> ureq::Agent {
     #[expect(deprecated, reason = "the other provider adds a large C build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(provider);
-    let config = ureq::Agent::config_builder().tls_config(tls.build()).timeout_connect(Some(Duration::from_secs(30)));
-    config.timeout_global(Some(timeout)).user_agent(concat!("ralph/", env!("CARGO_PKG_VERSION"))).build().into()
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(provider);
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_connect(Some(Duration::from_secs(30)));
+    config
+        .timeout_global(Some(timeout))
+        .user_agent(concat!("ralph/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .into()
 }

@@ -15,7 +15,11 @@ pub struct ObjectId(pub git2::Oid);
 impl ObjectId {
     /// The hash function, as git's settings name it.
     pub fn format(self) -> &'static str {
-        if self.0.as_bytes().len() == 32 { "sha256" } else { "sha1" }
+        if self.0.as_bytes().len() == 32 {
+            "sha256"
+        } else {
+            "sha1"
+        }
     }
 
     pub fn short(&self) -> String {
@@ -33,7 +37,11 @@ impl TryFrom<String> for ObjectId {
     type Error = git2::Error;
 
     fn try_from(hex: String) -> Result<Self, Self::Error> {
-        let format = if hex.trim().len() == 64 { git2::ObjectFormat::Sha256 } else { git2::ObjectFormat::Sha1 };
+        let format = if hex.trim().len() == 64 {
+            git2::ObjectFormat::Sha256
+        } else {
+            git2::ObjectFormat::Sha1
+        };
         git2::Oid::from_str_ext(hex.trim(), format).map(Self)
     }
 }
@@ -76,7 +84,9 @@ pub enum SkillStatus {
 }
 
 /// The agent CLIs that have an adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentKind {
     Claude,
@@ -99,7 +109,9 @@ impl AgentKind {
 }
 
 /// What an agent process is asked to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Work,
@@ -113,7 +125,19 @@ pub enum Role {
 }
 
 /// The parts of a bench, oldest stories first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Split {
     Train,
@@ -143,6 +167,8 @@ pub fn fingerprint<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String
         hasher.update(part);
     }
     let digest = hasher.finalize();
-    let head = digest.first_chunk().expect("SHA-256 is longer than 8 bytes");
+    let head = digest
+        .first_chunk()
+        .expect("SHA-256 is longer than 8 bytes");
     format!("{:016x}", u64::from_be_bytes(*head))
 }

@@ -21,7 +21,9 @@ pub use verdict::{Cause, Verdict};
 
 /// Locks a mutex. A poisoned one means that another thread has already panicked.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// A regular expression that is compiled on first use.

@@ -31,7 +31,10 @@ impl Stop {
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
-        error.downcast_ref().cloned().unwrap_or_else(|| Self::Error(format!("{error:#}")))
+        error
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(|| Self::Error(format!("{error:#}")))
     }
 }
 

@@ -19,14 +19,21 @@ pub fn head(text: &str, limit: usize) -> Cow<'_, str> {
 pub fn tail(text: &str, limit: usize) -> Cow<'_, str> {
     match limit.checked_sub(ELLIPSIS.len()) {
         _ if text.len() <= limit => text.into(),
-        Some(room) => format!("{ELLIPSIS}{}", &text[text.ceil_char_boundary(text.len() - room)..]).into(),
+        Some(room) => format!(
+            "{ELLIPSIS}{}",
+            &text[text.ceil_char_boundary(text.len() - room)..]
+        )
+        .into(),
         None => "".into(),
     }
 }
 
 /// `text` without anything that a terminal would obey.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
+    if text
+        .bytes()
+        .all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t'))
+    {
         return text.into();
     }
     regex!(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\u{9f}\u{202a}-\u{202e}\u{2066}-\u{2069}\u{fffe}\u{ffff}]")
@@ -37,29 +44,45 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 pub fn one_line(text: &str, limit: usize) -> String {
     let start = head(text.trim_start(), limit.saturating_mul(8));
     let spaced = start.replace('\r', " ");
-    head(&plain(&spaced).split_whitespace().collect::<Vec<_>>().join(" "), limit).into_owned()
+    head(
+        &plain(&spaced)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" "),
+        limit,
+    )
+    .into_owned()
 }
 
 /// `text` as a name that is safe in a path or a ref.
 pub fn slug(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let words = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty());
     let mut name = words.collect::<Vec<_>>().join("-");
     name.truncate(60);
-    if name.is_empty() { "unnamed".to_owned() } else { name }
+    if name.is_empty() {
+        "unnamed".to_owned()
+    } else {
+        name
+    }
 }
 
 /// `text` as Markdown that only shows it: no formatting, link, mention or reference to an issue.
 pub fn inert_markdown(text: &str) -> String {
     let escaped = regex!(r"[\\`*_\[\]<>|~&!$]").replace_all(text, r"\$0");
     // A forge acts on these even when they are escaped, so an invisible joiner breaks them up.
-    regex!("[@#]|:/|www|GH").replace_all(&escaped, "$0\u{2060}").into_owned()
+    regex!("[@#]|:/|www|GH")
+        .replace_all(&escaped, "$0\u{2060}")
+        .into_owned()
 }
 
 /// Whether `text` holds `name`, and not just as part of a longer word.
 pub fn mentions(text: &str, name: &str) -> bool {
     let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|c| !c.is_alphanumeric());
-    text.match_indices(name)
-        .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + name.len()..].chars().next()))
+    text.match_indices(name).any(|(at, _)| {
+        is_edge(text[..at].chars().next_back()) && is_edge(text[at + name.len()..].chars().next())
+    })
 }
 
 /// `1 story`, `2 stories`.
@@ -72,9 +95,16 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// The first few items, and how many more there are.
-pub fn listing<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+pub fn listing<T: std::fmt::Display>(
+    items: impl IntoIterator<Item = T>,
+    separator: &str,
+) -> String {
     let mut items = items.into_iter();
-    let mut shown: Vec<_> = items.by_ref().take(12).map(|item| item.to_string()).collect();
+    let mut shown: Vec<_> = items
+        .by_ref()
+        .take(12)
+        .map(|item| item.to_string())
+        .collect();
     let rest = items.count();
     shown.extend((rest > 0).then(|| format!("and {rest} more")));
     shown.join(separator)
@@ -87,8 +117,13 @@ pub fn quoted(word: &str) -> Cow<'_, str> {
 
 /// The choice that `word` was probably meant to be.
 pub fn nearest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = choices.into_iter().map(|choice| (strsim::jaro_winkler(word, choice), choice));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, choice)| choice)
+    let scored = choices
+        .into_iter()
+        .map(|choice| (strsim::jaro_winkler(word, choice), choice));
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, choice)| choice)
 }
 
 #[cfg(test)]
@@ -108,7 +143,10 @@ mod tests {
 
     #[test]
     fn terminal_commands_are_dropped() {
-        assert_eq!(plain("\x1b[31mred\x1b[0m\x1b]0;title\x07\u{9b}\r\n\tné"), "red\n\tné");
+        assert_eq!(
+            plain("\x1b[31mred\x1b[0m\x1b]0;title\x07\u{9b}\r\n\tné"),
+            "red\n\tné"
+        );
         assert_eq!(one_line(" a\r\n b\rc ", 80), "a b c");
     }
 }

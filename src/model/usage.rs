@@ -16,7 +16,9 @@ pub struct Usage {
 
 impl Usage {
     pub fn tokens(&self) -> u64 {
-        self.input.saturating_add(self.cached).saturating_add(self.output)
+        self.input
+            .saturating_add(self.cached)
+            .saturating_add(self.output)
     }
 
     pub fn show_tokens(&self) -> String {

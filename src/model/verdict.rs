@@ -50,7 +50,11 @@ impl Cause {
 
 impl Verdict {
     pub fn new(cause: Cause, summary: impl AsRef<str>) -> Self {
-        Self { cause, summary: text::one_line(summary.as_ref(), 400), detail: String::new() }
+        Self {
+            cause,
+            summary: text::one_line(summary.as_ref(), 400),
+            detail: String::new(),
+        }
     }
 
     pub fn passed() -> Self {
@@ -63,16 +67,22 @@ impl Verdict {
     }
 
     pub fn with_detail(self, detail: impl AsRef<str>) -> Self {
-        Self { detail: text::head(&text::plain(detail.as_ref().trim()), 4000).into_owned(), ..self }
+        Self {
+            detail: text::head(&text::plain(detail.as_ref().trim()), 4000).into_owned(),
+            ..self
+        }
     }
 
     /// Equal for two failures that differ only in timings, addresses, line numbers and scratch paths.
     pub fn signature(&self) -> String {
-        let noise =
-            super::regex!(r"[0-9.]+ ?m?s\b|0x[0-9a-fA-F]+|:[0-9]+|\([0-9]+\)|[0-9]{5,}|/tmp/[^ \n]*|duration_ms.*");
+        let noise = super::regex!(
+            r"[0-9.]+ ?m?s\b|0x[0-9a-fA-F]+|:[0-9]+|\([0-9]+\)|[0-9]{5,}|/tmp/[^ \n]*|duration_ms.*"
+        );
         fingerprint([
             self.cause.to_string(),
-            noise.replace_all(&format!("{}\n{}", self.summary, self.detail), "").into(),
+            noise
+                .replace_all(&format!("{}\n{}", self.summary, self.detail), "")
+                .into(),
         ])
     }
 }

@@ -32,23 +32,46 @@ impl<'a> Planner<'a> {
         let attempt = Attempt::new(harness, 0, 1, None);
         files::remove(&attempt.dir)?;
         let files = Worktree::of_checkout(&harness.repo, Ignored::default())?;
-        Ok(Self { attempt, workspace: Workspace::new(harness, files, "plan", None, &[])? })
+        Ok(Self {
+            attempt,
+            workspace: Workspace::new(harness, files, "plan", None, &[])?,
+        })
     }
 
     /// Asks until `accept` takes the answer, telling each new agent what was wrong with the last.
-    fn ask<T>(&mut self, step: &str, skill: &str, mut values: Value, accept: impl Fn(&str) -> Result<T>) -> Result<T> {
+    fn ask<T>(
+        &mut self,
+        step: &str,
+        skill: &str,
+        mut values: Value,
+        accept: impl Fn(&str) -> Result<T>,
+    ) -> Result<T> {
         let harness = self.attempt.harness;
         values["skill"] = Skill::installed(&harness.repo.root, skill)?.body().into();
-        values["checks"] = checks::for_project(&harness.settings, &harness.repo.root).join("; ").into();
+        values["checks"] = checks::for_project(&harness.settings, &harness.repo.root)
+            .join("; ")
+            .into();
         (values["step"], values["rejected"]) = (step.into(), Value::Null);
         for _ in 0..TRIES {
             let prompt = Reply::defused(&template::render("prompts/plan.md", &values)?);
-            let answer = self.attempt.call(&mut self.workspace, &Call::new(Role::Plan, &prompt))?.reply.note;
+            let answer = self
+                .attempt
+                .call(&mut self.workspace, &Call::new(Role::Plan, &prompt))?
+                .reply
+                .note;
             match accept(&answer) {
                 Ok(accepted) => return Ok(accepted),
                 Err(error) => {
-                    let why = text::one_line(format!("{error:#}").split("\nhint").next().unwrap_or_default(), 500);
-                    harness.reporter.notice(format!("the agent's answer cannot be used: {why}"))?;
+                    let why = text::one_line(
+                        format!("{error:#}")
+                            .split("\nhint")
+                            .next()
+                            .unwrap_or_default(),
+                        500,
+                    );
+                    harness
+                        .reporter
+                        .notice(format!("the agent's answer cannot be used: {why}"))?;
                     values["rejected"] = json!({"why": why, "answer": answer});
                 }
             }
@@ -73,16 +96,30 @@ impl<'a> Planner<'a> {
 
     /// A PRD in Markdown.
     pub fn document(&mut self, idea: &str, answers: &[(String, String)]) -> Result<String> {
-        let answers: String =
-            answers.iter().map(|(question, answer)| format!("\n\nQ: {question}\nA: {answer}")).collect();
-        self.ask("document", "prd", json!({"material": format!("{idea}{answers}")}), |answer| {
-            let start = regex!("(?m)^# ").find(answer).context("the document must start with a `# ` title")?.start();
-            let is_fenced = answer[..start].contains("```");
-            Ok(format!(
-                "{}\n",
-                answer[start..].strip_suffix("```").filter(|_| is_fenced).unwrap_or(&answer[start..]).trim_end()
-            ))
-        })
+        let answers: String = answers
+            .iter()
+            .map(|(question, answer)| format!("\n\nQ: {question}\nA: {answer}"))
+            .collect();
+        self.ask(
+            "document",
+            "prd",
+            json!({"material": format!("{idea}{answers}")}),
+            |answer| {
+                let start = regex!("(?m)^# ")
+                    .find(answer)
+                    .context("the document must start with a `# ` title")?
+                    .start();
+                let is_fenced = answer[..start].contains("```");
+                Ok(format!(
+                    "{}\n",
+                    answer[start..]
+                        .strip_suffix("```")
+                        .filter(|_| is_fenced)
+                        .unwrap_or(&answer[start..])
+                        .trim_end()
+                ))
+            },
+        )
     }
 
     /// A new PRD for `document`, on a branch that is not in use.
@@ -105,12 +142,21 @@ impl<'a> Planner<'a> {
                 );
                 let mut ids = HashSet::new();
                 for story in &prd.user_stories {
-                    ensure!(ids.insert(&story.id), "two stories have the id {}", story.id);
+                    ensure!(
+                        ids.insert(&story.id),
+                        "two stories have the id {}",
+                        story.id
+                    );
                     ensure_checkable(story)?;
                 }
                 // An empty `dependsOn` says that a story is free to start, so each has one.
                 let mut prd = serde_json::to_value(prd)?;
-                for story in prd["userStories"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+                for story in prd["userStories"]
+                    .as_array_mut()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Value::as_object_mut)
+                {
                     story.shift_remove("passes");
                     story.entry("dependsOn").or_insert(json!([]));
                     story.insert("passes".into(), false.into());
@@ -122,44 +168,71 @@ impl<'a> Planner<'a> {
 
     /// The same PRD with a `dependsOn` on each open story.
     pub fn dependencies(&mut self, backlog: &Backlog) -> Result<String> {
-        let open: Vec<_> =
-            backlog.by_priority().filter(|story| backlog.open().any(|open| open.index == story.index)).collect();
-        ensure!(!open.is_empty(), "no story is open\nhint: `ralph plan \"an idea\"` starts a new backlog");
+        let open: Vec<_> = backlog
+            .by_priority()
+            .filter(|story| backlog.open().any(|open| open.index == story.index))
+            .collect();
+        ensure!(
+            !open.is_empty(),
+            "no story is open\nhint: `ralph plan \"an idea\"` starts a new backlog"
+        );
         let mut ids = HashSet::new();
-        if let Some(story) = open.iter().find(|story| story.id.starts_with('#') || !ids.insert(&story.id)) {
+        if let Some(story) = open
+            .iter()
+            .find(|story| story.id.starts_with('#') || !ids.insert(&story.id))
+        {
             bail!(
                 "story #{} has no id of its own, so nothing can depend on it\nhint: give each open story a different \"id\"",
                 story.index + 1
             );
         }
-        let material = open.iter().map(|story| story.brief()).collect::<Vec<_>>().join("\n");
-        self.ask("dependencies", "stories", json!({"material": material}), |answer| {
-            let mut needs: BTreeMap<String, Vec<Value>> = json_in(answer)?;
-            let mut of = |story: &&Story| {
-                Ok((
-                    story.index,
-                    needs
-                        .remove(&story.id)
-                        .ok_or_else(|| anyhow!("{} is missing; give it [] if it needs nothing", story.id))?,
-                ))
-            };
-            Ok(backlog.with_dependencies(open.iter().map(&mut of).collect::<Result<_>>()?)?.text())
-        })
+        let material = open
+            .iter()
+            .map(|story| story.brief())
+            .collect::<Vec<_>>()
+            .join("\n");
+        self.ask(
+            "dependencies",
+            "stories",
+            json!({"material": material}),
+            |answer| {
+                let mut needs: BTreeMap<String, Vec<Value>> = json_in(answer)?;
+                let mut of = |story: &&Story| {
+                    Ok((
+                        story.index,
+                        needs.remove(&story.id).ok_or_else(|| {
+                            anyhow!("{} is missing; give it [] if it needs nothing", story.id)
+                        })?,
+                    ))
+                };
+                Ok(backlog
+                    .with_dependencies(open.iter().map(&mut of).collect::<Result<_>>()?)?
+                    .text())
+            },
+        )
     }
 
     /// The same PRD with smaller stories in the place of `story`. `failures` say how its attempts went.
     pub fn split(&mut self, backlog: &Backlog, story: &Story, failures: &str) -> Result<String> {
-        self.ask("split", "stories", json!({"material": format!("{}\n{failures}", story.brief())}), |answer| {
-            let mut parts: Vec<Value> = json_in(answer)?;
-            ensure!((2..=9).contains(&parts.len()), "there must be 2 to 9 stories");
-            parts
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|part| drop(part.insert("id".into(), "".into())));
-            let parts: Vec<UserStory> = serde_json::from_value(parts.into())?;
-            parts.iter().try_for_each(ensure_checkable)?;
-            Ok(backlog.split(story, parts)?.text())
-        })
+        self.ask(
+            "split",
+            "stories",
+            json!({"material": format!("{}\n{failures}", story.brief())}),
+            |answer| {
+                let mut parts: Vec<Value> = json_in(answer)?;
+                ensure!(
+                    (2..=9).contains(&parts.len()),
+                    "there must be 2 to 9 stories"
+                );
+                parts
+                    .iter_mut()
+                    .filter_map(Value::as_object_mut)
+                    .for_each(|part| drop(part.insert("id".into(), "".into())));
+                let parts: Vec<UserStory> = serde_json::from_value(parts.into())?;
+                parts.iter().try_for_each(ensure_checkable)?;
+                Ok(backlog.split(story, parts)?.text())
+            },
+        )
     }
 }
 
@@ -169,14 +242,26 @@ fn ensure_checkable(story: &UserStory) -> Result<()> {
         "the story \"{}\" needs a title and `acceptanceCriteria`",
         story.title
     );
-    ensure!(!story.passes, "{} is marked as done; leave finished work out", story.id);
-    ensure!(story.agent.is_none() && story.model.is_none(), "leave out `agent` and `model`");
+    ensure!(
+        !story.passes,
+        "{} is marked as done; leave finished work out",
+        story.id
+    );
+    ensure!(
+        story.agent.is_none() && story.model.is_none(),
+        "leave out `agent` and `model`"
+    );
     Ok(())
 }
 
 /// The JSON in an answer, whatever is said around it.
 fn json_in<T: DeserializeOwned>(answer: &str) -> Result<T> {
-    let start =
-        regex!(r"(?m)^[ \t]*[\[{]").find(answer).context("there is no JSON that starts on a line of its own")?.start();
-    Ok(serde_json::Deserializer::from_str(&answer[start..]).into_iter().next().context("there is no JSON")??)
+    let start = regex!(r"(?m)^[ \t]*[\[{]")
+        .find(answer)
+        .context("there is no JSON that starts on a line of its own")?
+        .start();
+    Ok(serde_json::Deserializer::from_str(&answer[start..])
+        .into_iter()
+        .next()
+        .context("there is no JSON")??)
 }

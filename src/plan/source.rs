@@ -20,26 +20,37 @@ pub fn read(source: &str, root: &Path) -> Result<String> {
                     "there is no file {source}\nhint: give a Markdown file, `github`, `github:LABEL` or `github:12,15`"
                 )
             })?;
-            String::from_utf8(bytes).ok().with_context(|| format!("{source} is not UTF-8\nhint: save it as UTF-8"))?
+            String::from_utf8(bytes)
+                .ok()
+                .with_context(|| format!("{source} is not UTF-8\nhint: save it as UTF-8"))?
         }
     };
     ensure!(
         !text.trim().is_empty(),
         "{source} has nothing to plan from\nhint: give a file with text in it, or a label that open issues have"
     );
-    ensure!(text.len() <= LARGEST, "{source} is over {} KB\nhint: plan it in parts", LARGEST >> 10);
+    ensure!(
+        text.len() <= LARGEST,
+        "{source} is over {} KB\nhint: plan it in parts",
+        LARGEST >> 10
+    );
     Ok(text)
 }
 
 fn issues(filter: &str, root: &Path) -> Result<String> {
     const FIELDS: &str = "--json=number,title,body";
-    let ask = |arguments: &[&str]| -> Result<Value> { Ok(serde_json::from_str(&forge::gh(root, arguments, "")?)?) };
-    let numbers: Option<Vec<u64>> =
-        filter.split(',').map(|number| number.trim().trim_start_matches('#').parse().ok()).collect();
+    let ask = |arguments: &[&str]| -> Result<Value> {
+        Ok(serde_json::from_str(&forge::gh(root, arguments, "")?)?)
+    };
+    let numbers: Option<Vec<u64>> = filter
+        .split(',')
+        .map(|number| number.trim().trim_start_matches('#').parse().ok())
+        .collect();
     let found = match numbers {
-        Some(numbers) => {
-            numbers.iter().map(|number| ask(&["issue", "view", &number.to_string(), FIELDS])).collect::<Result<_>>()?
-        }
+        Some(numbers) => numbers
+            .iter()
+            .map(|number| ask(&["issue", "view", &number.to_string(), FIELDS]))
+            .collect::<Result<_>>()?,
         None => {
             let label = format!("--label={filter}");
             let arguments: Vec<_> = ["issue", "list", "--state=open", "--limit=100", FIELDS]

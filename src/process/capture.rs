@@ -53,7 +53,13 @@ impl Log {
         let file = File::options().create(true).append(true).open(path);
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
         let room = LOG_HEAD.saturating_sub(file.metadata()?.len() as usize);
-        Ok(Self { path: path.to_owned(), file: BufWriter::new(file), room, tail: VecDeque::new(), dropped: 0 })
+        Ok(Self {
+            path: path.to_owned(),
+            file: BufWriter::new(file),
+            room,
+            tail: VecDeque::new(),
+            dropped: 0,
+        })
     }
 
     pub fn write(&mut self, text: &str) -> Result<()> {
@@ -89,7 +95,8 @@ mod tests {
         let text = "première\n\n添加 🦀\r\nlast";
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let (mut lines, mut joined, mut rest) = (Lines::default(), String::new(), text.as_bytes());
+            let (mut lines, mut joined, mut rest) =
+                (Lines::default(), String::new(), text.as_bytes());
             while !rest.is_empty() {
                 let (chunk, after) = rest.split_at(random.usize(1..=rest.len()));
                 joined.extend(lines.push(chunk));

@@ -15,7 +15,8 @@ pub const GIT: &str = "git";
 
 /// Tells this process's children from those of any other, now or later.
 pub fn token() -> &'static str {
-    static TOKEN: LazyLock<String> = LazyLock::new(|| format!("{}.{}.", std::process::id(), Time::now().unix()));
+    static TOKEN: LazyLock<String> =
+        LazyLock::new(|| format!("{}.{}.", std::process::id(), Time::now().unix()));
     &TOKEN
 }
 
@@ -28,7 +29,12 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut found = vec![root];
     let mut next = 0;
     while let Some(&parent) = found.get(next) {
-        found.extend(table.iter().filter(|(_, of)| *of == parent).map(|(pid, _)| *pid));
+        found.extend(
+            table
+                .iter()
+                .filter(|(_, of)| *of == parent)
+                .map(|(pid, _)| *pid),
+        );
         next += 1;
     }
     found.split_off(1)
@@ -54,7 +60,11 @@ pub fn end_marked(token: &str) -> usize {
         if marked.is_empty() || started.elapsed() > PATIENCE {
             return ended.len();
         }
-        let all: Vec<_> = marked.iter().flat_map(|pid| descendants(*pid)).chain(marked.iter().copied()).collect();
+        let all: Vec<_> = marked
+            .iter()
+            .flat_map(|pid| descendants(*pid))
+            .chain(marked.iter().copied())
+            .collect();
         signal(&all, Signal::KILL);
         ended.extend(all);
         std::thread::sleep(Duration::from_millis(10));
@@ -64,10 +74,18 @@ pub fn end_marked(token: &str) -> usize {
 fn marked(token: &str) -> Vec<Pid> {
     let marker = format!("{MARKER}={token}");
     let is_marked = |pid: &Pid| {
-        let environment = std::fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
-        *pid != getpid() && environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(marker.as_bytes()))
+        let environment =
+            std::fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
+        *pid != getpid()
+            && environment
+                .split(|byte| *byte == 0)
+                .any(|entry| entry.starts_with(marker.as_bytes()))
     };
-    parents().into_iter().map(|(pid, _)| pid).filter(is_marked).collect()
+    parents()
+        .into_iter()
+        .map(|(pid, _)| pid)
+        .filter(is_marked)
+        .collect()
 }
 
 /// Each process with its parent.
@@ -78,12 +96,25 @@ fn parents() -> Vec<(Pid, Pid)> {
             let child = pid(folder.file_name()?.to_str()?)?;
             let stat = std::fs::read(folder.join("stat")).ok()?;
             // The name comes before, in brackets, and may hold anything.
-            Some((child, pid(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?)?))
+            Some((
+                child,
+                pid(String::from_utf8_lossy(&stat)
+                    .rsplit_once(") ")?
+                    .1
+                    .split(' ')
+                    .nth(1)?)?,
+            ))
         };
-        files::children("/proc".as_ref()).into_iter().filter_map(entry).collect()
+        files::children("/proc".as_ref())
+            .into_iter()
+            .filter_map(entry)
+            .collect()
     } else {
-        let table = duct::cmd!("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=").read().unwrap_or_default();
+        let table = duct::cmd!("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=")
+            .read()
+            .unwrap_or_default();
         let rows = table.lines().filter_map(|row| row.trim().split_once(' '));
-        rows.filter_map(|(child, parent)| Some((pid(child)?, pid(parent)?))).collect()
+        rows.filter_map(|(child, parent)| Some((pid(child)?, pid(parent)?)))
+            .collect()
     }
 }

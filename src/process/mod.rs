@@ -15,14 +15,22 @@ pub use supervisor::{Child, Ending, Observer, Stream, Supervisor};
 /// What a short, trusted command prints.
 pub fn output_of(name: &str, command: &duct::Expression, advice: &str) -> anyhow::Result<String> {
     let output = command.stdout_capture().stderr_capture().unchecked().run();
-    let output = output.map_err(|error| anyhow::anyhow!("cannot run `{name}`: {error}\nhint: {advice}"))?;
+    let output =
+        output.map_err(|error| anyhow::anyhow!("cannot run `{name}`: {error}\nhint: {advice}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    anyhow::ensure!(output.status.success(), "`{name}` failed: {}\nhint: {advice}", complaint.trim());
+    anyhow::ensure!(
+        output.status.success(),
+        "`{name}` failed: {}\nhint: {advice}",
+        complaint.trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// This binary, for a child to run. If it has been upgraded meanwhile, that is the new one.
 pub fn own_program() -> anyhow::Result<std::path::PathBuf> {
     let path = std::env::current_exe()?;
-    Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), Into::into))
 }

@@ -19,16 +19,26 @@ impl Secrets {
     /// The values with secret-sounding names in the environment and in the project's `.env` files.
     pub fn known_in(project: &Path) -> Result<Self> {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let mut named: Vec<_> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        let is_env_file =
-            |name: &str| name.starts_with(".env") && !name.ends_with("ample") && !name.ends_with("template");
+        let mut named: Vec<_> = std::env::vars_os()
+            .map(|(name, value)| (text(name), text(value)))
+            .collect();
+        let is_env_file = |name: &str| {
+            name.starts_with(".env") && !name.ends_with("ample") && !name.ends_with("template")
+        };
         for file in files::children(project) {
-            if file.file_name().and_then(|name| name.to_str()).is_some_and(is_env_file) {
+            if file
+                .file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(is_env_file)
+            {
                 let content = files::read_text(&file).unwrap_or_default();
                 let pairs = content.lines().filter_map(|line| line.split_once('='));
-                named.extend(
-                    pairs.map(|(name, value)| (name.trim().into(), value.trim().trim_matches(['"', '\'']).into())),
-                );
+                named.extend(pairs.map(|(name, value)| {
+                    (
+                        name.trim().into(),
+                        value.trim().trim_matches(['"', '\'']).into(),
+                    )
+                }));
             }
         }
         Self::among(&named)
@@ -36,14 +46,39 @@ impl Secrets {
 
     fn among(named: &[(String, String)]) -> Result<Self> {
         let sounds_secret = |name: &str| {
-            let words = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "PAT", "CREDENTIALS"];
-            name.to_uppercase().split(['_', ' ']).any(|word| words.contains(&word))
+            let words = [
+                "KEY",
+                "APIKEY",
+                "TOKEN",
+                "SECRET",
+                "PASSWORD",
+                "PASSWD",
+                "PASS",
+                "PAT",
+                "CREDENTIALS",
+            ];
+            name.to_uppercase()
+                .split(['_', ' '])
+                .any(|word| words.contains(&word))
         };
-        let values = named.iter().filter(|(name, value)| sounds_secret(name) && !value.starts_with('/'));
-        let lines = values.flat_map(|(_, value)| value.lines()).filter(|line| line.len() >= SHORTEST);
+        let values = named
+            .iter()
+            .filter(|(name, value)| sounds_secret(name) && !value.starts_with('/'));
+        let lines = values
+            .flat_map(|(_, value)| value.lines())
+            .filter(|line| line.len() >= SHORTEST);
         // Agents report inside JSON, where the same value is escaped.
-        let spellings = lines.flat_map(|line| [line.to_owned(), line.replace('\\', r"\\").replace('"', "\\\"")]);
-        Ok(Self(AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings)?))
+        let spellings = lines.flat_map(|line| {
+            [
+                line.to_owned(),
+                line.replace('\\', r"\\").replace('"', "\\\""),
+            ]
+        });
+        Ok(Self(
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(spellings)?,
+        ))
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -55,7 +90,9 @@ impl Secrets {
         );
         let text = tokens.replace_all(text, "${scheme}[masked]${at}");
         if self.0.is_match(&*text) {
-            self.0.replace_all(&text, &vec![MASK; self.0.patterns_len()]).into()
+            self.0
+                .replace_all(&text, &vec![MASK; self.0.patterns_len()])
+                .into()
         } else {
             text
         }
@@ -68,10 +105,21 @@ mod tests {
 
     #[test]
     fn masks_named_values_and_token_shapes_only() {
-        let named = [("API_KEY", "a\"b-long-value"), ("KEYBOARD", "dvorak-layout"), ("DB_PASSWORD", "test")];
-        let secrets = Secrets::among(&named.map(|(name, value)| (name.into(), value.into()))).unwrap();
-        assert_eq!(secrets.mask(r#"a"b-long-value {"x":"a\"b-long-value"}"#), r#"[masked] {"x":"[masked]"}"#);
+        let named = [
+            ("API_KEY", "a\"b-long-value"),
+            ("KEYBOARD", "dvorak-layout"),
+            ("DB_PASSWORD", "test"),
+        ];
+        let secrets =
+            Secrets::among(&named.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        assert_eq!(
+            secrets.mask(r#"a"b-long-value {"x":"a\"b-long-value"}"#),
+            r#"[masked] {"x":"[masked]"}"#
+        );
         assert_eq!(secrets.mask("dvorak-layout test"), "dvorak-layout test");
-        assert_eq!(secrets.mask(&format!("ghp_{} pg://me:pw@db", "x".repeat(36))), "[masked] pg://[masked]@db");
+        assert_eq!(
+            secrets.mask(&format!("ghp_{} pg://me:pw@db", "x".repeat(36))),
+            "[masked] pg://[masked]@db"
+        );
     }
 }

@@ -38,14 +38,29 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn new<A: Into<OsString>>(argv: impl IntoIterator<Item = A>, dir: &Path, timeout: Duration) -> Self {
+    pub fn new<A: Into<OsString>>(
+        argv: impl IntoIterator<Item = A>,
+        dir: &Path,
+        timeout: Duration,
+    ) -> Self {
         let argv = argv.into_iter().map(Into::into).collect();
-        Self { argv, dir: dir.to_owned(), env: Vec::new(), stdin: Vec::new(), policy: None, timeout }
+        Self {
+            argv,
+            dir: dir.to_owned(),
+            env: Vec::new(),
+            stdin: Vec::new(),
+            policy: None,
+            timeout,
+        }
     }
 
     /// A shell command, with its errors in order among its output.
     pub fn shell(command: &str, dir: &Path, timeout: Duration) -> Self {
-        Self::new(["/bin/sh", "-c", &format!("exec 2>&1; {command}")], dir, timeout)
+        Self::new(
+            ["/bin/sh", "-c", &format!("exec 2>&1; {command}")],
+            dir,
+            timeout,
+        )
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) -> &mut Self {
@@ -54,8 +69,11 @@ impl Child {
     }
 
     pub fn withhold_credentials(&mut self, passed: &[String]) {
-        let withheld = places::CREDENTIAL_VARIABLES.iter().filter(|name| !passed.iter().any(|it| it == *name));
-        self.env.extend(withheld.map(|name| ((*name).to_owned(), None)));
+        let withheld = places::CREDENTIAL_VARIABLES
+            .iter()
+            .filter(|name| !passed.iter().any(|it| it == *name));
+        self.env
+            .extend(withheld.map(|name| ((*name).to_owned(), None)));
     }
 }
 
@@ -96,9 +114,14 @@ struct Warden {
 
 fn warden_command(marker: &str) -> Result<Command> {
     // On Linux this name holds even if the binary is upgraded during the run.
-    let mut command =
-        Command::new(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? });
-    command.args([warden::ARGUMENT, &std::process::id().to_string()]).env(family::MARKER, marker);
+    let mut command = Command::new(if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    });
+    command
+        .args([warden::ARGUMENT, &std::process::id().to_string()])
+        .env(family::MARKER, marker);
     Ok(command)
 }
 
@@ -116,27 +139,43 @@ impl Drop for Warden {
 
 impl Supervisor {
     pub fn new(backend: Backend, secrets: Secrets) -> Self {
-        Self { backend, secrets, started: AtomicU64::new(0), spare: Mutex::default() }
+        Self {
+            backend,
+            secrets,
+            started: AtomicU64::new(0),
+            spare: Mutex::default(),
+        }
     }
 
     /// Returns when the child and all that it started are gone.
     pub fn run(&self, child: &Child, log: &mut Log, observer: &mut dyn Observer) -> Result<Ending> {
-        ensure!(child.dir.is_dir(), "cannot start a process in {}: there is no such folder", child.dir.display());
+        ensure!(
+            child.dir.is_dir(),
+            "cannot start a process in {}: there is no such folder",
+            child.dir.display()
+        );
         let mut spare = lock(&self.spare).take();
-        let mut warden =
-            spare.take_if(|it| matches!(it.process.try_wait(), Ok(None))).map_or_else(|| self.start_warden(), Ok)?;
+        let mut warden = spare
+            .take_if(|it| matches!(it.process.try_wait(), Ok(None)))
+            .map_or_else(|| self.start_warden(), Ok)?;
         let mut stdin = warden.process.stdin.take().expect("it is piped");
-        stdin.write_all(&self.orders(child).framed()?).context("cannot start a process")?;
+        stdin
+            .write_all(&self.orders(child).framed()?)
+            .context("cannot start a process")?;
         if let spare @ None = &mut *lock(&self.spare) {
             *spare = self.start_warden().ok();
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         runtime.block_on(self.attend(&mut warden.process, stdin, child, log, observer))
     }
 
     /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status.
     pub fn run_attached(&self, child: &Child) -> Result<u8> {
-        let mut warden = warden_command(family::token())?.arg(serde_json::to_string(&self.orders(child))?).spawn()?;
+        let mut warden = warden_command(family::token())?
+            .arg(serde_json::to_string(&self.orders(child))?)
+            .spawn()?;
         while signals::received().is_none() {
             if let Some(status) = warden.try_wait()? {
                 return Ok(status.code().unwrap_or(137) as u8);
@@ -149,18 +188,48 @@ impl Supervisor {
     }
 
     fn start_warden(&self) -> Result<Warden> {
-        let marker = format!("{}{}.", family::token(), self.started.fetch_add(1, Ordering::Relaxed));
-        let process =
-            warden_command(&marker)?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        Ok(Warden { process: process.context("cannot start a process")?, marker })
+        let marker = format!(
+            "{}{}.",
+            family::token(),
+            self.started.fetch_add(1, Ordering::Relaxed)
+        );
+        let process = warden_command(&marker)?
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        Ok(Warden {
+            process: process.context("cannot start a process")?,
+            marker,
+        })
     }
 
     fn orders(&self, child: &Child) -> Orders {
-        let backend = if child.policy.is_some() { self.backend } else { Backend::Off };
-        let policy = child.policy.as_ref().map(|policy| policy.settled(child, backend));
-        let wrapper = policy.as_ref().map(|policy| backend.wrapper(policy, &child.dir)).unwrap_or_default();
-        let (argv, dir, env) = ([wrapper, child.argv.clone()].concat(), child.dir.clone().into(), child.env.clone());
-        Orders { argv, dir, env, backend, policy: policy.filter(|_| backend == Backend::Landlock) }
+        let backend = if child.policy.is_some() {
+            self.backend
+        } else {
+            Backend::Off
+        };
+        let policy = child
+            .policy
+            .as_ref()
+            .map(|policy| policy.settled(child, backend));
+        let wrapper = policy
+            .as_ref()
+            .map(|policy| backend.wrapper(policy, &child.dir))
+            .unwrap_or_default();
+        let (argv, dir, env) = (
+            [wrapper, child.argv.clone()].concat(),
+            child.dir.clone().into(),
+            child.env.clone(),
+        );
+        Orders {
+            argv,
+            dir,
+            env,
+            backend,
+            policy: policy.filter(|_| backend == Backend::Landlock),
+        }
     }
 
     async fn attend(
@@ -171,9 +240,16 @@ impl Supervisor {
         log: &mut Log,
         observer: &mut dyn Observer,
     ) -> Result<Ending> {
-        let (stdout, stderr) = warden.stdout.take().zip(warden.stderr.take()).expect("both are piped");
-        let (mut stdin, stdout, stderr) =
-            (ChildStdin::from_std(stdin)?, ChildStdout::from_std(stdout)?, ChildStderr::from_std(stderr)?);
+        let (stdout, stderr) = warden
+            .stdout
+            .take()
+            .zip(warden.stderr.take())
+            .expect("both are piped");
+        let (mut stdin, stdout, stderr) = (
+            ChildStdin::from_std(stdin)?,
+            ChildStdout::from_std(stdout)?,
+            ChildStderr::from_std(stderr)?,
+        );
         let prompt = child.stdin.clone();
         // A child that does not read its input is free not to.
         tokio::spawn(async move { stdin.write_all(&prompt).await });
@@ -235,7 +311,12 @@ struct Pipe<R> {
 
 impl<R: tokio::io::AsyncRead + Unpin> Pipe<R> {
     fn new(reader: R) -> Self {
-        Self { reader, chunk: vec![0; 64 << 10], lines: Lines::default(), is_open: true }
+        Self {
+            reader,
+            chunk: vec![0; 64 << 10],
+            lines: Lines::default(),
+            is_open: true,
+        }
     }
 
     async fn read(&mut self) -> Option<String> {

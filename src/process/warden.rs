@@ -47,8 +47,10 @@ impl Orders {
 
     /// `None` if the runner has ended without a use for this warden.
     fn receive() -> Result<Option<Self>> {
-        let (mut input, mut length) =
-            (File::from(std::io::stdin().as_fd().try_clone_to_owned()?), [0; size_of::<usize>()]);
+        let (mut input, mut length) = (
+            File::from(std::io::stdin().as_fd().try_clone_to_owned()?),
+            [0; size_of::<usize>()],
+        );
         if input.read_exact(&mut length).is_err() {
             return Ok(None);
         }
@@ -66,19 +68,27 @@ pub fn main(arguments: &[OsString]) -> Result<u8> {
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(runner, arguments.get(1)))
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(watch(runner, arguments.get(1)))
 }
 
 async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
     let mut ended = signal(SignalKind::child())?;
     let mut asked = signal(SignalKind::terminate())?;
-    let orders = given.map_or_else(Orders::receive, |given| Ok(serde_json::from_slice(given.as_encoded_bytes())?))?;
+    let orders = given.map_or_else(Orders::receive, |given| {
+        Ok(serde_json::from_slice(given.as_encoded_bytes())?)
+    })?;
     let Some(orders) = orders else { return Ok(0) };
     std::env::set_current_dir(&orders.dir)
         .with_context(|| format!("cannot start a process in {}", orders.dir.display()))?;
     let mut command = Command::new(&orders.argv[0]);
     // OpenCode works in $PWD, whatever its real working directory is.
-    command.args(&orders.argv[1..]).env("PWD", &orders.dir).process_group(0);
+    command
+        .args(&orders.argv[1..])
+        .env("PWD", &orders.dir)
+        .process_group(0);
     for (name, value) in &orders.env {
         match value {
             Some(value) => command.env(name, value),
@@ -89,13 +99,18 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
         Some(policy) => super::sandbox::spawn_restricted(&mut command, policy),
         None => command.spawn().map_err(Into::into),
     };
-    let child = Pid::from_child(&child.with_context(|| format!("cannot start {}", command.get_program().display()))?);
+    let child = Pid::from_child(
+        &child.with_context(|| format!("cannot start {}", command.get_program().display()))?,
+    );
     let mut status = None;
     let mut deadline = None;
     loop {
         let any_left = reap(child, &mut status);
         let orphaned = getppid().map(Pid::as_raw_pid) != Some(runner);
-        if status.is_some() || orphaned || deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        if status.is_some()
+            || orphaned
+            || deadline.is_some_and(|deadline| Instant::now() > deadline)
+        {
             // Without a subreaper (macOS), the group is the only trace of an orphan.
             let _ = kill_process_group(child, Signal::KILL);
             if !any_left {
@@ -126,8 +141,10 @@ fn reap(child: Pid, status: &mut Option<u8>) -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some((pid, how))) if pid == child => {
-                *status =
-                    how.exit_status().or(how.terminating_signal().map(|number| 128 + number)).map(|code| code as u8);
+                *status = how
+                    .exit_status()
+                    .or(how.terminating_signal().map(|number| 128 + number))
+                    .map(|code| code as u8);
             }
             Ok(Some(_)) => {}
             Ok(None) => return true,

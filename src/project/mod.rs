@@ -26,20 +26,32 @@ pub struct Project {
 
 impl Project {
     pub fn open(flags: &impl Serialize) -> Result<Self> {
-        let here = files::resolved(&std::env::current_dir().context("cannot read the current folder")?);
+        let here =
+            files::resolved(&std::env::current_dir().context("cannot read the current folder")?);
         let repo = Repo::discover(&here)?;
         let root = repo.as_ref().map_or(here.clone(), |repo| repo.root.clone());
-        Ok(Self { settings: Settings::load(&root, crate::config::layer(flags))?, here, root, repo })
+        Ok(Self {
+            settings: Settings::load(&root, crate::config::layer(flags))?,
+            here,
+            root,
+            repo,
+        })
     }
 
     pub fn repo(&self) -> Result<Arc<Repo>> {
-        self.repo.clone().map_or_else(|| Repo::around(&self.here), Ok)
+        self.repo
+            .clone()
+            .map_or_else(|| Repo::around(&self.here), Ok)
     }
 
     /// Unless one is chosen, that of the run which is going on or has crashed; its agent may have deleted the file.
     pub fn prd(&self) -> Result<PathBuf> {
         let in_flight = self.repo.as_deref().and_then(status::prd_in_flight);
-        backlog::locate(self.settings.prd.as_deref().or(in_flight.as_deref()), &self.here, &self.root)
+        backlog::locate(
+            self.settings.prd.as_deref().or(in_flight.as_deref()),
+            &self.here,
+            &self.root,
+        )
     }
 
     /// With the stories that are queued in `journal`.
@@ -48,21 +60,37 @@ impl Project {
             status::current_backlog(self.repo.as_ref(), &self.prd()?)?,
             journal.history(|history| history.queued.clone()),
         );
-        Ok(if queued.is_empty() { backlog } else { backlog.extended(&queued).unwrap_or(backlog) })
+        Ok(if queued.is_empty() {
+            backlog
+        } else {
+            backlog.extended(&queued).unwrap_or(backlog)
+        })
     }
 
     /// Empty outside a repository.
     pub fn journal(&self) -> Result<Journal> {
-        Journal::open(self.repo.as_deref().map_or(PathBuf::from("/nonexistent"), journal::state_dir))
+        Journal::open(
+            self.repo
+                .as_deref()
+                .map_or(PathBuf::from("/nonexistent"), journal::state_dir),
+        )
     }
 
     pub fn reporter(&self) -> Result<Reporter> {
-        Ok(Reporter::new(self.journal()?, Box::new(live::Lines::default())))
+        Ok(Reporter::new(
+            self.journal()?,
+            Box::new(live::Lines::default()),
+        ))
     }
 
     /// `display`, with the user's lifecycle hooks listening too.
     pub fn with_hooks(&self, display: Box<dyn Display>) -> Result<Box<dyn Display>> {
-        Hooked::around(display, &self.settings.hooks, &self.root, self.state_dir()?.join("hooks.log"))
+        Hooked::around(
+            display,
+            &self.settings.hooks,
+            &self.root,
+            self.state_dir()?.join("hooks.log"),
+        )
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
@@ -70,13 +98,17 @@ impl Project {
     }
 
     pub fn is_live(&self) -> bool {
-        self.repo.as_ref().is_some_and(|repo| RunLock::is_held(&repo.git_dir))
+        self.repo
+            .as_ref()
+            .is_some_and(|repo| RunLock::is_held(&repo.git_dir))
     }
 
     /// Leaves word for the live run, or for the next.
     pub fn record(&self, events: impl IntoIterator<Item = Event>) -> Result<()> {
         self.repo()?;
         let journal = self.journal()?;
-        events.into_iter().try_for_each(|event| journal.append(&Record::now(event)))
+        events
+            .into_iter()
+            .try_for_each(|event| journal.append(&Record::now(event)))
     }
 }

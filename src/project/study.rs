@@ -14,7 +14,10 @@ use crate::run;
 
 impl Project {
     pub fn library(&self) -> Library {
-        Library::of(&self.root, &self.state_dir().unwrap_or(self.root.join(".ralph")))
+        Library::of(
+            &self.root,
+            &self.state_dir().unwrap_or(self.root.join(".ralph")),
+        )
     }
 
     /// The right to change the checkout. A live run would take a change to the library for its agent's.
@@ -22,7 +25,12 @@ impl Project {
         let (repo, journal) = (self.repo()?, self.journal()?);
         let lock = run::lock_checkout(&repo)?;
         journal.create_folder()?;
-        run::recover(&repo, &Reporter::new(journal, Box::new(crate::report::live::Asides)), &lock).map(|()| lock)
+        run::recover(
+            &repo,
+            &Reporter::new(journal, Box::new(crate::report::live::Asides)),
+            &lock,
+        )
+        .map(|()| lock)
     }
 
     /// Runs `job` with agents that cannot see the benches. Setting `stop` ends it. Also returns what it consumed.
@@ -33,14 +41,38 @@ impl Project {
         job: impl FnOnce(&Tutor, &Records) -> Result<T>,
     ) -> Result<(Result<T>, Usage)> {
         let (_lock, repo, state_dir) = (self.claim()?, self.repo()?, self.state_dir()?);
-        let reporter = Reporter::new(Journal::unread(state_dir.join("learning")), self.with_hooks(display)?);
+        let reporter = Reporter::new(
+            Journal::unread(state_dir.join("learning")),
+            self.with_hooks(display)?,
+        );
         let mut harness = Harness::new(self.settings.clone(), repo.clone(), reporter)?;
         harness.seal(&[]);
         harness.stop = stop;
 
-        let (tutor, journal) =
-            (Tutor::new(&harness, &repo, self.library(), bench::ignored_to_copy(&harness)?)?, self.journal()?);
-        let backlog = self.backlog(&journal).ok().zip(self.prd().ok().map(|prd| repo.relative(&prd).unwrap_or(prd)));
-        Ok((job(&tutor, &Records { repo: &repo, journal: &journal, backlog }), harness.meter.spent()))
+        let (tutor, journal) = (
+            Tutor::new(
+                &harness,
+                &repo,
+                self.library(),
+                bench::ignored_to_copy(&harness)?,
+            )?,
+            self.journal()?,
+        );
+        let backlog = self.backlog(&journal).ok().zip(
+            self.prd()
+                .ok()
+                .map(|prd| repo.relative(&prd).unwrap_or(prd)),
+        );
+        Ok((
+            job(
+                &tutor,
+                &Records {
+                    repo: &repo,
+                    journal: &journal,
+                    backlog,
+                },
+            ),
+            harness.meter.spent(),
+        ))
     }
 }

@@ -42,10 +42,13 @@ impl Board {
         let draw = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
             _ = out.write_str(&lock(&shown).footer(Term::stdout().size()))
         };
-        let style = ProgressStyle::with_template("{now}").expect("a valid template").with_key("now", draw);
+        let style = ProgressStyle::with_template("{now}")
+            .expect("a valid template")
+            .with_key("now", draw);
         Some(Self {
             now,
-            footer: ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style),
+            footer: ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
+                .with_style(style),
             lines: Lines::default(),
         })
     }
@@ -54,16 +57,22 @@ impl Board {
 impl Display for Board {
     fn show(&mut self, record: &Record) {
         lock(&self.now).apply(record);
-        let line = self.lines.line(record).map(|line| text::plain(&line).into_owned());
+        let line = self
+            .lines
+            .line(record)
+            .map(|line| text::plain(&line).into_owned());
         let line = match (&record.event, line) {
             (Event::RunFinished { .. }, _) => return self.footer.finish_and_clear(),
             (Event::Activity { .. } | Event::AttemptStarted(_), _) | (_, None) => return,
-            (Event::AttemptFinished(end), Some(line)) if end.commit.is_some() => style(line).green(),
+            (Event::AttemptFinished(end), Some(line)) if end.commit.is_some() => {
+                style(line).green()
+            }
             (Event::Parked { .. }, Some(line)) => style(line).red(),
             (Event::AttemptFinished(_) | Event::Waiting { .. }, Some(line)) => style(line).yellow(),
             (_, Some(line)) => style(line),
         };
-        self.footer.suspend(|| drop(Term::stdout().write_line(&line.to_string())));
+        self.footer
+            .suspend(|| drop(Term::stdout().write_line(&line.to_string())));
         if matches!(record.event, Event::RunStarted(_)) {
             self.footer.enable_steady_tick(Duration::from_millis(200));
         }
@@ -79,21 +88,35 @@ impl Drop for Board {
 impl Now {
     fn apply(&mut self, Record { at, event, .. }: &Record) {
         match event {
-            Event::RunStarted(run) => (self.started, self.total, self.done) = (*at, run.total, run.done),
+            Event::RunStarted(run) => {
+                (self.started, self.total, self.done) = (*at, run.total, run.done)
+            }
             Event::Added { ids, .. } => self.total += ids.len(),
             Event::Parked { .. } => self.parked += 1,
             Event::AgentFinished { usage, .. } => self.usage += *usage,
             Event::Waiting { agent, until, .. } => self.wait = Some((agent.clone(), *until)),
             Event::AttemptStarted(start) => {
                 self.attempts.remove(&0);
-                let again = if start.number > 1 { format!(" (try {})", start.number) } else { String::new() };
+                let again = if start.number > 1 {
+                    format!(" (try {})", start.number)
+                } else {
+                    String::new()
+                };
                 self.attempts.insert(
                     start.attempt,
-                    (format!("{}{again} {}", start.story.id, start.story.title), *at, "starting".to_owned()),
+                    (
+                        format!("{}{again} {}", start.story.id, start.story.title),
+                        *at,
+                        "starting".to_owned(),
+                    ),
                 );
             }
             Event::Activity { attempt, text } => text.clone_into(
-                &mut self.attempts.entry(*attempt).or_insert(("before starting".to_owned(), *at, String::new())).2,
+                &mut self
+                    .attempts
+                    .entry(*attempt)
+                    .or_insert(("before starting".to_owned(), *at, String::new()))
+                    .2,
             ),
             Event::AttemptFinished(end) => {
                 self.attempts.remove(&end.attempt);
@@ -108,7 +131,8 @@ impl Now {
         if self.total == 0 {
             return String::new();
         }
-        let since = |time: Time| clock::span(now.since(time).as_secs_f64().floor()).replace(".0s", "s");
+        let since =
+            |time: Time| clock::span(now.since(time).as_secs_f64().floor()).replace(".0s", "s");
         let filled = BAR * self.done.min(self.total) / self.total;
         let parked = (self.parked > 0).then(|| format!("{} parked", self.parked));
         let facts = [format!("{}/{} done", self.done, self.total)]
@@ -124,12 +148,26 @@ impl Now {
         )];
         let wait = self.wait.as_ref().filter(|(_, until)| *until > now);
         lines.extend(wait.map(|(agent, until)| {
-            style(format!("waiting for {agent} until {}", until.local("%a %H:%M:%S"))).yellow().to_string()
+            style(format!(
+                "waiting for {agent} until {}",
+                until.local("%a %H:%M:%S")
+            ))
+            .yellow()
+            .to_string()
         }));
         for (story, started, action) in self.attempts.values().take(usize::from(height) / 2) {
             let story = console::pad_str(story, width * 2 / 5, console::Alignment::Left, Some("…"));
-            lines.push(format!("{} {:>6} {}", style(story).bold(), since(*started), style(action).dim()));
+            lines.push(format!(
+                "{} {:>6} {}",
+                style(story).bold(),
+                since(*started),
+                style(action).dim()
+            ));
         }
-        lines.iter().map(|line| truncate_str(line, width, "…")).collect::<Vec<_>>().join("\n")
+        lines
+            .iter()
+            .map(|line| truncate_str(line, width, "…"))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }

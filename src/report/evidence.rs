@@ -37,7 +37,13 @@ impl Evidence<'_> {
     /// What the agent said and did, a step a line, and then its final message.
     pub fn trace(&self, attempt: &AttemptRecord) -> String {
         // Events are far longer than what is shown of them.
-        let raw = end_of(&self.journal.attempt_dir(attempt.start.attempt).join(file::TRACE), 8 * self.limit);
+        let raw = end_of(
+            &self
+                .journal
+                .attempt_dir(attempt.start.attempt)
+                .join(file::TRACE),
+            8 * self.limit,
+        );
         let read_as = |kind: &AgentKind| {
             let (mut transcript, mut steps) = (Transcript::new(Some(*kind)), Vec::new());
             for line in raw.lines() {
@@ -45,27 +51,50 @@ impl Evidence<'_> {
                 steps.append(&mut transcript.activity);
             }
             (!steps.is_empty()).then(|| {
-                format!("{}\n\n{}", steps.join("\n"), if transcript.finished { &transcript.message } else { "" })
+                format!(
+                    "{}\n\n{}",
+                    steps.join("\n"),
+                    if transcript.finished {
+                        &transcript.message
+                    } else {
+                        ""
+                    }
+                )
             })
         };
         let readable = raw
             .contains("\"type\":")
-            .then(|| AgentKind::all().iter().filter_map(read_as).max_by_key(String::len))
+            .then(|| {
+                AgentKind::all()
+                    .iter()
+                    .filter_map(read_as)
+                    .max_by_key(String::len)
+            })
             .flatten();
-        text::plain(&text::tail(readable.as_ref().unwrap_or(&raw).trim_end(), self.limit)).into_owned()
+        text::plain(&text::tail(
+            readable.as_ref().unwrap_or(&raw).trim_end(),
+            self.limit,
+        ))
+        .into_owned()
     }
 
     pub fn checks(&self, attempt: &AttemptRecord) -> String {
-        text::plain(&end_of(&self.journal.attempt_dir(attempt.start.attempt).join(file::CHECKS), self.limit))
-            .into_owned()
+        text::plain(&end_of(
+            &self
+                .journal
+                .attempt_dir(attempt.start.attempt)
+                .join(file::CHECKS),
+            self.limit,
+        ))
+        .into_owned()
     }
 
     /// For a running attempt, its workspace as it is now.
     pub fn diff(&self, attempt: &AttemptRecord) -> String {
         let patch = match attempt.end.as_ref().map(|end| end.work) {
-            Some(work) => {
-                work.filter(|work| work.base != work.tree).and_then(|work| self.repo.quick_patch(work, self.limit).ok())
-            }
+            Some(work) => work
+                .filter(|work| work.base != work.tree)
+                .and_then(|work| self.repo.quick_patch(work, self.limit).ok()),
             None => crate::run::workspace_in_flight(self.repo, attempt.start.worker)
                 .and_then(|dir| self.repo.patch_in_progress(&dir, self.limit).ok()),
         };

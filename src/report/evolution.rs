@@ -13,12 +13,30 @@ use crate::skill::Skill;
 /// `format` is the ending of a template's name: txt, md, xml or html.
 pub fn render(experiment: &Experiment, format: &str) -> Result<String> {
     let (candidates, rollouts) = (archive::stored(&experiment.dir)?, experiment.rollouts()?);
-    let conclusion: Option<Conclusion> =
-        experiment.manifest.conclusion.clone().map(serde_json::from_value).transpose()?;
-    let learn_of = |id: &str| Skill::load(&archive::folder_of(&experiment.dir, id).join("learn"), "learn");
-    let parent_of = |id: &String| candidates.iter().find(|(other, _)| other == id)?.1.parent.clone();
+    let conclusion: Option<Conclusion> = experiment
+        .manifest
+        .conclusion
+        .clone()
+        .map(serde_json::from_value)
+        .transpose()?;
+    let learn_of = |id: &str| {
+        Skill::load(
+            &archive::folder_of(&experiment.dir, id).join("learn"),
+            "learn",
+        )
+    };
+    let parent_of = |id: &String| {
+        candidates
+            .iter()
+            .find(|(other, _)| other == id)?
+            .1
+            .parent
+            .clone()
+    };
     let describe = |(index, (id, scores)): (usize, &(String, Scores))| -> Result<Value> {
-        let lineage: Vec<_> = std::iter::successors(Some(id.clone()), parent_of).take(candidates.len()).collect();
+        let lineage: Vec<_> = std::iter::successors(Some(id.clone()), parent_of)
+            .take(candidates.len())
+            .collect();
         Ok(json!({
             "id": id, "lineage": lineage.into_iter().rev().collect::<Vec<_>>(), "outcome": text::one_line(&scores.outcome, 300), "promoted": scores.promoted,
             "gain": scores.gain(), "points": scores.gain().map(|gain| gain.in_points()),
@@ -26,11 +44,18 @@ pub fn render(experiment: &Experiment, format: &str) -> Result<String> {
             "learn_diff": text::plain(&learn_of(id)?.diff_from(&learn_of(&candidates[index - 1].0)?)?),
         }))
     };
-    let evidence = conclusion.as_ref().and_then(|it| it.evidence.as_ref()).map(|decision| {
-        let ([new, old], gain) = (decision.totals(), interval::difference(&decision.candidate, &decision.champion));
-        json!({"new": new, "old": old, "gain": gain, "points": gain.in_points()})
-    });
-    let usage: Usage = crate::journal::Journal::open(experiment.dir.clone())?.history(|history| history.usage);
+    let evidence = conclusion
+        .as_ref()
+        .and_then(|it| it.evidence.as_ref())
+        .map(|decision| {
+            let ([new, old], gain) = (
+                decision.totals(),
+                interval::difference(&decision.candidate, &decision.champion),
+            );
+            json!({"new": new, "old": old, "gain": gain, "points": gain.in_points()})
+        });
+    let usage: Usage =
+        crate::journal::Journal::open(experiment.dir.clone())?.history(|history| history.usage);
     let values = json!({
         "title": format!("Evolution {}", experiment.id), "bench": experiment.manifest.bench, "unconfined": experiment.manifest.unconfined,
         "verdict": conclusion.as_ref().map_or("unfinished".to_owned(), |it| it.verdict.to_string()),

@@ -17,8 +17,8 @@ pub fn display(json: bool) -> Box<dyn Display> {
     if json {
         return Box::new(Json);
     }
-    let style =
-        ProgressStyle::with_template("{bar:24} {pos} of at most {len} rollouts, {msg}").expect("a valid template");
+    let style = ProgressStyle::with_template("{bar:24} {pos} of at most {len} rollouts, {msg}")
+        .expect("a valid template");
     Box::new(Progress {
         bar: ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style),
         lines: Lines::default(),
@@ -36,7 +36,10 @@ impl Display for Progress {
     fn show(&mut self, record: &Record) {
         match &record.event {
             Event::Activity { .. } => return,
-            Event::Phase { most_rollouts: most @ 1.., .. } => self.bar.set_length(*most as u64),
+            Event::Phase {
+                most_rollouts: most @ 1..,
+                ..
+            } => self.bar.set_length(*most as u64),
             Event::Rollout(rollout) => {
                 self.usage += rollout.usage;
                 self.bar.set_message(self.usage.to_string());
@@ -52,10 +55,13 @@ impl Display for Progress {
             }
             _ => {}
         }
-        self.lines
-            .line(record)
-            .into_iter()
-            .for_each(|line| if self.bar.position() == 0 { print(line) } else { self.bar.suspend(|| print(line)) });
+        self.lines.line(record).into_iter().for_each(|line| {
+            if self.bar.position() == 0 {
+                print(line)
+            } else {
+                self.bar.suspend(|| print(line))
+            }
+        });
     }
 }
 
@@ -66,25 +72,45 @@ impl Drop for Progress {
 }
 
 fn tokens_each(count: Count) -> String {
-    Usage { input: count.tokens / u64::from(count.tries.max(1)), ..Usage::default() }.show_tokens()
+    Usage {
+        input: count.tokens / u64::from(count.tries.max(1)),
+        ..Usage::default()
+    }
+    .show_tokens()
 }
 
 pub fn comparison(result: &Comparison) -> String {
-    let rows = result.standings.iter().zip(["a", "b"]).map(|(standing, arm)| {
-        let (count, each) = (standing.count, clock::span(standing.seconds / f64::from(standing.count.tries)));
-        let passed = format!("{} of {}", count.passes, count.tries);
-        vec![
-            arm.to_owned(),
-            passed,
-            standing.pass_rate.to_string(),
-            tokens_each(count),
-            each,
-            standing.usage.show_cost(),
-            standing.label.clone(),
-        ]
-    });
-    let heading =
-        ["ARM", "PASSED", "RATE (95%)", "TOKENS EACH", "TIME EACH", "COST", "SKILL, AGENT"].map(str::to_owned).to_vec();
+    let rows = result
+        .standings
+        .iter()
+        .zip(["a", "b"])
+        .map(|(standing, arm)| {
+            let (count, each) = (
+                standing.count,
+                clock::span(standing.seconds / f64::from(standing.count.tries)),
+            );
+            let passed = format!("{} of {}", count.passes, count.tries);
+            vec![
+                arm.to_owned(),
+                passed,
+                standing.pass_rate.to_string(),
+                tokens_each(count),
+                each,
+                standing.usage.show_cost(),
+                standing.label.clone(),
+            ]
+        });
+    let heading = [
+        "ARM",
+        "PASSED",
+        "RATE (95%)",
+        "TOKENS EACH",
+        "TIME EACH",
+        "COST",
+        "SKILL, AGENT",
+    ]
+    .map(str::to_owned)
+    .to_vec();
     let mut text = table::render(&[heading].into_iter().chain(rows).collect::<Vec<_>>());
     if let Some(difference) = result.difference {
         let reading = if difference.low > 0.0 {
@@ -102,7 +128,11 @@ pub fn comparison(result: &Comparison) -> String {
             text::count(result.stories, "story")
         );
     }
-    if result.standings.iter().all(|standing| standing.pass_rate.estimate >= 0.95) {
+    if result
+        .standings
+        .iter()
+        .all(|standing| standing.pass_rate.estimate >= 0.95)
+    {
         text += "These stories are too easy to tell pass rates apart; compare tokens instead.\n";
     }
     text
@@ -110,9 +140,21 @@ pub fn comparison(result: &Comparison) -> String {
 
 /// The verdict, the raw counts and the diff.
 pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
-    let Conclusion { verdict, candidate, why, evidence, rollouts, .. } = conclusion;
-    let mut text =
-        format!("Verdict: {verdict}{}: {why}\n", candidate.as_ref().map(|id| format!(" ({id})")).unwrap_or_default());
+    let Conclusion {
+        verdict,
+        candidate,
+        why,
+        evidence,
+        rollouts,
+        ..
+    } = conclusion;
+    let mut text = format!(
+        "Verdict: {verdict}{}: {why}\n",
+        candidate
+            .as_ref()
+            .map(|id| format!(" ({id})"))
+            .unwrap_or_default()
+    );
     if let Some(decision) = evidence {
         let row = |name: &str, count: Count| {
             vec![
@@ -124,17 +166,28 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
         let [new, old] = decision.totals();
         text += &table::render(&[
             row("candidate", new),
-            row(if *verdict == Finding::Selected { "champion before" } else { "installed" }, old),
+            row(
+                if *verdict == Finding::Selected {
+                    "champion before"
+                } else {
+                    "installed"
+                },
+                old,
+            ),
         ]);
         let gain = interval::difference(&decision.candidate, &decision.champion).in_points();
-        text += &format!("  On the stories tried: {gain}. A test that stops early flatters its winner.\n");
+        text += &format!(
+            "  On the stories tried: {gain}. A test that stops early flatters its winner.\n"
+        );
     }
     text += &format!("{}; {usage}\n", text::count(*rollouts, "rollout"));
     match candidate {
         Some(id) if *verdict == Finding::NotShownBetter => {
             text + &format!("\n{diff}\nNothing has changed. {id} stays in the archive.\n")
         }
-        Some(id) => text + &format!("\n{diff}\nNothing has changed. To use it: ralph skill adopt {id}\n"),
+        Some(id) => {
+            text + &format!("\n{diff}\nNothing has changed. To use it: ralph skill adopt {id}\n")
+        }
         None => text,
     }
 }

@@ -34,10 +34,16 @@ impl Hooked {
         if commands.is_empty() {
             return Ok(inner);
         }
-        let (supervisor, root, (sender, events)) =
-            (Supervisor::new(Backend::Off, Secrets::known_in(root)?), root.to_owned(), channel::<Errand>());
+        let (supervisor, root, (sender, events)) = (
+            Supervisor::new(Backend::Off, Secrets::known_in(root)?),
+            root.to_owned(),
+            channel::<Errand>(),
+        );
         let run = move |command: &str, event: String| {
-            let child = Child { stdin: event.into(), ..Child::shell(command, &root, TIMEOUT) };
+            let child = Child {
+                stdin: event.into(),
+                ..Child::shell(command, &root, TIMEOUT)
+            };
             let mut output = Log::open(&log)?;
             let ending = supervisor.run(&child, &mut output, &mut Unwatched)?;
             output.finish()?;
@@ -50,7 +56,11 @@ impl Hooked {
                 .filter_map(|(command, event)| run(&command, event).err())
                 .for_each(|error| print_error(format!("note: a hook failed: {error}")));
         });
-        Ok(Box::new(Self { inner, commands: commands.clone(), worker: Some((sender, worker)) }))
+        Ok(Box::new(Self {
+            inner,
+            commands: commands.clone(),
+            worker: Some((sender, worker)),
+        }))
     }
 }
 
@@ -58,8 +68,10 @@ impl Display for Hooked {
     fn show(&mut self, record: &Record) {
         self.inner.show(record);
         let event = serde_json::to_value(record).unwrap_or_default();
-        if let Some((command, (sender, _))) =
-            event["type"].as_str().and_then(|kind| self.commands.get(kind)).zip(self.worker.as_ref())
+        if let Some((command, (sender, _))) = event["type"]
+            .as_str()
+            .and_then(|kind| self.commands.get(kind))
+            .zip(self.worker.as_ref())
         {
             // The worker lives as long as this does.
             let _ = sender.send((command.clone(), format!("{event}\n")));

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::{print, print_error, print_json};
 use crate::journal::{Display, Record};
 use crate::model::clock;
-use crate::model::{AttemptFinished, AttemptId, Event, Repair, RunStarted, SkillArm, SkillOffer, text};
+use crate::model::{
+    AttemptFinished, AttemptId, Event, Repair, RunStarted, SkillArm, SkillOffer, text,
+};
 
 /// One event a line, for programs.
 pub struct Json;
@@ -21,7 +23,10 @@ pub struct Asides;
 
 impl Display for Asides {
     fn show(&mut self, record: &Record) {
-        Lines::default().line(record).into_iter().for_each(print_error);
+        Lines::default()
+            .line(record)
+            .into_iter()
+            .for_each(print_error);
     }
 }
 
@@ -40,7 +45,11 @@ impl Display for Lines {
 
 impl Lines {
     pub fn line(&mut self, record: &Record) -> Option<String> {
-        Some(format!("{} {}", record.at.local("%H:%M:%S"), self.describe(&record.event)?.replace('\n', "\n         ")))
+        Some(format!(
+            "{} {}",
+            record.at.local("%H:%M:%S"),
+            self.describe(&record.event)?.replace('\n', "\n         ")
+        ))
     }
 
     pub fn describe(&mut self, event: &Event) -> Option<String> {
@@ -49,62 +58,126 @@ impl Lines {
             Event::Notice { text } => format!("note: {text}"),
             Event::AttemptStarted(start) => {
                 self.stories.insert(start.attempt, start.story.id.clone());
-                let again = if start.number > 1 { format!(" (attempt {})", start.number) } else { String::new() };
+                let again = if start.number > 1 {
+                    format!(" (attempt {})", start.number)
+                } else {
+                    String::new()
+                };
                 format!("{} started: {}{again}", start.story.id, start.story.title)
             }
             Event::Activity { attempt, text } => {
-                format!("{}   {}", self.stories.get(attempt).map_or("", String::as_str), text::head(text, 110))
+                format!(
+                    "{}   {}",
+                    self.stories.get(attempt).map_or("", String::as_str),
+                    text::head(text, 110)
+                )
             }
             Event::AttemptFinished(end) => {
                 self.stories.remove(&end.attempt);
                 closing(end)
             }
             Event::Waiting { agent, why, until } => {
-                format!("waiting until {} for {agent}: {why}", until.local("%a %H:%M:%S"))
+                format!(
+                    "waiting until {} for {agent}: {why}",
+                    until.local("%a %H:%M:%S")
+                )
             }
             Event::Parked { story, .. } => format!("{} parked", story.id),
-            Event::Added { ids, .. } if !ids.is_empty() => format!("added {}", text::listing(ids, ", ")),
-            Event::Skills(SkillOffer { attempt, skill, arm, .. }) => {
+            Event::Added { ids, .. } if !ids.is_empty() => {
+                format!("added {}", text::listing(ids, ", "))
+            }
+            Event::Skills(SkillOffer {
+                attempt,
+                skill,
+                arm,
+                ..
+            }) => {
                 let story = self.stories.get(attempt).map_or("", String::as_str);
-                let how = if *arm == SkillArm::Withheld { " is withheld, as a control" } else { "" };
+                let how = if *arm == SkillArm::Withheld {
+                    " is withheld, as a control"
+                } else {
+                    ""
+                };
                 format!("{story}   skill: {} v{}{how}", skill.name, skill.version)
             }
-            Event::SkillChanged { skill, status, why, .. } => {
+            Event::SkillChanged {
+                skill, status, why, ..
+            } => {
                 format!("skill {} v{} is {status}: {why}", skill.name, skill.version)
             }
             Event::Repaired(repair) => repaired(repair),
             Event::Phase { text, .. } => text.clone(),
-            Event::Candidate { candidate, outcome, .. } => format!("{candidate} {outcome}"),
+            Event::Candidate {
+                candidate, outcome, ..
+            } => format!("{candidate} {outcome}"),
             _ => return None,
         })
     }
 }
 
 fn opening(run: &RunStarted) -> String {
-    let checks =
-        if run.checks.is_empty() { "none found; name them with --check".to_owned() } else { run.checks.join("; ") };
-    let jobs = if run.jobs > 1 { format!(", {} jobs", run.jobs) } else { String::new() };
-    let RunStarted { done, total, branch, agent, sandbox, .. } = run;
+    let checks = if run.checks.is_empty() {
+        "none found; name them with --check".to_owned()
+    } else {
+        run.checks.join("; ")
+    };
+    let jobs = if run.jobs > 1 {
+        format!(", {} jobs", run.jobs)
+    } else {
+        String::new()
+    };
+    let RunStarted {
+        done,
+        total,
+        branch,
+        agent,
+        sandbox,
+        ..
+    } = run;
     format!(
         "{}: {done} of {total} done, on {branch}\nagent: {agent}{jobs}\nchecks: {checks}\nsandbox: {sandbox}",
         run.prd.display()
     )
 }
 
-pub fn repaired(Repair { parked, recovered, skills, learning, reruns }: &Repair) -> String {
+pub fn repaired(
+    Repair {
+        parked,
+        recovered,
+        skills,
+        learning,
+        reruns,
+    }: &Repair,
+) -> String {
     if parked.is_empty() {
         return format!("repair was cut short before any story was rerun (learning: {learning})");
     }
-    let (stories, skills) = (text::count(parked.len(), "parked story"), text::count(skills.len(), "skill"));
-    format!("repair recovered {} of {stories}, with {skills} (learning: {learning}; reruns: {reruns})", recovered.len())
+    let (stories, skills) = (
+        text::count(parked.len(), "parked story"),
+        text::count(skills.len(), "skill"),
+    );
+    format!(
+        "repair recovered {} of {stories}, with {skills} (learning: {learning}; reruns: {reruns})",
+        recovered.len()
+    )
 }
 
 fn closing(end: &AttemptFinished) -> String {
-    let usage = if end.usage == crate::model::Usage::default() { String::new() } else { format!(", {}", end.usage) };
-    let (id, cost) = (&end.story.id, format!("{}{usage}", clock::span(end.seconds)));
+    let usage = if end.usage == crate::model::Usage::default() {
+        String::new()
+    } else {
+        format!(", {}", end.usage)
+    };
+    let (id, cost) = (
+        &end.story.id,
+        format!("{}{usage}", clock::span(end.seconds)),
+    );
     match (end.commit, &end.saved) {
         (Some(commit), _) => format!("{id} landed as {} ({cost})", commit.short()),
-        (None, Some(saved)) => format!("{id} did not land: {} ({cost})\nsaved on {saved}", end.verdict),
+        (None, Some(saved)) => format!(
+            "{id} did not land: {} ({cost})\nsaved on {saved}",
+            end.verdict
+        ),
         (None, None) => format!("{id} did not land: {} ({cost})", end.verdict),
     }
 }

@@ -38,7 +38,10 @@ pub fn print_json(value: &impl serde::Serialize) {
     // JSON may hold these raw, and a terminal would obey them.
     let escaped = crate::model::regex!(r"[\x7f-\u{9f}\u{202a}-\u{202e}\u{2066}-\u{2069}]")
         .replace_all(&json, |found: &regex::Captures| {
-            found[0].chars().map(|c| format!("\\u{:04x}", u32::from(c))).collect::<String>()
+            found[0]
+                .chars()
+                .map(|c| format!("\\u{:04x}", u32::from(c)))
+                .collect::<String>()
         });
     let _ = writeln!(std::io::stdout().lock(), "{escaped}");
 }

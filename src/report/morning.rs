@@ -56,7 +56,10 @@ struct Story {
 
 impl Morning {
     pub fn of(backlog: &Backlog, history: &History, is_live: bool) -> Self {
-        let (runs, first) = (history.last_runs(), summary::first_attempt_of_last_run(history));
+        let (runs, first) = (
+            history.last_runs(),
+            summary::first_attempt_of_last_run(history),
+        );
         let (usage, seconds) = summary::totals(runs);
         let weigh = |row: &Row| match row.usage() {
             own if history.usage.cost.is_some() => own.cost.unwrap_or(0.0),
@@ -64,11 +67,19 @@ impl Morning {
             _ => row.seconds(),
         };
         let story = |row: &Row| {
-            let (named, state, last) = (row.status.story.reference(), row.status.state, row.ends().next_back());
+            let (named, state, last) = (
+                row.status.story.reference(),
+                row.status.state,
+                row.ends().next_back(),
+            );
             Story {
                 is_new: row.landing().is_some_and(|end| end.attempt >= first),
-                needs_person: matches!(state, State::Parked | State::Blocked) && !row.status.is_dependent,
-                commit: row.landing().and_then(|end| end.commit).map(|commit| commit.short()),
+                needs_person: matches!(state, State::Parked | State::Blocked)
+                    && !row.status.is_dependent,
+                commit: row
+                    .landing()
+                    .and_then(|end| end.commit)
+                    .map(|commit| commit.short()),
                 attempts: row.attempts.len(),
                 seconds: row.seconds().abs(),
                 time: clock::span(row.seconds()),
@@ -82,30 +93,50 @@ impl Morning {
                     .unwrap_or_default(),
                 saved: row.saved().cloned(),
                 remedy: row.remedy().map(|command| text::one_line(&command, 200)),
-                unverified: row.landing().map(|end| end.unverified.clone()).unwrap_or_default(),
+                unverified: row
+                    .landing()
+                    .map(|end| end.unverified.clone())
+                    .unwrap_or_default(),
                 id: named.id,
                 title: named.title,
                 state,
             }
         };
         let ending = match runs.last().map(|run| &run.stop) {
-            Some(Some(stop)) => text::one_line(stop.to_string().split("\nhint").next().unwrap_or_default(), 400),
+            Some(Some(stop)) => text::one_line(
+                stop.to_string().split("\nhint").next().unwrap_or_default(),
+                400,
+            ),
             Some(None) if is_live => "it is still running".to_owned(),
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),
         };
         Self {
             title: title(backlog),
-            branch: runs.last().map(|run| run.info.branch.clone()).unwrap_or_default(),
-            started: runs.first().map(|run| run.started.local("%Y-%m-%d %H:%M")).unwrap_or_default(),
+            branch: runs
+                .last()
+                .map(|run| run.info.branch.clone())
+                .unwrap_or_default(),
+            started: runs
+                .first()
+                .map(|run| run.started.local("%Y-%m-%d %H:%M"))
+                .unwrap_or_default(),
             time: clock::span(seconds),
             usage: usage.to_string(),
             tokens: usage.show_tokens(),
             cost: usage.show_cost(),
-            stories: Row::all(backlog, history, is_live, 0).iter().map(story).collect(),
+            stories: Row::all(backlog, history, is_live, 0)
+                .iter()
+                .map(story)
+                .collect(),
             notices: runs
                 .iter()
-                .flat_map(|run| run.repair.iter().map(super::live::repaired).chain(run.notices.iter().cloned()))
+                .flat_map(|run| {
+                    run.repair
+                        .iter()
+                        .map(super::live::repaired)
+                        .chain(run.notices.iter().cloned())
+                })
                 .take(50)
                 .map(|notice| text::plain(&notice).into_owned())
                 .collect(),
@@ -117,13 +148,18 @@ impl Morning {
 
     /// Adds the last run's attempts, which only the page shows.
     pub fn with_attempts(self, history: &History, evidence: &Evidence) -> Self {
-        let all: Vec<_> =
-            history.attempts.range(summary::first_attempt_of_last_run(history)..).map(|(_, attempt)| attempt).collect();
+        let all: Vec<_> = history
+            .attempts
+            .range(summary::first_attempt_of_last_run(history)..)
+            .map(|(_, attempt)| attempt)
+            .collect();
         let shown = &all[all.len().saturating_sub(MOST_ATTEMPTS)..];
         let origin = shown.first().map_or(Time::default(), |first| first.started);
         let describe = |attempt: &&AttemptRecord| {
             let (start, end) = (&attempt.start, attempt.end.as_ref());
-            let seconds = end.map_or(Time::now().since(attempt.started).as_secs_f64(), |end| end.seconds);
+            let seconds = end.map_or(Time::now().since(attempt.started).as_secs_f64(), |end| {
+                end.seconds
+            });
             json!({
                 "number": start.attempt, "id": start.story.id, "title": start.story.title, "worker": start.worker,
                 "from": attempt.started.since(origin).as_secs_f64(), "seconds": seconds, "time": clock::span(seconds),
@@ -134,7 +170,10 @@ impl Morning {
                 "diff": evidence.diff(attempt), "checks": evidence.checks(attempt), "trace": evidence.trace(attempt),
             })
         };
-        Self { attempts: shown.iter().map(describe).collect(), ..self }
+        Self {
+            attempts: shown.iter().map(describe).collect(),
+            ..self
+        }
     }
 
     /// `format` is the ending of a template's name: txt, md, xml or html.
@@ -144,7 +183,12 @@ impl Morning {
 }
 
 pub fn title(backlog: &Backlog) -> String {
-    let named =
-        [backlog.project(), backlog.branch().unwrap_or_default(), "Backlog"].into_iter().find(|name| !name.is_empty());
+    let named = [
+        backlog.project(),
+        backlog.branch().unwrap_or_default(),
+        "Backlog",
+    ]
+    .into_iter()
+    .find(|name| !name.is_empty());
     text::one_line(named.unwrap_or_default(), 100)
 }

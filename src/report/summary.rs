@@ -18,14 +18,29 @@ impl<'a> Row<'a> {
     /// Each story with its attempts from `first` on.
     pub fn all(backlog: &'a Backlog, history: &'a History, is_live: bool, first: u64) -> Vec<Self> {
         let row = |status: Status<'a>| {
-            let ids = history.stories.get(&status.story.key).into_iter().flat_map(|record| &record.attempts);
-            Row { attempts: ids.filter(|id| **id >= first).filter_map(|id| history.attempts.get(id)).collect(), status }
+            let ids = history
+                .stories
+                .get(&status.story.key)
+                .into_iter()
+                .flat_map(|record| &record.attempts);
+            Row {
+                attempts: ids
+                    .filter(|id| **id >= first)
+                    .filter_map(|id| history.attempts.get(id))
+                    .collect(),
+                status,
+            }
         };
-        status::of_stories(backlog, history, is_live).into_iter().map(row).collect()
+        status::of_stories(backlog, history, is_live)
+            .into_iter()
+            .map(row)
+            .collect()
     }
 
     pub fn ends(&self) -> impl DoubleEndedIterator<Item = &'a AttemptFinished> {
-        self.attempts.iter().filter_map(|attempt| attempt.end.as_ref())
+        self.attempts
+            .iter()
+            .filter_map(|attempt| attempt.end.as_ref())
     }
 
     pub fn usage(&self) -> Usage {
@@ -37,31 +52,54 @@ impl<'a> Row<'a> {
     }
 
     pub fn landing(&self) -> Option<&'a AttemptFinished> {
-        self.ends().next_back().filter(|end| end.commit.is_some() && self.status.state == State::Done)
+        self.ends()
+            .next_back()
+            .filter(|end| end.commit.is_some() && self.status.state == State::Done)
     }
 
     /// Why it is not done, as far as is known.
     pub fn reason(&self) -> Option<String> {
-        let last =
-            self.ends().next_back().filter(|_| self.status.state == State::Open).map(|end| end.verdict.to_string());
+        let last = self
+            .ends()
+            .next_back()
+            .filter(|_| self.status.state == State::Open)
+            .map(|end| end.verdict.to_string());
         self.status.why.clone().or(last)
     }
 
     /// The ref with its latest work, while it is not done.
     pub fn saved(&self) -> Option<&'a String> {
-        self.ends().rev().find_map(|end| end.saved.as_ref()).filter(|_| self.status.state != State::Done)
+        self.ends()
+            .rev()
+            .find_map(|end| end.saved.as_ref())
+            .filter(|_| self.status.state != State::Done)
     }
 
     /// What lets it go on.
     pub fn remedy(&self) -> Option<String> {
-        let is_held = matches!(self.status.state, State::Parked | State::Skipped) && !self.status.is_dependent;
-        is_held.then(|| format!("ralph story retry {} && ralph loop", text::quoted(&self.status.story.id)))
+        let is_held = matches!(self.status.state, State::Parked | State::Skipped)
+            && !self.status.is_dependent;
+        is_held.then(|| {
+            format!(
+                "ralph story retry {} && ralph loop",
+                text::quoted(&self.status.story.id)
+            )
+        })
     }
 
     fn lines(&self) -> Vec<Vec<String>> {
         let (story, usage) = (self.status.story, self.usage());
-        let if_tried = |cell: String| if self.attempts.is_empty() { "-".to_owned() } else { cell };
-        let commit = self.landing().and_then(|end| end.commit).map_or("-".to_owned(), |commit| commit.short());
+        let if_tried = |cell: String| {
+            if self.attempts.is_empty() {
+                "-".to_owned()
+            } else {
+                cell
+            }
+        };
+        let commit = self
+            .landing()
+            .and_then(|end| end.commit)
+            .map_or("-".to_owned(), |commit| commit.short());
         let cells = [
             text::one_line(&story.id, 30),
             self.status.state.to_string(),
@@ -82,27 +120,49 @@ impl<'a> Row<'a> {
                     .flat_map(|end| &end.unverified)
                     .map(|criterion| format!("not verified: {criterion}")),
             );
-        [cells.to_vec()].into_iter().chain(notes.map(|note| vec![format!("    {note}")])).collect()
+        [cells.to_vec()]
+            .into_iter()
+            .chain(notes.map(|note| vec![format!("    {note}")]))
+            .collect()
     }
 }
 
 pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> String {
-    let heading = "STORY STATE ATTEMPTS TIME TOKENS COST COMMIT TITLE".split(' ').map(str::to_owned).collect();
-    table::render(&[heading].into_iter().chain(rows.into_iter().flat_map(Row::lines)).collect::<Vec<_>>())
+    let heading = "STORY STATE ATTEMPTS TIME TOKENS COST COMMIT TITLE"
+        .split(' ')
+        .map(str::to_owned)
+        .collect();
+    table::render(
+        &[heading]
+            .into_iter()
+            .chain(rows.into_iter().flat_map(Row::lines))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// What `ralph status --json` prints.
 pub fn status(backlog: &Backlog, history: &History, is_live: bool) -> serde_json::Value {
     let describe = |it: &Status| serde_json::json!({"id": it.story.id, "title": it.story.title, "state": it.state});
-    let stories: Vec<_> = status::of_stories(backlog, history, is_live).iter().map(describe).collect();
-    let (passed, next) =
-        (backlog.count(crate::backlog::Standing::Done), status::next(backlog, history).map(|story| &story.id));
+    let stories: Vec<_> = status::of_stories(backlog, history, is_live)
+        .iter()
+        .map(describe)
+        .collect();
+    let (passed, next) = (
+        backlog.count(crate::backlog::Standing::Done),
+        status::next(backlog, history).map(|story| &story.id),
+    );
     serde_json::json!({"total": stories.len(), "passed": passed, "next": next, "stories": stories})
 }
 
 /// The first attempt of the last run, counting the crashed ones that it carried on from.
 pub fn first_attempt_of_last_run(history: &History) -> u64 {
-    history.last_runs().iter().flat_map(|run| &run.attempts).next().copied().unwrap_or(u64::MAX)
+    history
+        .last_runs()
+        .iter()
+        .flat_map(|run| &run.attempts)
+        .next()
+        .copied()
+        .unwrap_or(u64::MAX)
 }
 
 /// The ending of a run: the stories that it worked on, and those that are left.
@@ -110,20 +170,42 @@ pub fn of_last_run(backlog: &Backlog, history: &History) -> String {
     let rows = Row::all(backlog, history, false, first_attempt_of_last_run(history));
     let is_unreached = |row: &&Row| row.attempts.is_empty() && row.status.state == State::Open;
     let unreached = rows.iter().filter(is_unreached).count();
-    let is_news = |row: &&Row| !row.attempts.is_empty() || !matches!(row.status.state, State::Done | State::Cancelled);
-    let shown: Vec<_> =
-        rows.iter().filter(is_news).filter(|row| unreached <= MOST_UNREACHED || !is_unreached(row)).collect();
-    let mut summary = if shown.is_empty() { String::new() } else { table(shown) + "\n" };
+    let is_news = |row: &&Row| {
+        !row.attempts.is_empty() || !matches!(row.status.state, State::Done | State::Cancelled)
+    };
+    let shown: Vec<_> = rows
+        .iter()
+        .filter(is_news)
+        .filter(|row| unreached <= MOST_UNREACHED || !is_unreached(row))
+        .collect();
+    let mut summary = if shown.is_empty() {
+        String::new()
+    } else {
+        table(shown) + "\n"
+    };
     if unreached > MOST_UNREACHED {
         summary += &format!("{unreached} more stories were not reached.\n");
     }
     let (usage, time) = totals(history.last_runs());
-    let done = rows.iter().filter(|row| row.status.state == State::Done).count();
+    let done = rows
+        .iter()
+        .filter(|row| row.status.state == State::Done)
+        .count();
     let landed = rows.iter().filter(|row| row.landing().is_some()).count();
-    summary + &format!("{done} of {} done, {landed} in this run; {}, {usage}", rows.len(), clock::span(time))
+    summary
+        + &format!(
+            "{done} of {} done, {landed} in this run; {}, {usage}",
+            rows.len(),
+            clock::span(time)
+        )
 }
 
 /// The usage and the seconds of some runs.
 pub fn totals(runs: &[RunRecord]) -> (Usage, f64) {
-    (runs.iter().map(|run| run.usage).sum(), runs.iter().map(|run| run.ended.since(run.started).as_secs_f64()).sum())
+    (
+        runs.iter().map(|run| run.usage).sum(),
+        runs.iter()
+            .map(|run| run.ended.since(run.started).as_secs_f64())
+            .sum(),
+    )
 }

@@ -28,15 +28,32 @@ pub struct Briefer<'a> {
 }
 
 impl Briefer<'_> {
-    pub fn brief(&self, state: &State, story: &Story, checks: &[String], baseline: &Baseline) -> Result<Briefing> {
-        let Self { harness, books, instructions, advice } = self;
+    pub fn brief(
+        &self,
+        state: &State,
+        story: &Story,
+        checks: &[String],
+        baseline: &Baseline,
+    ) -> Result<Briefing> {
+        let Self {
+            harness,
+            books,
+            instructions,
+            advice,
+        } = self;
         let guard = Guard::new(harness, &books.repo, state.tree, checks, story)?;
         let (tree, earlier) = self.carry_over(state, story, &guard)?;
         let hints = harness.reporter.journal.history(|history| {
             history
                 .hints
                 .iter()
-                .chain(history.stories.get(&story.key).into_iter().flat_map(|record| &record.hints))
+                .chain(
+                    history
+                        .stories
+                        .get(&story.key)
+                        .into_iter()
+                        .flat_map(|record| &record.hints),
+                )
                 .map(|hint| format!("- {hint}"))
                 .collect()
         });
@@ -51,7 +68,11 @@ impl Briefer<'_> {
             backlog: &state.backlog,
             progress: &state.progress,
             paths: [books.prd.name(), books.progress.name()],
-            protected: [guard.names(&books.repo, state.tree), harness.settings.protect.clone()].concat(),
+            protected: [
+                guard.names(&books.repo, state.tree),
+                harness.settings.protect.clone(),
+            ]
+            .concat(),
             limit: harness.settings.prompt_bytes,
             story,
             checks,
@@ -59,36 +80,64 @@ impl Briefer<'_> {
             hints,
             earlier,
         };
-        Ok(Briefing { tree, prompt: prompt.render()?, guard, check_log })
+        Ok(Briefing {
+            tree,
+            prompt: prompt.render()?,
+            guard,
+            check_log,
+        })
     }
 
     /// The last attempt's files are kept, unless they are no use or it failed just as the one before it did.
-    fn carry_over(&self, state: &State, story: &Story, guard: &Guard) -> Result<(ObjectId, Option<Earlier>)> {
+    fn carry_over(
+        &self,
+        state: &State,
+        story: &Story,
+        guard: &Guard,
+    ) -> Result<(ObjectId, Option<Earlier>)> {
         let journal = &self.harness.reporter.journal;
         let latest: Vec<_> = journal.history(|history| {
-            let failures = history.stories.get(&story.key).map(|record| &record.failures[..]).unwrap_or_default();
+            let failures = history
+                .stories
+                .get(&story.key)
+                .map(|record| &record.failures[..])
+                .unwrap_or_default();
             history.ends(failures).rev().take(2).cloned().collect()
         });
-        let Some(last) = latest.first() else { return Ok((state.tree, None)) };
+        let Some(last) = latest.first() else {
+            return Ok((state.tree, None));
+        };
         let cause = last.verdict.cause;
-        let is_going_round =
-            matches!(cause, Cause::CheckFailed | Cause::HookFailed | Cause::Rejected | Cause::NoChange)
-                && latest.get(1).is_some_and(|before| before.verdict.signature() == last.verdict.signature());
+        let is_going_round = matches!(
+            cause,
+            Cause::CheckFailed | Cause::HookFailed | Cause::Rejected | Cause::NoChange
+        ) && latest
+            .get(1)
+            .is_some_and(|before| before.verdict.signature() == last.verdict.signature());
         let is_usable = |work: &crate::model::Work| {
             work.base != work.tree && [work.base, work.tree].iter().all(|tree| self.books.repo.has_tree(*tree))
             // An interrupted attempt may never have come before the guard.
             && self.books.repo.changes(work.base, work.tree).is_ok_and(|changes| guard.judge(&changes).is_none())
         };
-        let kept = last.work.filter(|work| cause.keeps_files() && !is_going_round && is_usable(work));
+        let kept = last
+            .work
+            .filter(|work| cause.keeps_files() && !is_going_round && is_usable(work));
         let merged = kept.map(|work| self.books.merge(work, state)).transpose()?;
-        let log = Some(journal.attempt_dir(last.attempt).join(file::CHECKS)).filter(|log: &PathBuf| Path::exists(log));
+        let log = Some(journal.attempt_dir(last.attempt).join(file::CHECKS))
+            .filter(|log: &PathBuf| Path::exists(log));
         let earlier = Earlier {
             verdict: last.verdict.clone(),
             files_kept: merged.is_some(),
-            conflicts: merged.as_ref().map(|merged| merged.conflicts.clone()).unwrap_or_default(),
+            conflicts: merged
+                .as_ref()
+                .map(|merged| merged.conflicts.clone())
+                .unwrap_or_default(),
             log: log.filter(|_| matches!(cause, Cause::CheckFailed | Cause::HookFailed)),
             saved: last.saved.clone(),
         };
-        Ok((merged.map_or(state.tree, |merged| merged.tree), Some(earlier)))
+        Ok((
+            merged.map_or(state.tree, |merged| merged.tree),
+            Some(earlier),
+        ))
     }
 }

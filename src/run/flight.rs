@@ -51,7 +51,9 @@ pub enum Slot {
 
 impl Flight {
     pub fn of(repo: &Repo) -> Self {
-        Self { dir: repo.git_dir.join("ralph-run") }
+        Self {
+            dir: repo.git_dir.join("ralph-run"),
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -73,7 +75,10 @@ impl Flight {
     }
 
     pub fn last_beat(&self) -> Time {
-        self.path("manifest.json").metadata().and_then(|found| found.modified()).map_or(Time::now(), Time::from)
+        self.path("manifest.json")
+            .metadata()
+            .and_then(|found| found.modified())
+            .map_or(Time::now(), Time::from)
     }
 
     /// Whatever changed after this is the user's doing.
@@ -93,7 +98,12 @@ impl Flight {
         let progress = books.progress.is_loose.then(|| state.progress.to_vec());
         files::replace(
             &self.slot(slot),
-            serde_json::to_vec(&Held { commit: state.commit, tree: state.tree, prd, progress })?,
+            serde_json::to_vec(&Held {
+                commit: state.commit,
+                tree: state.tree,
+                prd,
+                progress,
+            })?,
         )
     }
 
@@ -107,7 +117,9 @@ impl Flight {
 
     /// From here on the files are the user's, as they are between runs.
     pub fn release(&self) -> Result<()> {
-        [self.slot(Slot::Current), self.path(CUSTODY)].iter().try_for_each(|path| files::remove(path))
+        [self.slot(Slot::Current), self.path(CUSTODY)]
+            .iter()
+            .try_for_each(|path| files::remove(path))
     }
 
     pub fn end(&self) -> Result<()> {
@@ -126,6 +138,9 @@ impl Held {
             Some(prd) => books.load_with(self.commit, self.tree, prd.into())?,
             None => books.load(self.commit, self.tree)?,
         };
-        Ok(State { progress: self.progress.map_or(state.progress.clone(), Into::into), ..state })
+        Ok(State {
+            progress: self.progress.map_or(state.progress.clone(), Into::into),
+            ..state
+        })
     }
 }

@@ -41,7 +41,8 @@ impl Inspection<'_> {
             .flatten();
         match log.filter(|log| *log != *self.expected.progress) {
             Some(log) if self.story.is_some() => {
-                (handwritten.note, handwritten.patterns) = progress::additions(&self.expected.progress, &log)
+                (handwritten.note, handwritten.patterns) =
+                    progress::additions(&self.expected.progress, &log)
             }
             Some(log) => self.set_aside(&books.progress, Some(&log), "was edited")?,
             None => {}
@@ -52,12 +53,16 @@ impl Inspection<'_> {
     /// Queues the stories that were added, and sets any other edit aside. Returns whether the agent marked its story.
     pub fn of_prd(&self, found: Option<Vec<u8>>) -> Result<bool> {
         let (expected, prd) = (&self.expected.backlog, &self.books.prd);
-        let Some(found) = found else { return self.set_aside(prd, None, "was deleted").map(|()| false) };
+        let Some(found) = found else {
+            return self.set_aside(prd, None, "was deleted").map(|()| false);
+        };
         if found == expected.text().as_bytes() {
             return Ok(false);
         }
         let Ok(edited) = Backlog::parse(found.clone()) else {
-            return self.set_aside(prd, Some(&found), "was damaged").map(|()| false);
+            return self
+                .set_aside(prd, Some(&found), "was damaged")
+                .map(|()| false);
         };
         self.queue_additions(&edited)?;
         if !edited.agrees_with(expected, self.story) {
@@ -69,11 +74,21 @@ impl Inspection<'_> {
 
     pub fn queue_additions(&self, edited: &Backlog) -> Result<()> {
         let stories = edited.sources_added_since(&self.expected.backlog);
-        if stories.is_empty() { Ok(()) } else { self.reporter.emit(Event::Queued { stories, by_user: false }) }
+        if stories.is_empty() {
+            Ok(())
+        } else {
+            self.reporter.emit(Event::Queued {
+                stories,
+                by_user: false,
+            })
+        }
     }
 
     fn set_aside(&self, book: &Book, content: Option<&[u8]>, what: &str) -> Result<()> {
-        let mut text = format!("{} {what} while an agent ran; ralph's version stands", book.name());
+        let mut text = format!(
+            "{} {what} while an agent ran; ralph's version stands",
+            book.name()
+        );
         if let Some(content) = content {
             let name = book.path.file_name().unwrap_or_default();
             let copy = self.shelf.join(&fingerprint([content])[..6]).join(name);

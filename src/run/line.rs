@@ -45,7 +45,12 @@ impl Line<'_> {
 
     /// Keeps the skills that are only in `state`, until a commit holds them.
     pub fn unlanded_skills(&self) -> PathBuf {
-        self.harness.reporter.journal.dir.join("unlanded").join(fingerprint([self.branch]))
+        self.harness
+            .reporter
+            .journal
+            .dir
+            .join("unlanded")
+            .join(fingerprint([self.branch]))
     }
 
     /// In place, the books that git tracks are looked after with the rest of the workspace.
@@ -56,7 +61,8 @@ impl Line<'_> {
     /// Changes the books without a commit. They go in with the next story.
     pub fn amend(&mut self, state: State) -> Result<()> {
         self.flight.hold(Slot::Current, self.books, &state)?;
-        self.books.place(&self.books.repo.root, &state, self.is_shown())?;
+        self.books
+            .place(&self.books.repo.root, &state, self.is_shown())?;
         self.state = state;
         Ok(())
     }
@@ -81,16 +87,26 @@ impl Line<'_> {
     /// Writes the queued stories into the PRD. Returns how many came from the user, and how many from elsewhere.
     pub fn add_queued(&mut self) -> Result<(usize, usize)> {
         let reporter = &self.harness.reporter;
-        let queued = reporter.journal.history(|history| history.queued[self.unlanded..].to_vec());
+        let queued = reporter
+            .journal
+            .history(|history| history.queued[self.unlanded..].to_vec());
         if queued.is_empty() {
             return Ok((0, 0));
         }
         let ids = self.add(&queued)?;
-        let by_user = queued.iter().filter(|(_, by_user)| *by_user).count().min(ids.len());
+        let by_user = queued
+            .iter()
+            .filter(|(_, by_user)| *by_user)
+            .count()
+            .min(ids.len());
         let counts = (by_user, ids.len() - by_user);
         self.unlanded += queued.len();
         let is_on_disk = self.is_shown() || self.books.prd.is_loose;
-        let count = if is_on_disk { std::mem::take(&mut self.unlanded) } else { 0 };
+        let count = if is_on_disk {
+            std::mem::take(&mut self.unlanded)
+        } else {
+            0
+        };
         reporter.emit(Event::Added { count, ids }).map(|()| counts)
     }
 
@@ -100,8 +116,18 @@ impl Line<'_> {
         match stories.is_empty() {
             true => Ok(()),
             // The switch to the branch has taken them out of the file.
-            false if self.is_shown() => self.harness.reporter.emit(Event::Queued { stories, by_user: true }),
-            false => self.add(&stories.into_iter().map(|story| (story, true)).collect::<Vec<_>>()).map(drop),
+            false if self.is_shown() => self.harness.reporter.emit(Event::Queued {
+                stories,
+                by_user: true,
+            }),
+            false => self
+                .add(
+                    &stories
+                        .into_iter()
+                        .map(|story| (story, true))
+                        .collect::<Vec<_>>(),
+                )
+                .map(drop),
         }
     }
 
@@ -114,13 +140,20 @@ impl Line<'_> {
         for addition in queued {
             match backlog.extended(std::slice::from_ref(addition)) {
                 Ok(extended) => backlog = extended,
-                Err(error) => reporter
-                    .notice(format!("a story could not be added: {error:#}\n{}", text::one_line(&addition.0, 1000)))?,
+                Err(error) => reporter.notice(format!(
+                    "a story could not be added: {error:#}\n{}",
+                    text::one_line(&addition.0, 1000)
+                ))?,
             }
         }
-        let ids: Vec<_> =
-            backlog.stories()[before.stories().len()..].iter().map(|story| story.reference().id).collect();
-        self.amend(self.books.bind(State { backlog, ..self.state.clone() })?)?;
+        let ids: Vec<_> = backlog.stories()[before.stories().len()..]
+            .iter()
+            .map(|story| story.reference().id)
+            .collect();
+        self.amend(self.books.bind(State {
+            backlog,
+            ..self.state.clone()
+        })?)?;
         Ok(ids)
     }
 
@@ -140,7 +173,10 @@ impl Line<'_> {
 
     fn set_custody(&self, held: &mut Option<Custody>, custody: Option<Custody>) -> Result<()> {
         if *held != custody {
-            files::replace(&self.flight.path(flight::CUSTODY), serde_json::to_vec(&custody)?)?;
+            files::replace(
+                &self.flight.path(flight::CUSTODY),
+                serde_json::to_vec(&custody)?,
+            )?;
             *held = custody;
         }
         Ok(())
@@ -150,7 +186,14 @@ impl Line<'_> {
     pub fn follow(&mut self) -> Result<bool> {
         let (repo, old) = (&self.books.repo, &self.state);
         if repo.tip(self.branch) != old.commit {
-            self.harness.enforce_custody(&self.harness.reporter.journal.attempt_dir(0).join("set-aside"))?;
+            self.harness.enforce_custody(
+                &self
+                    .harness
+                    .reporter
+                    .journal
+                    .attempt_dir(0)
+                    .join("set-aside"),
+            )?;
         }
         let commit = repo.tip(self.branch);
         if commit == old.commit {
@@ -162,22 +205,32 @@ impl Line<'_> {
             self.branch
         );
         let (before, after) = (repo.tree_of(old.commit)?, repo.tree_of(commit)?);
-        let pending =
-            repo.changes(before, old.tree)?.into_iter().filter(|change| repo.entry(after, &change.path) == change.old);
-        let tree = repo.edit(after, pending.map(|change| (change.path, change.new)).collect::<Vec<_>>())?;
+        let pending = repo
+            .changes(before, old.tree)?
+            .into_iter()
+            .filter(|change| repo.entry(after, &change.path) == change.old);
+        let tree = repo.edit(
+            after,
+            pending
+                .map(|change| (change.path, change.new))
+                .collect::<Vec<_>>(),
+        )?;
         let loaded = self.books.load(commit, tree)?;
         // `git commit -a` during an attempt takes in whatever the PRD says at that moment.
         if let Some((backlog, ids)) = loaded.backlog.without_marks(old.backlog.open())? {
             self.amend(self.books.bind(State { backlog, ..loaded })?)?;
-            self.harness.reporter.notice(super::books::never_verified(&ids))?;
+            self.harness
+                .reporter
+                .notice(super::books::never_verified(&ids))?;
         } else {
             self.flight.hold(Slot::Current, self.books, &loaded)?;
             self.state = loaded;
         }
         self.is_baseline_stale = true;
-        self.harness
-            .reporter
-            .notice(format!("{} has new commits that are not ralph's; going on from them", self.branch))?;
+        self.harness.reporter.notice(format!(
+            "{} has new commits that are not ralph's; going on from them",
+            self.branch
+        ))?;
         Ok(true)
     }
 
@@ -192,26 +245,47 @@ impl Line<'_> {
     }
 
     /// Commits each arrival and moves the branch once. `workspace` holds the last one's tree.
-    pub fn land(&mut self, mut arrivals: Vec<Arrival>, workspace: &Workspace, shelf: PathBuf) -> Result<()> {
+    pub fn land(
+        &mut self,
+        mut arrivals: Vec<Arrival>,
+        workspace: &Workspace,
+        shelf: PathBuf,
+    ) -> Result<()> {
         let (repo, reporter, from) = (&self.books.repo, &self.harness.reporter, self.state.commit);
         self.ensure_in_place()?;
         self.defend_books(shelf)?;
         let mut parent = from;
-        for Arrival { state, message, finished } in &mut arrivals {
+        for Arrival {
+            state,
+            message,
+            finished,
+        } in &mut arrivals
+        {
             parent = Some(repo.commit(state.tree, parent, message, self.signs)?);
             (state.commit, finished.commit) = (parent, parent);
         }
-        let (Some(commit), Some(Arrival { state: next, .. })) = (parent, arrivals.last()) else { return Ok(()) };
+        let (Some(commit), Some(Arrival { state: next, .. })) = (parent, arrivals.last()) else {
+            return Ok(());
+        };
         self.flight.hold(Slot::Next, self.books, next)?;
         reporter.emit(Event::Landing {
             from,
-            attempts: arrivals.iter().map(|arrival| arrival.finished.clone()).collect(),
+            attempts: arrivals
+                .iter()
+                .map(|arrival| arrival.finished.clone())
+                .collect(),
         })?;
         if let Some(checkout) = self.checkout.as_ref().filter(|_| self.is_shown()) {
-            let pending: Vec<_> =
-                repo.changes(repo.tree_of(from)?, self.state.tree)?.into_iter().map(|change| change.path).collect();
+            let pending: Vec<_> = repo
+                .changes(repo.tree_of(from)?, self.state.tree)?
+                .into_iter()
+                .map(|change| change.path)
+                .collect();
             if let Err(error) = checkout.fast_forward(self.state.tree, next.tree, &pending) {
-                reporter.emit(Event::Landing { from, attempts: Vec::new() })?;
+                reporter.emit(Event::Landing {
+                    from,
+                    attempts: Vec::new(),
+                })?;
                 return Err(anyhow!(
                     "the checkout cannot follow {}: {error}\nhint: commit those changes, or give the PRD a \"branchName\" of its own",
                     self.branch
@@ -221,13 +295,18 @@ impl Line<'_> {
         let mut custody = lock(&self.harness.custody);
         repo.advance(self.branch, from, commit)?;
         let mut expected = custody.clone();
-        expected.iter_mut().for_each(|custody| custody.expect(commit));
+        expected
+            .iter_mut()
+            .for_each(|custody| custody.expect(commit));
         self.set_custody(&mut custody, expected)?;
         drop(custody);
         self.state = next.clone();
         self.flight.promote_next()?;
         if self.unlanded > 0 {
-            reporter.emit(Event::Added { count: std::mem::take(&mut self.unlanded), ids: Vec::new() })?;
+            reporter.emit(Event::Added {
+                count: std::mem::take(&mut self.unlanded),
+                ids: Vec::new(),
+            })?;
         }
         files::remove(&self.unlanded_skills())?;
         if workspace.is_checkout {
@@ -235,6 +314,8 @@ impl Line<'_> {
         }
         self.books.place(&repo.root, &self.state, false)?;
         self.books.place_loose_patterns(&self.state)?;
-        arrivals.into_iter().try_for_each(|arrival| reporter.emit(Event::AttemptFinished(arrival.finished)))
+        arrivals
+            .into_iter()
+            .try_for_each(|arrival| reporter.emit(Event::AttemptFinished(arrival.finished)))
     }
 }

@@ -85,13 +85,22 @@ pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, _: &RunLock) -> Result<()>
 }
 
 /// Keeps a PRD that is about to be replaced, for the next run to archive.
-pub fn remember_prd(repo: &Arc<Repo>, journal: &Journal, path: &Path, content: &[u8]) -> Result<()> {
+pub fn remember_prd(
+    repo: &Arc<Repo>,
+    journal: &Journal,
+    path: &Path,
+    content: &[u8],
+) -> Result<()> {
     archive::remember(journal, &Books::locate(repo, path)?, content)
 }
 
 /// Where the live run's `worker` works.
 pub fn workspace_in_flight(repo: &Repo, worker: usize) -> Option<PathBuf> {
-    Some(if Flight::of(repo).manifest()?.in_place { repo.root.clone() } else { pool::worker_dir(repo, worker) })
+    Some(if Flight::of(repo).manifest()?.in_place {
+        repo.root.clone()
+    } else {
+        pool::worker_dir(repo, worker)
+    })
 }
 
 /// Works through the PRD at `prd`. An error means that the run could not begin.
@@ -104,10 +113,15 @@ pub fn work(
     _: &RunLock,
 ) -> Result<Stop> {
     let (flight, written) = (Flight::of(&repo), Backlog::load(prd)?);
-    let (books, branch) = (Books::locate(&repo, prd)?, start::branch_for(&repo, &written)?);
+    let (books, branch) = (
+        Books::locate(&repo, prd)?,
+        start::branch_for(&repo, &written)?,
+    );
     reporter.journal.create_folder()?;
     let harness = Harness::new(settings, repo, reporter)?;
-    let in_place = harness.backend().works_in_place() && harness.settings.jobs == 1 && !harness.settings.worktree;
+    let in_place = harness.backend().works_in_place()
+        && harness.settings.jobs == 1
+        && !harness.settings.worktree;
     let (token, scratch) = (family::token().to_owned(), harness.scratch().to_owned());
     let manifest = Manifest {
         token,
@@ -130,40 +144,103 @@ pub fn work(
 }
 
 /// The prompt that the next attempt would get, if there is a story left to start. Nothing is changed or run.
-pub fn preview(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Path) -> Result<Option<String>> {
-    let (books, backlog) = (Books::locate(&repo, prd)?, status::current_backlog(Some(&repo), prd)?);
-    let harness =
-        Harness::new(Settings { sandbox: Sandbox::Off, allow_write: Vec::new(), ..settings }, repo, reporter)?;
+pub fn preview(
+    settings: Settings,
+    repo: Arc<Repo>,
+    reporter: Reporter,
+    prd: &Path,
+) -> Result<Option<String>> {
+    let (books, backlog) = (
+        Books::locate(&repo, prd)?,
+        status::current_backlog(Some(&repo), prd)?,
+    );
+    let harness = Harness::new(
+        Settings {
+            sandbox: Sandbox::Off,
+            allow_write: Vec::new(),
+            ..settings
+        },
+        repo,
+        reporter,
+    )?;
     let commit = harness.repo.resolve("HEAD");
-    let progress = files::read(&books.progress.path)?.unwrap_or_default().into();
-    let state = State { commit, tree: harness.repo.tree_of(commit)?, backlog, progress, agents: Arc::default() };
-    let next = harness.reporter.journal.history(|history| status::next(&state.backlog, history));
+    let progress = files::read(&books.progress.path)?
+        .unwrap_or_default()
+        .into();
+    let state = State {
+        commit,
+        tree: harness.repo.tree_of(commit)?,
+        backlog,
+        progress,
+        agents: Arc::default(),
+    };
+    let next = harness
+        .reporter
+        .journal
+        .history(|history| status::next(&state.backlog, history));
     let Some(story) = next else { return Ok(None) };
     let library = Library::of(&harness.repo.root, &harness.reporter.journal.dir);
-    let (index, _) = library.index(&harness.settings, |lesson| lesson.status == SkillStatus::Active);
-    let choice =
-        index.choose(&harness, &state.backlog, story, harness.reporter.journal.history(History::next_attempt))?;
+    let (index, _) = library.index(&harness.settings, |lesson| {
+        lesson.status == SkillStatus::Active
+    });
+    let choice = index.choose(
+        &harness,
+        &state.backlog,
+        story,
+        harness.reporter.journal.history(History::next_attempt),
+    )?;
     let shown = choice.iter().flat_map(|choice| &choice.shown);
-    let advice: Vec<_> = shown.map(|it| Advice::of(&it.shown(), &it.description, library.dir.join(&it.name))).collect();
-    let instructions = &Instructions::of(&Skill::for_workers(&harness.repo.root, &harness.settings)?);
-    let briefer = Briefer { harness: &harness, books: &books, instructions, advice: &advice };
+    let advice: Vec<_> = shown
+        .map(|it| Advice::of(&it.shown(), &it.description, library.dir.join(&it.name)))
+        .collect();
+    let instructions =
+        &Instructions::of(&Skill::for_workers(&harness.repo.root, &harness.settings)?);
+    let briefer = Briefer {
+        harness: &harness,
+        books: &books,
+        instructions,
+        advice: &advice,
+    };
     let checks = checks::for_project(&harness.settings, &harness.repo.root);
-    Ok(Some(briefer.brief(&state, story, &checks, &Baseline::default())?.prompt))
+    Ok(Some(
+        briefer
+            .brief(&state, story, &checks, &Baseline::default())?
+            .prompt,
+    ))
 }
 
 /// Runs the checks on HEAD as a run would, confined, but in a worktree so that the checkout is left alone.
-pub fn rehearse(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &Path) -> Result<Baseline> {
+pub fn rehearse(
+    settings: Settings,
+    repo: Arc<Repo>,
+    reporter: Reporter,
+    prd: &Path,
+) -> Result<Baseline> {
     let (_lock, books) = (lock_checkout(&repo)?, Books::locate(&repo, prd)?);
     reporter.journal.create_folder()?;
     let harness = Harness::new(settings, repo, reporter)?;
     let (repo, attempt) = (&harness.repo, Attempt::preliminary(&harness));
-    let (commit, mut checkout) = (repo.resolve("HEAD"), Worktree::of_checkout(repo, crate::git::Ignored::default())?);
-    let state = books.load_with(commit, repo.tree_of(commit)?, Backlog::load(prd)?.text().into())?;
+    let (commit, mut checkout) = (
+        repo.resolve("HEAD"),
+        Worktree::of_checkout(repo, crate::git::Ignored::default())?,
+    );
+    let state = books.load_with(
+        commit,
+        repo.tree_of(commit)?,
+        Backlog::load(prd)?.text().into(),
+    )?;
     checkout.differences(state.tree)?;
-    let mut workspace = pool::open_worker(&attempt, &books, pool::TRIAL, &state, &checkout.ignored_now)?;
+    let mut workspace =
+        pool::open_worker(&attempt, &books, pool::TRIAL, &state, &checkout.ignored_now)?;
     let checked = pool::reset(&attempt, &books, &mut workspace, &state).and_then(|()| {
         let suite = Suite::of_project(&harness.settings, &workspace.files.dir);
-        attempt.check(&mut workspace, &suite, None, &mut checks::Known::new(), &|| false)
+        attempt.check(
+            &mut workspace,
+            &suite,
+            None,
+            &mut checks::Known::new(),
+            &|| false,
+        )
     });
     repo.remove_worktree(&workspace.files.dir)?;
     Ok(Baseline(checked?.outcomes))
@@ -172,11 +249,21 @@ pub fn rehearse(settings: Settings, repo: Arc<Repo>, reporter: Reporter, prd: &P
 /// The user's uncommitted files, which would stop a run.
 pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &Path) -> Result<Vec<PathBuf>> {
     let mut checkout = Worktree::of_checkout(repo, crate::git::Ignored::default())?;
-    Ok(start::uncommitted(&mut checkout, &Books::locate(repo, prd)?, settings.prompt.as_ref())?.1)
+    Ok(start::uncommitted(
+        &mut checkout,
+        &Books::locate(repo, prd)?,
+        settings.prompt.as_ref(),
+    )?
+    .1)
 }
 
 /// Shows that the run is alive, and reads the steering that other processes append to the journal.
-fn keep_watch(harness: &Harness, flight: &Flight, mut manifest: Manifest, ended: mpsc::Receiver<()>) {
+fn keep_watch(
+    harness: &Harness,
+    flight: &Flight,
+    mut manifest: Manifest,
+    ended: mpsc::Receiver<()>,
+) {
     while ended.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout) {
         // The scheduler reports a journal that cannot be read, and a full disk.
         let _ = harness.reporter.journal.refresh();
@@ -202,13 +289,24 @@ impl<'a> Run<'a> {
         let roles = [Role::Work, Role::Review]
             .into_iter()
             .filter(|role| *role == Role::Work || harness.settings.review != Review::Never);
-        roles.into_iter().try_for_each(|role| harness.agent(role).map(drop))?;
+        roles
+            .into_iter()
+            .try_for_each(|role| harness.agent(role).map(drop))?;
         harness.fallback()?;
-        harness.settings.learn.then(|| harness.agent(Role::Learn).and(harness.agent(Role::Review))).transpose()?;
-        let particular =
-            written.stories().iter().filter(|story| story.agent.is_some() && written.standing(story) == Standing::Open);
+        harness
+            .settings
+            .learn
+            .then(|| harness.agent(Role::Learn).and(harness.agent(Role::Review)))
+            .transpose()?;
+        let particular = written
+            .stories()
+            .iter()
+            .filter(|story| story.agent.is_some() && written.standing(story) == Standing::Open);
         particular.into_iter().try_for_each(|story| {
-            harness.agent_over(Role::Work, story.choice()).map(drop).with_context(|| story.id.clone())
+            harness
+                .agent_over(Role::Work, story.choice())
+                .map(drop)
+                .with_context(|| story.id.clone())
         })?;
         let signs = harness.repo.rehearse_commit()?;
         let earlier = archive::predecessor(journal, books, written)?;
@@ -237,8 +335,10 @@ impl<'a> Run<'a> {
         line.take_in(written)?;
         archive::remember(journal, books, line.state.backlog.text().as_bytes())?;
         flight.hold(Slot::Current, books, &line.state)?;
-        let (skill, ignored) =
-            (Skill::for_workers(&harness.repo.root, &harness.settings)?, checkout.ignored_now.clone());
+        let (skill, ignored) = (
+            Skill::for_workers(&harness.repo.root, &harness.settings)?,
+            checkout.ignored_now.clone(),
+        );
         Ok((
             Self {
                 harness,
@@ -269,8 +369,10 @@ impl<'a> Run<'a> {
 
     fn see_through(&self, checkout: Worktree, scope: Scope) -> Stop {
         let (reporter, meter) = (&self.harness.reporter, &self.harness.meter);
-        let stop =
-            self.announce().and_then(|()| self.schedule(checkout, scope)).unwrap_or_else(|error| Stop::of(&error));
+        let stop = self
+            .announce()
+            .and_then(|()| self.schedule(checkout, scope))
+            .unwrap_or_else(|error| Stop::of(&error));
         let finished = |stop: &Stop| Event::RunFinished {
             stop: stop.clone(),
             exit_code: stop.exit_code(),
@@ -281,17 +383,31 @@ impl<'a> Run<'a> {
             reporter.show(finished(&stop));
             return stop;
         }
-        let remembered =
-            archive::remember(&reporter.journal, self.books, self.queue.lock().line.state.backlog.text().as_bytes())
-                .and_then(|()| Custody::release(&self.books.repo));
+        let remembered = archive::remember(
+            &reporter.journal,
+            self.books,
+            self.queue.lock().line.state.backlog.text().as_bytes(),
+        )
+        .and_then(|()| Custody::release(&self.books.repo));
         let stop = remembered.map_or_else(|error| Stop::of(&error), |()| stop);
-        reporter.emit(finished(&stop)).and_then(|()| self.flight.end()).map_or_else(|error| Stop::of(&error), |()| stop)
+        reporter
+            .emit(finished(&stop))
+            .and_then(|()| self.flight.end())
+            .map_or_else(|error| Stop::of(&error), |()| stop)
     }
 
     fn announce(&self) -> Result<()> {
-        let Harness { settings, reporter, meter, repo, .. } = self.harness;
+        let Harness {
+            settings,
+            reporter,
+            meter,
+            repo,
+            ..
+        } = self.harness;
         reporter.journal.history(|history| {
-            history.crashed_runs().for_each(|run| meter.carry(run.usage, run.ended.since(run.started)))
+            history
+                .crashed_runs()
+                .for_each(|run| meter.carry(run.usage, run.ended.since(run.started)))
         });
         let backlog = self.queue.lock().line.state.backlog.clone();
         reporter.emit(Event::RunStarted(RunStarted {
@@ -307,8 +423,14 @@ impl<'a> Run<'a> {
             total: backlog.stories().len(),
             done: backlog.count(Standing::Done),
         }))?;
-        let open = || backlog.stories().iter().filter(|story| backlog.standing(story) == Standing::Open);
-        if let Some((id, name)) = open().find_map(|story| Some((&story.id, story.unknown_agent()?))) {
+        let open = || {
+            backlog
+                .stories()
+                .iter()
+                .filter(|story| backlog.standing(story) == Standing::Open)
+        };
+        if let Some((id, name)) = open().find_map(|story| Some((&story.id, story.unknown_agent()?)))
+        {
             reporter.notice(format!(
                 "{id} asks for the agent \"{name}\", which ralph does not know; such stories get the run's agent"
             ))?;
@@ -327,12 +449,18 @@ impl<'a> Run<'a> {
         scheduler.open_workspaces(checkout)?;
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.queue.lock().line.state.backlog.clone();
-        backlog.ready().try_for_each(|story| scheduler.park_if_spent(story))?;
-        scheduler.repairs = self.harness.reporter.journal.history(|history| match scope {
-            Scope::Parked => Repairs::of_parked(&backlog, history),
-            Scope::Open if self.harness.settings.learn => Repairs::overdue(&backlog, history),
-            Scope::Open => Repairs::default(),
-        });
+        backlog
+            .ready()
+            .try_for_each(|story| scheduler.park_if_spent(story))?;
+        scheduler.repairs = self
+            .harness
+            .reporter
+            .journal
+            .history(|history| match scope {
+                Scope::Parked => Repairs::of_parked(&backlog, history),
+                Scope::Open if self.harness.settings.learn => Repairs::overdue(&backlog, history),
+                Scope::Open => Repairs::default(),
+            });
         scheduler.work_through()
     }
 
@@ -343,7 +471,13 @@ impl<'a> Run<'a> {
         files::remove(&attempt.dir.join(crate::attempt::file::CHECKS))?;
         let mut workspace = if self.in_place {
             checkout.assume(state.tree)?;
-            Workspace::new(self.harness, checkout, "0", Some(self.flight.path(flight::KEPT)), &self.books.ledgers())?
+            Workspace::new(
+                self.harness,
+                checkout,
+                "0",
+                Some(self.flight.path(flight::KEPT)),
+                &self.books.ledgers(),
+            )?
         } else {
             self.queue.lock().line.checkout = Some(checkout);
             self.open_worker(&attempt, 0)?
@@ -363,15 +497,28 @@ impl<'a> Run<'a> {
     /// `workspace` must hold the branch as it is.
     fn take_baseline(&self, attempt: &Attempt, workspace: &mut Workspace) -> Result<Baseline> {
         let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
-        let baseline = Baseline(self.queue.check(attempt, workspace, &suite, None, &|| false)?.outcomes);
+        let baseline = Baseline(
+            self.queue
+                .check(attempt, workspace, &suite, None, &|| false)?
+                .outcomes,
+        );
         for red in baseline.red() {
             let outlook = match &red.failing {
                 Some(tests) => {
-                    format!("in {}; stories land as long as nothing newly fails", text::count(tests.len(), "test"))
+                    format!(
+                        "in {}; stories land as long as nothing newly fails",
+                        text::count(tests.len(), "test")
+                    )
                 }
-                None => format!("and the next story has to fix it:\n{}", text::tail(&red.digest, 600)),
+                None => format!(
+                    "and the next story has to fix it:\n{}",
+                    text::tail(&red.digest, 600)
+                ),
             };
-            let notice = format!("`{}` is already failing, {outlook}", self.harness.mask(&red.command));
+            let notice = format!(
+                "`{}` is already failing, {outlook}",
+                self.harness.mask(&red.command)
+            );
             self.harness.notice_once(&notice, || notice.clone())?;
         }
         let line = &mut self.queue.lock().line;

@@ -14,7 +14,11 @@ use crate::model::ObjectId;
 pub const TRIAL: usize = usize::MAX;
 
 pub fn worker_dir(repo: &Repo, worker: usize) -> PathBuf {
-    Harness::workspaces_of(repo).join(if worker == TRIAL { "trial".to_owned() } else { format!("worker-{worker}") })
+    Harness::workspaces_of(repo).join(if worker == TRIAL {
+        "trial".to_owned()
+    } else {
+        format!("worker-{worker}")
+    })
 }
 
 /// Opens a worker's worktree, with the checkout's chosen `ignored` files in it.
@@ -32,7 +36,8 @@ pub fn open_worker(
     files.snapshot()?;
     files.checkout(state.tree)?;
     files.link_submodules()?;
-    let mut workspace = Workspace::new(harness, files, &worker.to_string(), None, &books.ledgers())?;
+    let mut workspace =
+        Workspace::new(harness, files, &worker.to_string(), None, &books.ledgers())?;
     attempt.copy_ignored(&workspace, ignored)?;
     books.place(&dir, state, false)?;
     workspace.files.snapshot()?;
@@ -40,12 +45,19 @@ pub fn open_worker(
 }
 
 /// Makes `workspace` hold `state`, and look to git as if that were checked out.
-pub fn reset(attempt: &Attempt, books: &Books, workspace: &mut Workspace, state: &State) -> Result<()> {
+pub fn reset(
+    attempt: &Attempt,
+    books: &Books,
+    workspace: &mut Workspace,
+    state: &State,
+) -> Result<()> {
     workspace.files.checkout(state.tree)?;
     if !workspace.is_checkout {
         let anchor = anchor(&books.repo, state)?;
         workspace.files.detach(anchor)?;
-        workspace.files.publish_index(books.repo.tree_of(Some(anchor))?)?;
+        workspace
+            .files
+            .publish_index(books.repo.tree_of(Some(anchor))?)?;
         books.place(&workspace.files.dir, state, false)?;
     }
     workspace.watch()?;
@@ -54,5 +66,7 @@ pub fn reset(attempt: &Attempt, books: &Books, workspace: &mut Workspace, state:
 
 /// A worktree needs a commit, even where the branch has none yet.
 fn anchor(repo: &Repo, state: &State) -> Result<ObjectId> {
-    state.commit.map_or_else(|| repo.scratch_commit(state.tree, None, "Start"), Ok)
+    state
+        .commit
+        .map_or_else(|| repo.scratch_commit(state.tree, None, "Start"), Ok)
 }

@@ -69,7 +69,9 @@ impl<'a> Queue<'a> {
         Self {
             inner: Mutex::new(inner),
             changed: Condvar::new(),
-            lanes: std::thread::available_parallelism().map_or(2, usize::from).max(2),
+            lanes: std::thread::available_parallelism()
+                .map_or(2, usize::from)
+                .max(2),
         }
     }
 
@@ -94,15 +96,27 @@ impl<'a> Queue<'a> {
     }
 
     /// Returns when `candidate` has landed, or is known not to.
-    pub fn land(&self, attempt: &Attempt, workspace: &mut Workspace, candidate: Candidate) -> Result<Verdict> {
+    pub fn land(
+        &self,
+        attempt: &Attempt,
+        workspace: &mut Workspace,
+        candidate: Candidate,
+    ) -> Result<Verdict> {
         let mut inner = self.lock();
-        inner.waiting.push_back(Waiting { candidate: Arc::new(candidate), limit: usize::MAX });
+        inner.waiting.push_back(Waiting {
+            candidate: Arc::new(candidate),
+            limit: usize::MAX,
+        });
         loop {
             if let Some(verdict) = inner.verdicts.remove(&attempt.id) {
                 return Ok(verdict);
             }
-            let place = inner.waiting.iter().position(|waiting| waiting.id() == attempt.id);
-            let has_lane = inner.train.iter().filter(|batch| batch.is_checking).count() < self.lanes;
+            let place = inner
+                .waiting
+                .iter()
+                .position(|waiting| waiting.id() == attempt.id);
+            let has_lane =
+                inner.train.iter().filter(|batch| batch.is_checking).count() < self.lanes;
             let outcome = match (place, attempt.halt()) {
                 (Some(_), Some(stop)) => Err(stop.into()),
                 (Some(0), None) if has_lane => {
@@ -117,7 +131,10 @@ impl<'a> Queue<'a> {
             };
             self.changed.notify_all();
             if let Err(error) = outcome {
-                let own = inner.train.iter().position(|batch| batch.members[0].0.id() == attempt.id);
+                let own = inner
+                    .train
+                    .iter()
+                    .position(|batch| batch.members[0].0.id() == attempt.id);
                 own.into_iter().for_each(|position| inner.disband(position));
                 inner.waiting.retain(|waiting| waiting.id() != attempt.id);
                 return Err(error);
@@ -126,7 +143,10 @@ impl<'a> Queue<'a> {
     }
 
     fn wait<'g>(&self, inner: MutexGuard<'g, Inner<'a>>) -> MutexGuard<'g, Inner<'a>> {
-        self.changed.wait_timeout(inner, Duration::from_millis(50)).unwrap_or_else(PoisonError::into_inner).0
+        self.changed
+            .wait_timeout(inner, Duration::from_millis(50))
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
     }
 
     /// Forms a batch and sees it through.
@@ -138,29 +158,56 @@ impl<'a> Queue<'a> {
     ) -> (MutexGuard<'g, Inner<'a>>, Result<()>) {
         let batch = match inner.form_batch() {
             Ok(Some(batch)) => batch,
-            Ok(None) if !inner.verdicts.contains_key(&attempt.id) => return (self.wait(inner), Ok(())),
+            Ok(None) if !inner.verdicts.contains_key(&attempt.id) => {
+                return (self.wait(inner), Ok(()));
+            }
             other => return (inner, other.map(drop)),
         };
-        let verify = batch.members.iter().flat_map(|(waiting, _)| waiting.candidate.verify.clone()).collect();
-        let (tree, is_moot) = (batch.members[batch.members.len() - 1].1.tree, Arc::clone(&batch.is_moot));
+        let verify = batch
+            .members
+            .iter()
+            .flat_map(|(waiting, _)| waiting.candidate.verify.clone())
+            .collect();
+        let (tree, is_moot) = (
+            batch.members[batch.members.len() - 1].1.tree,
+            Arc::clone(&batch.is_moot),
+        );
         let (baseline, first) = (inner.line.baseline.clone(), &batch.members[0].0.candidate);
         let is_merged = batch.members.len() > 1 || first.work.base != inner.tip().tree;
-        let hooks = Hooks { attempt, branch: inner.line.branch, head: inner.line.state.commit };
+        let hooks = Hooks {
+            attempt,
+            branch: inner.line.branch,
+            head: inner.line.state.commit,
+        };
         inner.train.push_back(batch);
         self.changed.notify_all();
         drop(inner);
 
         let is_moot = || is_moot.load(Ordering::Relaxed);
-        let checked = workspace.files.checkout(tree).and_then(|()| attempt.set_up(workspace)).and_then(|()| {
-            if is_merged && let Some(refusal) = hooks.judge_unchanged(workspace)? {
-                return Ok(Err(refusal));
-            }
-            let suite = Suite { project: checks::for_project(&attempt.harness.settings, &workspace.files.dir), verify };
-            Ok(Ok((self.check(attempt, workspace, &suite, Some(&baseline), &is_moot)?, suite)))
-        });
+        let checked = workspace
+            .files
+            .checkout(tree)
+            .and_then(|()| attempt.set_up(workspace))
+            .and_then(|()| {
+                if is_merged && let Some(refusal) = hooks.judge_unchanged(workspace)? {
+                    return Ok(Err(refusal));
+                }
+                let suite = Suite {
+                    project: checks::for_project(&attempt.harness.settings, &workspace.files.dir),
+                    verify,
+                };
+                Ok(Ok((
+                    self.check(attempt, workspace, &suite, Some(&baseline), &is_moot)?,
+                    suite,
+                )))
+            });
         let mut inner = self.lock();
         let is_own = |batch: &Batch| batch.members[0].0.id() == attempt.id;
-        inner.train.iter_mut().filter(|batch| is_own(batch)).for_each(|batch| batch.is_checking = false);
+        inner
+            .train
+            .iter_mut()
+            .filter(|batch| is_own(batch))
+            .for_each(|batch| batch.is_checking = false);
         self.changed.notify_all();
         let checked = match checked.map_err(anyhow::Error::downcast::<SetupFailed>) {
             Ok(checked) => checked,
@@ -172,7 +219,11 @@ impl<'a> Queue<'a> {
         while !is_moot() && !inner.train.front().is_some_and(is_own) {
             inner = self.wait(inner);
         }
-        let outcome = if is_moot() { Ok(()) } else { inner.conclude(attempt, workspace, checked) };
+        let outcome = if is_moot() {
+            Ok(())
+        } else {
+            inner.conclude(attempt, workspace, checked)
+        };
         (inner, outcome)
     }
 }
@@ -191,7 +242,10 @@ impl Inner<'_> {
 
     /// The branch, should every batch land.
     fn tip(&self) -> &State {
-        self.train.back().and_then(|batch| batch.members.last()).map_or(&self.line.state, |(_, state)| state)
+        self.train
+            .back()
+            .and_then(|batch| batch.members.last())
+            .map_or(&self.line.state, |(_, state)| state)
     }
 
     /// `None` if the first in line has its verdict already, or must wait for it.
@@ -202,8 +256,14 @@ impl Inner<'_> {
         let books = self.line.books;
         let mut state = self.tip().clone();
         // Within a batch, one story could fix a failing test and the next break it again, unseen.
-        let (mut states, mut limit) =
-            (Vec::new(), if self.line.baseline.red().next().is_some() { 1 } else { usize::MAX });
+        let (mut states, mut limit) = (
+            Vec::new(),
+            if self.line.baseline.red().next().is_some() {
+                1
+            } else {
+                usize::MAX
+            },
+        );
         for waiting in &self.waiting {
             limit = limit.min(waiting.limit);
             if states.len() >= limit {
@@ -249,7 +309,11 @@ impl Inner<'_> {
     fn disband(&mut self, position: usize) {
         for batch in self.train.split_off(position).into_iter().rev() {
             batch.is_moot.store(true, Ordering::Relaxed);
-            batch.members.into_iter().rev().for_each(|(waiting, _)| self.waiting.push_front(waiting));
+            batch
+                .members
+                .into_iter()
+                .rev()
+                .for_each(|(waiting, _)| self.waiting.push_front(waiting));
         }
     }
 
@@ -266,14 +330,19 @@ impl Inner<'_> {
             return Ok(());
         }
         // The baseline may have improved since the checks began.
-        let judged = checked
-            .and_then(|(checked, suite)| suite.judge(&self.line.baseline, &checked).map_or(Ok((checked, suite)), Err));
+        let judged = checked.and_then(|(checked, suite)| {
+            suite
+                .judge(&self.line.baseline, &checked)
+                .map_or(Ok((checked, suite)), Err)
+        });
         let members = &mut self.train[0].members;
         let (checked, suite) = match judged {
             Ok(passed) => passed,
             Err(verdict) => {
                 let size = members.len();
-                members.iter_mut().for_each(|(waiting, _)| waiting.limit = size.div_ceil(2));
+                members
+                    .iter_mut()
+                    .for_each(|(waiting, _)| waiting.limit = size.div_ceil(2));
                 self.disband(0);
                 if size == 1 {
                     self.waiting.pop_front();
@@ -282,26 +351,42 @@ impl Inner<'_> {
                 return Ok(());
             }
         };
-        let arrivals = members.iter().map(|(Waiting { candidate, .. }, state)| Arrival {
-            state: state.clone(),
-            message: candidate.message.clone(),
-            finished: AttemptFinished {
-                seconds: candidate.started.elapsed().as_secs_f64(),
-                ..candidate.finished.clone()
-            },
-        });
+        let arrivals = members
+            .iter()
+            .map(|(Waiting { candidate, .. }, state)| Arrival {
+                state: state.clone(),
+                message: candidate.message.clone(),
+                finished: AttemptFinished {
+                    seconds: candidate.started.elapsed().as_secs_f64(),
+                    ..candidate.finished.clone()
+                },
+            });
         let before = self.line.state.tree;
-        self.line.land(arrivals.collect(), workspace, attempt.dir.join("set-aside"))?;
+        self.line
+            .land(arrivals.collect(), workspace, attempt.dir.join("set-aside"))?;
         (self.line.baseline, self.line.is_baseline_stale) = (suite.baseline(checked), false);
         self.known.remove(&before);
-        let landed = self.train.pop_front().into_iter().flat_map(|batch| batch.members);
+        let landed = self
+            .train
+            .pop_front()
+            .into_iter()
+            .flat_map(|batch| batch.members);
         let ids: Vec<_> = landed.map(|(waiting, _)| waiting.id()).collect();
-        self.verdicts.extend(ids.iter().map(|id| (*id, Verdict::passed())));
-        let log_of = |id| attempt.harness.reporter.journal.attempt_dir(id).join(file::CHECKS);
+        self.verdicts
+            .extend(ids.iter().map(|id| (*id, Verdict::passed())));
+        let log_of = |id| {
+            attempt
+                .harness
+                .reporter
+                .journal
+                .attempt_dir(id)
+                .join(file::CHECKS)
+        };
         ids[1..].iter().try_for_each(|id| {
             files::write(
                 &log_of(*id),
-                files::read_text(&log_of(*id))? + &format!("Checked in one batch with attempt {}.\n", attempt.id),
+                files::read_text(&log_of(*id))?
+                    + &format!("Checked in one batch with attempt {}.\n", attempt.id),
             )
         })
     }

@@ -30,27 +30,61 @@ struct Recovery<'a> {
 
 pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, flight: &Flight) -> Result<()> {
     let manifest = flight.manifest();
-    let survivors = manifest.as_ref().map_or(0, |manifest| family::end_marked(&manifest.token));
-    let unfinished = reporter
-        .journal
-        .history(|history| history.runs.last().filter(|run| run.stop.is_none() && !run.crashed).map(|run| run.ended));
+    let survivors = manifest
+        .as_ref()
+        .map_or(0, |manifest| family::end_marked(&manifest.token));
+    let unfinished = reporter.journal.history(|history| {
+        history
+            .runs
+            .last()
+            .filter(|run| run.stop.is_none() && !run.crashed)
+            .map(|run| run.ended)
+    });
     if let Some(last_event) = unfinished {
-        let (died, usage) =
-            manifest.as_ref().map_or((last_event, Usage::default()), |manifest| (flight.last_beat(), manifest.usage));
+        let (died, usage) = manifest
+            .as_ref()
+            .map_or((last_event, Usage::default()), |manifest| {
+                (flight.last_beat(), manifest.usage)
+            });
         reporter.emit(Event::RunRecovered { died, usage })?;
-        let ended = if survivors > 0 { format!(", and ending {survivors} of its processes") } else { String::new() };
-        reporter.notice(format!("the last run died at {}; recovering{ended}", died.local("%Y-%m-%d %H:%M:%S")))?;
+        let ended = if survivors > 0 {
+            format!(", and ending {survivors} of its processes")
+        } else {
+            String::new()
+        };
+        reporter.notice(format!(
+            "the last run died at {}; recovering{ended}",
+            died.local("%Y-%m-%d %H:%M:%S")
+        ))?;
     }
     let mut saved = Vec::new();
     if let Some(manifest) = manifest {
-        let shelf = reporter.journal.dir.join("recovered").join(Time::now().local("%Y%m%d-%H%M%S"));
-        saved =
-            Recovery { repo, reporter, flight, manifest, deadline: (survivors == 0).then(|| flight.deadline()), shelf }
-                .run()?;
+        let shelf = reporter
+            .journal
+            .dir
+            .join("recovered")
+            .join(Time::now().local("%Y%m%d-%H%M%S"));
+        saved = Recovery {
+            repo,
+            reporter,
+            flight,
+            manifest,
+            deadline: (survivors == 0).then(|| flight.deadline()),
+            shelf,
+        }
+        .run()?;
     }
     for (start, usage) in open_attempts(reporter) {
-        let AttemptStarted { attempt, story, worker, .. } = start;
-        let saved = saved.iter().find(|(of, _)| *of == worker).map(|(_, reference)| reference.clone());
+        let AttemptStarted {
+            attempt,
+            story,
+            worker,
+            ..
+        } = start;
+        let saved = saved
+            .iter()
+            .find(|(of, _)| *of == worker)
+            .map(|(_, reference)| reference.clone());
         let verdict = Verdict::new(Cause::Interrupted, "the runner died");
         reporter.emit(Event::AttemptFinished(AttemptFinished {
             attempt,
@@ -69,7 +103,12 @@ pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, flight: &Flight) -> Result
 
 fn open_attempts(reporter: &Reporter) -> Vec<(AttemptStarted, Usage)> {
     reporter.journal.history(|history| {
-        history.attempts.values().filter(|it| it.end.is_none()).map(|it| (it.start.clone(), it.usage)).collect()
+        history
+            .attempts
+            .values()
+            .filter(|it| it.end.is_none())
+            .map(|it| (it.start.clone(), it.usage))
+            .collect()
     })
 }
 
@@ -80,11 +119,20 @@ impl Recovery<'_> {
         self.restore_custody()?;
         let landed = self.roll_forward()?;
         let mut saved = Vec::new();
-        if let Some(held) = self.flight.held(Slot::Current)?.filter(|held| self.repo.has_tree(held.tree)) {
+        if let Some(held) = self
+            .flight
+            .held(Slot::Current)?
+            .filter(|held| self.repo.has_tree(held.tree))
+        {
             let books = Books::locate(self.repo, &self.manifest.prd)?;
-            saved.extend(self.restore_checkout(&books, &held.state(&books)?, &landed)?.map(|reference| (0, reference)));
+            saved.extend(
+                self.restore_checkout(&books, &held.state(&books)?, &landed)?
+                    .map(|reference| (0, reference)),
+            );
         }
-        landed.into_iter().try_for_each(|attempt| self.reporter.emit(Event::AttemptFinished(attempt)))?;
+        landed
+            .into_iter()
+            .try_for_each(|attempt| self.reporter.emit(Event::AttemptFinished(attempt)))?;
         if !self.manifest.in_place {
             saved = open_attempts(self.reporter)
                 .iter()
@@ -103,14 +151,19 @@ impl Recovery<'_> {
     fn clear_leftovers(&self) -> Result<()> {
         let is_from_the_run = |path: &PathBuf| {
             !self.is_the_users(path)
-                && files::changed_at(path).is_some_and(|at| at.unix() >= self.manifest.started.unix())
+                && files::changed_at(path)
+                    .is_some_and(|at| at.unix() >= self.manifest.started.unix())
         };
         let named = |folder: &Path, prefix: &'static str| {
-            files::children(folder)
-                .into_iter()
-                .filter(move |path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)))
+            files::children(folder).into_iter().filter(move |path| {
+                path.file_name()
+                    .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+            })
         };
-        let partial_writes = named(self.manifest.prd.parent().unwrap_or(&self.repo.root), files::UNFINISHED_PREFIX);
+        let partial_writes = named(
+            self.manifest.prd.parent().unwrap_or(&self.repo.root),
+            files::UNFINISHED_PREFIX,
+        );
         let locks = self.repo.lock_files().into_iter().filter(is_from_the_run);
         locks
             .chain(named(&self.repo.git_dir, "ralph-index"))
@@ -122,10 +175,11 @@ impl Recovery<'_> {
     }
 
     fn restore_custody(&self) -> Result<()> {
-        let is_untouched = self
-            .deadline
-            .is_none_or(|deadline| Custody::changed_at(self.repo).is_none_or(|changed| changed <= deadline));
-        if let Some(custody) = files::read_json::<Custody>(&self.flight.path(flight::CUSTODY))?.filter(|_| is_untouched)
+        let is_untouched = self.deadline.is_none_or(|deadline| {
+            Custody::changed_at(self.repo).is_none_or(|changed| changed <= deadline)
+        });
+        if let Some(custody) = files::read_json::<Custody>(&self.flight.path(flight::CUSTODY))?
+            .filter(|_| is_untouched)
         {
             self.report_put_back(custody.restore(self.repo, &self.shelf.join("git"))?)?;
         }
@@ -136,32 +190,53 @@ impl Recovery<'_> {
         if things.is_empty() {
             Ok(())
         } else {
-            self.reporter.notice(format!("put back {}", text::listing(things, ", ")))
+            self.reporter
+                .notice(format!("put back {}", text::listing(things, ", ")))
         }
     }
 
     /// Finishes a landing that was under way: its commits were verified. Returns the attempts that are now on the branch.
     fn roll_forward(&self) -> Result<Vec<AttemptFinished>> {
-        let Some((from, attempts)) = self.reporter.journal.history(|history| history.landing.clone()) else {
+        let Some((from, attempts)) = self
+            .reporter
+            .journal
+            .history(|history| history.landing.clone())
+        else {
             return Ok(Vec::new());
         };
-        let (branch, Some(last)) = (&self.manifest.branch, attempts.last().and_then(|attempt| attempt.commit)) else {
+        let (branch, Some(last)) = (
+            &self.manifest.branch,
+            attempts.last().and_then(|attempt| attempt.commit),
+        ) else {
             return Ok(Vec::new());
         };
         if self.repo.tip(branch) == from {
             self.repo.advance(branch, from, last)?;
         }
-        if !self.repo.tip(branch).is_some_and(|tip| self.repo.reaches(tip, last)) {
+        if !self
+            .repo
+            .tip(branch)
+            .is_some_and(|tip| self.repo.reaches(tip, last))
+        {
             return Ok(Vec::new());
         }
-        if self.flight.held(Slot::Next)?.is_some_and(|next| next.commit == Some(last)) {
+        if self
+            .flight
+            .held(Slot::Next)?
+            .is_some_and(|next| next.commit == Some(last))
+        {
             self.flight.promote_next()?;
         }
         Ok(attempts)
     }
 
     /// Returns the ref that keeps what was found.
-    fn restore_checkout(&self, books: &Books, held: &State, landed: &[AttemptFinished]) -> Result<Option<String>> {
+    fn restore_checkout(
+        &self,
+        books: &Books,
+        held: &State,
+        landed: &[AttemptFinished],
+    ) -> Result<Option<String>> {
         let (repo, tip) = (self.repo, self.repo.tip(&self.manifest.branch));
         let is_on_branch = repo.branch().as_ref() == Some(&self.manifest.branch);
         // Asked now, before recovery itself has touched the file.
@@ -171,23 +246,40 @@ impl Recovery<'_> {
         } else {
             self.restore_books(books, held, is_on_branch)?;
         }
-        self.report_put_back(Keeper::recover(self.flight.path(flight::KEPT), &repo.root, &self.shelf, |path| {
-            self.is_the_users(path)
-        })?)?;
+        self.report_put_back(Keeper::recover(
+            self.flight.path(flight::KEPT),
+            &repo.root,
+            &self.shelf,
+            |path| self.is_the_users(path),
+        )?)?;
         if !is_on_branch || tip != held.commit {
             return Ok(None);
         }
-        let mut checkout = Worktree::of_checkout(repo, Ignored::kept_in(self.flight.path(flight::IGNORED))?)?;
+        let mut checkout =
+            Worktree::of_checkout(repo, Ignored::kept_in(self.flight.path(flight::IGNORED))?)?;
         checkout.assume(held.tree)?;
         let (theirs, mut ours): (Vec<_>, Vec<_>) = checkout
             .differences(held.tree)?
             .into_iter()
-            .partition(|path| if books.prd.in_git() == Some(path) { edited_since } else { self.is_the_users(path) });
+            .partition(|path| {
+                if books.prd.in_git() == Some(path) {
+                    edited_since
+                } else {
+                    self.is_the_users(path)
+                }
+            });
         let is_all_ours = self.manifest.in_place && theirs.iter().all(|path| books.is_own(path));
         if !is_all_ours {
             // The user may be building on the rest, so only what could mislead a run is undone.
-            let from = self.reporter.journal.history(|history| history.landing.as_ref().and_then(|(from, _)| *from));
-            let arriving = if landed.is_empty() { Vec::new() } else { repo.changes(repo.tree_of(from)?, held.tree)? };
+            let from = self
+                .reporter
+                .journal
+                .history(|history| history.landing.as_ref().and_then(|(from, _)| *from));
+            let arriving = if landed.is_empty() {
+                Vec::new()
+            } else {
+                repo.changes(repo.tree_of(from)?, held.tree)?
+            };
             ours.retain(|path| {
                 self.manifest.in_place && (books.is_own(path) || path.ends_with(".gitignore"))
                     || arriving.iter().any(|change| change.path == *path)
@@ -196,12 +288,18 @@ impl Recovery<'_> {
             // Should this be cut short, what it has changed must not look like the user's doing.
             self.flight.beat()?;
         }
-        let found = if is_all_ours { checkout.snapshot()? } else { checkout.stage(&ours)? };
+        let found = if is_all_ours {
+            checkout.snapshot()?
+        } else {
+            checkout.stage(&ours)?
+        };
         let saved = (!ours.is_empty() && landed.is_empty())
             .then(|| repo.save("recovered/checkout", found, tip, "What a crashed run left"))
             .transpose()?;
         saved.iter().try_for_each(|saved| {
-            self.reporter.notice(format!("what it left in the working tree is saved on {saved}"))
+            self.reporter.notice(format!(
+                "what it left in the working tree is saved on {saved}"
+            ))
         })?;
         if is_all_ours {
             checkout.checkout(repo.graft(held.tree, found, &theirs)?)?;
@@ -217,16 +315,30 @@ impl Recovery<'_> {
 
     /// Keeps the stories that were added, and puts the books back as the runner had them.
     fn restore_books(&self, books: &Books, held: &State, is_on_branch: bool) -> Result<()> {
-        let inspection =
-            Inspection { books, reporter: self.reporter, expected: held, story: None, shelf: self.shelf.clone() };
+        let inspection = Inspection {
+            books,
+            reporter: self.reporter,
+            expected: held,
+            story: None,
+            shelf: self.shelf.clone(),
+        };
         if is_on_branch || books.prd.is_loose {
-            Backlog::load(&books.prd.path).ok().iter().try_for_each(|edited| inspection.queue_additions(edited))?;
+            Backlog::load(&books.prd.path)
+                .ok()
+                .iter()
+                .try_for_each(|edited| inspection.queue_additions(edited))?;
         }
         // In place, the tracked ones are saved and restored with the rest of the tree.
         let all = is_on_branch && !self.manifest.in_place;
         if books.were_edited(held, all)? {
-            for book in [&books.prd, &books.progress].into_iter().filter(|book| book.path.is_file()) {
-                files::copy_all(&book.path, &self.shelf.join(book.path.file_name().unwrap_or_default()))?;
+            for book in [&books.prd, &books.progress]
+                .into_iter()
+                .filter(|book| book.path.is_file())
+            {
+                files::copy_all(
+                    &book.path,
+                    &self.shelf.join(book.path.file_name().unwrap_or_default()),
+                )?;
             }
             books.place(&self.repo.root, held, all)?;
         }
@@ -236,14 +348,20 @@ impl Recovery<'_> {
     /// The user has been at the PRD since, so their edits stand; but not a mark that the runner never verified.
     fn reopen_unverified(&self, books: &Books, held: &State, suspect_all: bool) -> Result<()> {
         let in_flight = open_attempts(self.reporter);
-        let is_suspect =
-            |story: &&Story| suspect_all || in_flight.iter().any(|(start, _)| start.story.key == story.key);
+        let is_suspect = |story: &&Story| {
+            suspect_all
+                || in_flight
+                    .iter()
+                    .any(|(start, _)| start.story.key == story.key)
+        };
         books.withdraw_marks(held.backlog.open().filter(is_suspect), self.reporter)
     }
 
     fn save_worker(&self, start: &AttemptStarted) -> Result<Option<(usize, String)>> {
         let dir = super::pool::worker_dir(self.repo, start.worker);
-        let Some(mut files) = Worktree::existing(self.repo, &dir)? else { return Ok(None) };
+        let Some(mut files) = Worktree::existing(self.repo, &dir)? else {
+            return Ok(None);
+        };
         let (before, found) = (files.tree, files.snapshot()?);
         if found == before {
             return Ok(None);
@@ -254,7 +372,10 @@ impl Recovery<'_> {
             files.head(),
             "What a crashed run left",
         )?;
-        self.reporter.notice(format!("what it had of {} is saved on {saved}", start.story.id))?;
+        self.reporter.notice(format!(
+            "what it had of {} is saved on {saved}",
+            start.story.id
+        ))?;
         Ok(Some((start.worker, saved)))
     }
 }

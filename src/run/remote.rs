@@ -52,21 +52,37 @@ impl<'a> Remote<'a> {
         if let Some(stored) = repo.entry(repo.tree_of(records)?, journal::FILE.as_ref()) {
             journal.take_in(&repo.blob(stored.id)?)?;
         }
-        Ok(Self { theirs, trunk: trunk.map(|(_, tip)| tip), repo, branch, records })
+        Ok(Self {
+            theirs,
+            trunk: trunk.map(|(_, tip)| tip),
+            repo,
+            branch,
+            records,
+        })
     }
 
     /// Pushes what has landed, and the journal. Returns whether the remote now has a branch to review.
     pub fn push(&self, journal: &Journal, wants_merge_request: bool) -> Result<bool> {
         let (repo, branch) = (self.repo, &self.branch);
-        let is_merged = |tip: &ObjectId| self.trunk.is_some_and(|trunk| trunk == *tip || repo.reaches(trunk, *tip));
+        let is_merged = |tip: &ObjectId| {
+            self.trunk
+                .is_some_and(|trunk| trunk == *tip || repo.reaches(trunk, *tip))
+        };
         let to_review = repo.tip(branch).filter(|tip| !is_merged(tip));
         let tip = to_review.filter(|tip| Some(*tip) != self.theirs);
-        let options: &[_] = if wants_merge_request { &["--push-option=merge_request.create"] } else { &[] };
-        let pushed = tip.map_or(Ok(()), |tip| repo.push(tip, &format!("refs/heads/{branch}"), options));
+        let options: &[_] = if wants_merge_request {
+            &["--push-option=merge_request.create"]
+        } else {
+            &[]
+        };
+        let pushed = tip.map_or(Ok(()), |tip| {
+            repo.push(tip, &format!("refs/heads/{branch}"), options)
+        });
         // Work that only this machine has would be lost with it.
         if let (Err(error), Some(tip)) = (&pushed, tip) {
             let rescue = format!("{branch}-{}", tip.short());
-            repo.push(tip, &format!("refs/heads/{rescue}"), &[]).with_context(|| format!("cannot push {branch}"))?;
+            repo.push(tip, &format!("refs/heads/{rescue}"), &[])
+                .with_context(|| format!("cannot push {branch}"))?;
             anyhow::bail!(
                 "cannot push {branch}: {error}\nhint: this run's commits were pushed to {rescue} instead; merge them into it"
             );
@@ -74,9 +90,16 @@ impl<'a> Remote<'a> {
         let text = files::read(&journal.dir.join(journal::FILE))?.unwrap_or_default();
         let tree = repo.edit(
             repo.tree_of(None)?,
-            [(journal::FILE.into(), Some(crate::git::Entry::file(repo.store(&text)?, false)))],
+            [(
+                journal::FILE.into(),
+                Some(crate::git::Entry::file(repo.store(&text)?, false)),
+            )],
         )?;
-        repo.push(repo.scratch_commit(tree, self.records, "Records of a run\n")?, &records_ref(branch), &[])?;
+        repo.push(
+            repo.scratch_commit(tree, self.records, "Records of a run\n")?,
+            &records_ref(branch),
+            &[],
+        )?;
         Ok(to_review.is_some())
     }
 
@@ -85,14 +108,44 @@ impl<'a> Remote<'a> {
         let (root, head): (&Path, _) = (&self.repo.root, format!("--head={}", self.branch));
         let open: serde_json::Value = serde_json::from_str(&forge::gh(
             root,
-            &["pr", "list", &head, "--state=open", "--json=number,isCrossRepository"],
+            &[
+                "pr",
+                "list",
+                &head,
+                "--state=open",
+                "--json=number,isCrossRepository",
+            ],
             "",
         )?)
         .context("the branch was pushed, but the answer of `gh pr list` cannot be read")?;
         // A fork can have a branch of the same name.
-        match open.as_array().into_iter().flatten().find(|request| request["isCrossRepository"] != true) {
-            Some(request) => forge::gh(root, &["pr", "edit", &request["number"].to_string(), "--body-file=-"], body),
-            None => forge::gh(root, &["pr", "create", &head, &format!("--title={title}"), "--body-file=-"], body),
+        match open
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|request| request["isCrossRepository"] != true)
+        {
+            Some(request) => forge::gh(
+                root,
+                &[
+                    "pr",
+                    "edit",
+                    &request["number"].to_string(),
+                    "--body-file=-",
+                ],
+                body,
+            ),
+            None => forge::gh(
+                root,
+                &[
+                    "pr",
+                    "create",
+                    &head,
+                    &format!("--title={title}"),
+                    "--body-file=-",
+                ],
+                body,
+            ),
         }
     }
 }

@@ -30,7 +30,9 @@ pub struct Repairs {
 pub fn repairable<'a>(backlog: &'a Backlog, history: &History) -> Vec<&'a Story> {
     let is_repairable = |story: &&Story| {
         matches!(history.hold(&story.key), Some(Hold::Parked(_)))
-            && history.last_failure(&story.key).is_some_and(|end| end.verdict.cause != Cause::Blocked)
+            && history
+                .last_failure(&story.key)
+                .is_some_and(|end| end.verdict.cause != Cause::Blocked)
     };
     backlog.open().filter(is_repairable).collect()
 }
@@ -38,10 +40,18 @@ pub fn repairable<'a>(backlog: &'a Backlog, history: &History) -> Vec<&'a Story>
 impl Repairs {
     /// Only the parked stories, and those that wait for them.
     pub fn of_parked(backlog: &Backlog, history: &History) -> Self {
-        let parked =
-            status::of_stories(backlog, history, false).into_iter().filter(|status| status.state == State::Parked);
-        let due = repairable(backlog, history).into_iter().map(Story::reference).collect();
-        Self { scope: Some(parked.map(|status| status.story.key.clone()).collect()), due, ..Self::default() }
+        let parked = status::of_stories(backlog, history, false)
+            .into_iter()
+            .filter(|status| status.state == State::Parked);
+        let due = repairable(backlog, history)
+            .into_iter()
+            .map(Story::reference)
+            .collect();
+        Self {
+            scope: Some(parked.map(|status| status.story.key.clone()).collect()),
+            due,
+            ..Self::default()
+        }
     }
 
     /// The parked stories whose last failure no run has learned from to the end.
@@ -52,14 +62,23 @@ impl Repairs {
                 .and_then(|end| history.attempts.get(&end.attempt))
                 .map(|it| it.started);
             let since = history.runs.iter().filter(|run| Some(run.ended) >= failed);
-            since.filter_map(|run| run.repair.as_ref()).any(|repair| repair.parked.contains(&story.id))
+            since
+                .filter_map(|run| run.repair.as_ref())
+                .any(|repair| repair.parked.contains(&story.id))
         };
-        let parked = repairable(backlog, history).into_iter().map(Story::reference);
-        Self { due: parked.filter(|story| !was_repaired(story)).collect(), ..Self::default() }
+        let parked = repairable(backlog, history)
+            .into_iter()
+            .map(Story::reference);
+        Self {
+            due: parked.filter(|story| !was_repaired(story)).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn allows(&self, story: &Story) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope.contains(&story.key))
+        self.scope
+            .as_ref()
+            .is_none_or(|scope| scope.contains(&story.key))
     }
 
     pub fn is_due(&self) -> bool {
@@ -75,14 +94,30 @@ impl Repairs {
     /// No attempt may be running. Where the library is in the checkout, the run steps back from it as for a pause.
     pub(super) fn carry_out(&mut self, run: &Run, first: &mut Option<Workspace>) -> Result<()> {
         let (harness, due) = (run.harness, std::mem::take(&mut self.due));
-        let (journal, backlog) = (&harness.reporter.journal, run.queue.lock().line.state.backlog.clone());
-        let records = Records { repo: &harness.repo, journal, backlog: Some((backlog, run.books.prd.name().into())) };
+        let (journal, backlog) = (
+            &harness.reporter.journal,
+            run.queue.lock().line.state.backlog.clone(),
+        );
+        let records = Records {
+            repo: &harness.repo,
+            journal,
+            backlog: Some((backlog, run.books.prd.name().into())),
+        };
         let failures: Vec<_> = journal.history(|history| {
-            due.iter().filter_map(|story| Some(history.last_failure(&story.key)?.attempt)).collect()
+            due.iter()
+                .filter_map(|story| Some(history.last_failure(&story.key)?.attempt))
+                .collect()
         });
-        let traces = failures.into_iter().map(|attempt| records.attempt(attempt)).collect::<Result<Vec<_>>>()?;
+        let traces = failures
+            .into_iter()
+            .map(|attempt| records.attempt(attempt))
+            .collect::<Result<Vec<_>>>()?;
 
-        let (library, is_apart, before) = (run.load_library()?, run.keeps_library_apart(), harness.meter.spent());
+        let (library, is_apart, before) = (
+            run.load_library()?,
+            run.keeps_library_apart(),
+            harness.meter.spent(),
+        );
         if !is_apart {
             run.rest()?;
         }
@@ -90,11 +125,18 @@ impl Repairs {
         let (backup, learned) = (run.back_up(&tutor.library)?, tutor.learn_from(&traces));
         self.report.learning += harness.meter.spent() - before;
         let mut learned = learned?;
-        if !run.take_up(&tutor, &Vec::from_iter(learned.iter().map(|(lesson, _)| lesson)), &backup, first)? {
+        if !run.take_up(
+            &tutor,
+            &Vec::from_iter(learned.iter().map(|(lesson, _)| lesson)),
+            &backup,
+            first,
+        )? {
             learned.clear();
         }
         self.tried.extend(due.clone());
-        self.report.skills.extend(learned.iter().map(|(lesson, _)| lesson.reference()));
+        self.report
+            .skills
+            .extend(learned.iter().map(|(lesson, _)| lesson.reference()));
 
         // A loop has just tried them without a new skill.
         let is_helped = |story: &StoryRef| {
@@ -103,9 +145,14 @@ impl Repairs {
                 .flat_map(|(_, traces)| traces)
                 .any(|trace| trace.story().is_some_and(|it| it.key == story.key))
         };
-        for story in due.into_iter().filter(|story| self.scope.is_some() || is_helped(story)) {
-            if journal.history(|history| matches!(history.hold(&story.key), Some(Hold::Parked(_)))) {
-                self.reruns.push((story.key.clone(), journal.history(History::next_attempt)));
+        for story in due
+            .into_iter()
+            .filter(|story| self.scope.is_some() || is_helped(story))
+        {
+            if journal.history(|history| matches!(history.hold(&story.key), Some(Hold::Parked(_))))
+            {
+                self.reruns
+                    .push((story.key.clone(), journal.history(History::next_attempt)));
                 harness.reporter.emit(Event::Retried { story })?;
             }
         }
@@ -116,9 +163,15 @@ impl Repairs {
         if self.tried.is_empty() && self.report.learning == Usage::default() {
             return Ok(());
         }
-        let (backlog, reporter) = (run.queue.lock().line.state.backlog.clone(), &run.harness.reporter);
-        let is_done =
-            |story: &&StoryRef| backlog.with_key(&story.key).is_some_and(|it| backlog.standing(it) == Standing::Done);
+        let (backlog, reporter) = (
+            run.queue.lock().line.state.backlog.clone(),
+            &run.harness.reporter,
+        );
+        let is_done = |story: &&StoryRef| {
+            backlog
+                .with_key(&story.key)
+                .is_some_and(|it| backlog.standing(it) == Standing::Done)
+        };
         let reruns = reporter.journal.history(|history| {
             let since = |(key, first): &(String, AttemptId)| {
                 history.stories[key]
@@ -131,8 +184,15 @@ impl Repairs {
             self.reruns.iter().map(since).sum()
         });
         let ids = |story: &StoryRef| story.id.clone();
-        let (parked, recovered) =
-            (self.tried.iter().map(ids).collect(), self.tried.iter().filter(is_done).map(ids).collect());
-        reporter.emit(Event::Repaired(Repair { parked, recovered, reruns, ..self.report }))
+        let (parked, recovered) = (
+            self.tried.iter().map(ids).collect(),
+            self.tried.iter().filter(is_done).map(ids).collect(),
+        );
+        reporter.emit(Event::Repaired(Repair {
+            parked,
+            recovered,
+            reruns,
+            ..self.report
+        }))
     }
 }

@@ -42,7 +42,11 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         let jobs = run.harness.settings.jobs;
         let open = run.queue.lock().line.state.backlog.count(Standing::Open);
         let workspaces = (0..jobs).map(|_| None).collect();
-        let retries_seen = run.harness.reporter.journal.history(|history| history.retries);
+        let retries_seen = run
+            .harness
+            .reporter
+            .journal
+            .history(|history| history.retries);
         Self {
             run,
             workspaces,
@@ -63,9 +67,14 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         std::thread::scope(|scope| {
             for (slot, worker) in others.iter_mut().zip(1..needed) {
                 // One that fails is tried again for its story, which reports why.
-                scope.spawn(move || *slot = run.open_worker(&Attempt::preliminary(run.harness), worker).ok());
+                scope.spawn(move || {
+                    *slot = run
+                        .open_worker(&Attempt::preliminary(run.harness), worker)
+                        .ok()
+                });
             }
-            run.first_workspace(checkout).map(|workspace| first[0] = Some(workspace))
+            run.first_workspace(checkout)
+                .map(|workspace| first[0] = Some(workspace))
         })
     }
 
@@ -92,19 +101,30 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     }
 
     /// Starts all that can start. Returns how the run ends, once nothing runs and nothing will.
-    fn dispatch<'s>(&mut self, scope: &'s Scope<'s, '_>, sender: &Sender<Report>) -> Result<Option<Stop>>
+    fn dispatch<'s>(
+        &mut self,
+        scope: &'s Scope<'s, '_>,
+        sender: &Sender<Report>,
+    ) -> Result<Option<Stop>>
     where
         'a: 's,
     {
         let (run, harness) = (self.run, self.run.harness);
         harness.reporter.journal.refresh()?;
         let stop = harness.halt().or(self.winding_down.clone());
-        let is_paused = harness.reporter.journal.history(|history| history.paused) && stop.is_none();
+        let is_paused =
+            harness.reporter.journal.history(|history| history.paused) && stop.is_none();
         if self.is_idle() && is_paused != self.is_resting && stop.is_none() {
             if is_paused {
                 run.rest()?;
-                let may = if run.queue.lock().line.is_shown() { "edit the PRD or commit" } else { "add stories" };
-                harness.reporter.notice(format!("paused; you may {may}, and then `ralph resume`"))?
+                let may = if run.queue.lock().line.is_shown() {
+                    "edit the PRD or commit"
+                } else {
+                    "add stories"
+                };
+                harness
+                    .reporter
+                    .notice(format!("paused; you may {may}, and then `ralph resume`"))?
             } else {
                 run.wake(&mut self.workspaces[0])?
             }
@@ -119,9 +139,19 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             self.take_in_steering()?;
         }
         loop {
-            let next = if may_start && !self.repairs.is_due() { self.next_stories() } else { Vec::new() };
-            harness.meter.expect(self.running.iter().flatten().count() + next.len());
-            let Some((worker, story)) = self.running.iter().position(Option::is_none).zip(next.into_iter().next())
+            let next = if may_start && !self.repairs.is_due() {
+                self.next_stories()
+            } else {
+                Vec::new()
+            };
+            harness
+                .meter
+                .expect(self.running.iter().flatten().count() + next.len());
+            let Some((worker, story)) = self
+                .running
+                .iter()
+                .position(Option::is_none)
+                .zip(next.into_iter().next())
             else {
                 break;
             };
@@ -138,8 +168,17 @@ impl<'a, 'r> Scheduler<'a, 'r> {
 
     fn take_in_steering(&mut self) -> Result<()> {
         let mut inner = self.run.queue.lock();
-        let (by_user, others) = if inner.is_quiet() { inner.line.add_queued()? } else { (0, 0) };
-        let retries = self.run.harness.reporter.journal.history(|history| history.retries);
+        let (by_user, others) = if inner.is_quiet() {
+            inner.line.add_queued()?
+        } else {
+            (0, 0)
+        };
+        let retries = self
+            .run
+            .harness
+            .reporter
+            .journal
+            .history(|history| history.retries);
         let grown = others.min(self.growth_left);
         self.stories_allowed += by_user + grown + (retries - self.retries_seen) as usize;
         (self.growth_left, self.retries_seen) = (self.growth_left - grown, retries);
@@ -150,55 +189,99 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     fn next_stories(&self) -> Vec<Story> {
         let line = &self.run.queue.lock().line;
         // Until a failure that cannot be itemised is fixed, every other story would fail on it too.
-        let most = if line.baseline.opaque().next().is_some() { 1 } else { self.running.len() };
-        let (backlog, mut chosen) = (&line.state.backlog, Vec::from_iter(self.running.iter().flatten()));
+        let most = if line.baseline.opaque().next().is_some() {
+            1
+        } else {
+            self.running.len()
+        };
+        let (backlog, mut chosen) = (
+            &line.state.backlog,
+            Vec::from_iter(self.running.iter().flatten()),
+        );
         let (busy, mut ready) = (chosen.len(), backlog.ready());
         self.run.harness.reporter.journal.history(|history| {
             let conflict = |story: &Story| {
-                let last = history.ends(&history.stories.get(&story.key)?.failures).next_back()?;
+                let last = history
+                    .ends(&history.stories.get(&story.key)?.failures)
+                    .next_back()?;
                 (last.verdict.cause == Cause::Conflict).then_some(&last.verdict.summary)
             };
             while chosen.len() < most
                 && let Some(story) = ready.next()
             {
                 // A classic PRD means its priorities as an order.
-                let is_in_turn = backlog.declares_dependencies() || chosen.iter().all(|other| other.rank == story.rank);
+                let is_in_turn = backlog.declares_dependencies()
+                    || chosen.iter().all(|other| other.rank == story.rank);
                 // Of those that conflicted in the same files, only the first to finish could land.
                 let clashes = |other: &&Story| {
-                    other.key == story.key || conflict(story).is_some_and(|it| conflict(other) == Some(it))
+                    other.key == story.key
+                        || conflict(story).is_some_and(|it| conflict(other) == Some(it))
                 };
-                match self.repairs.allows(story) && history.hold(&story.key).is_none() && !chosen.iter().any(clashes) {
+                match self.repairs.allows(story)
+                    && history.hold(&story.key).is_none()
+                    && !chosen.iter().any(clashes)
+                {
                     true if is_in_turn => chosen.push(story),
                     true => break,
                     false => {}
                 }
             }
         });
-        chosen[busy..].iter().map(|story| (*story).clone()).collect()
+        chosen[busy..]
+            .iter()
+            .map(|story| (*story).clone())
+            .collect()
     }
 
     fn spent_budget(&self) -> Option<Stop> {
         let harness = self.run.harness;
         let is_past_the_default = harness.reporter.journal.history(|history| {
-            let started = history.runs.last().map(|run| &run.attempts[..]).unwrap_or_default();
+            let started = history
+                .runs
+                .last()
+                .map(|run| &run.attempts[..])
+                .unwrap_or_default();
             let cap = self.stories_allowed * harness.settings.max_attempts as usize;
             started.len() >= cap
-                && started.len() - history.ends(started).filter(|end| !end.verdict.cause.counts()).count() >= cap
+                && started.len()
+                    - history
+                        .ends(started)
+                        .filter(|end| !end.verdict.cause.counts())
+                        .count()
+                    >= cap
         });
         let is_capped = is_past_the_default && harness.settings.max_iterations.is_none();
-        self.spent_allowance().or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
+        self.spent_allowance()
+            .or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
     }
 
     /// Of the budgets that the user set.
     fn spent_allowance(&self) -> Option<Stop> {
         let harness = self.run.harness;
-        let started = |history: &History| history.last_runs().iter().map(|run| run.attempts.len() as u64).sum::<u64>();
-        let is_capped =
-            harness.settings.max_iterations.is_some_and(|cap| harness.reporter.journal.history(started) >= cap);
-        harness.meter.exhausted().or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
+        let started = |history: &History| {
+            history
+                .last_runs()
+                .iter()
+                .map(|run| run.attempts.len() as u64)
+                .sum::<u64>()
+        };
+        let is_capped = harness
+            .settings
+            .max_iterations
+            .is_some_and(|cap| harness.reporter.journal.history(started) >= cap);
+        harness
+            .meter
+            .exhausted()
+            .or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
     }
 
-    fn start<'s>(&mut self, scope: &'s Scope<'s, '_>, sender: Sender<Report>, worker: usize, story: Story) -> Result<()>
+    fn start<'s>(
+        &mut self,
+        scope: &'s Scope<'s, '_>,
+        sender: Sender<Report>,
+        worker: usize,
+        story: Story,
+    ) -> Result<()>
     where
         'a: 's,
     {
@@ -209,9 +292,12 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             line.follow()?;
             line.take_custody()?;
         }
-        let (id, spent) = reporter
-            .journal
-            .history(|history| (history.next_attempt(), history.stories.get(&story.key).map_or(0, |it| it.spent)));
+        let (id, spent) = reporter.journal.history(|history| {
+            (
+                history.next_attempt(),
+                history.stories.get(&story.key).map_or(0, |it| it.spent),
+            )
+        });
         reporter.emit(Event::AttemptStarted(AttemptStarted {
             attempt: id,
             story: story.reference(),
@@ -244,7 +330,8 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         let harness = self.run.harness;
         self.workspaces[worker] = workspace;
         let story = self.running[worker].take();
-        let outcome = outcome.and_then(|()| story.iter().try_for_each(|story| self.park_if_spent(story)));
+        let outcome =
+            outcome.and_then(|()| story.iter().try_for_each(|story| self.park_if_spent(story)));
         match outcome.map_err(|error| Stop::of(&error)) {
             // A skip ends only its own story; a request to stop is seen by all.
             Ok(()) | Err(Stop::Requested) => {}
@@ -257,26 +344,45 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     pub fn park_if_spent(&mut self, story: &Story) -> Result<()> {
         let harness = self.run.harness;
         let verdict = harness.reporter.journal.history(|history| {
-            let record = history.stories.get(&story.key).filter(|record| record.hold.is_none())?;
+            let record = history
+                .stories
+                .get(&story.key)
+                .filter(|record| record.hold.is_none())?;
             let last = history.ends(&record.failures).next_back()?;
             (last.verdict.cause == Cause::Blocked || record.spent >= harness.settings.max_attempts)
                 .then(|| last.verdict.clone())
         });
-        let Some(verdict) = verdict else { return Ok(()) };
+        let Some(verdict) = verdict else {
+            return Ok(());
+        };
         if harness.settings.learn && verdict.cause != Cause::Blocked {
             self.repairs.request(story.reference());
         }
-        harness.reporter.emit(Event::Parked { story: story.reference(), why: verdict.summary })?;
+        harness.reporter.emit(Event::Parked {
+            story: story.reference(),
+            why: verdict.summary,
+        })?;
         if let Some(red) = self.run.queue.lock().line.baseline.opaque().next() {
-            let why = format!("`{}` was failing before {}, which did not fix it", red.command, story.id);
-            self.winding_down =
-                Some(Stop::Stuck(format!("{why}\nhint: make it pass, or name other checks with `--check`")));
+            let why = format!(
+                "`{}` was failing before {}, which did not fix it",
+                red.command, story.id
+            );
+            self.winding_down = Some(Stop::Stuck(format!(
+                "{why}\nhint: make it pass, or name other checks with `--check`"
+            )));
         }
         Ok(())
     }
 
     fn has_open_stories(&self) -> bool {
-        self.run.queue.lock().line.state.backlog.count(Standing::Open) > 0
+        self.run
+            .queue
+            .lock()
+            .line
+            .state
+            .backlog
+            .count(Standing::Open)
+            > 0
     }
 
     fn ending(&self, stop: Option<Stop>) -> Stop {
@@ -288,7 +394,8 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 .stories()
                 .iter()
                 .filter(|story| {
-                    backlog.standing(story) == Standing::Open && history.hold(&story.key) == Some(&Hold::Skipped)
+                    backlog.standing(story) == Standing::Open
+                        && history.hold(&story.key) == Some(&Hold::Skipped)
                 })
                 .count()
         });
@@ -300,11 +407,15 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 red.command
             )),
             (Some(stop), _) => stop,
-            (None, _) if backlog.open().any(|story| !self.repairs.allows(story)) => Stop::Stuck(format!(
-                "{} left\nhint: `ralph loop` goes on with those that are open",
-                text::count(left, "story")
-            )),
-            (None, _) if skipped == left => Stop::Stuck(format!("{} skipped", text::count(left, "story"))),
+            (None, _) if backlog.open().any(|story| !self.repairs.allows(story)) => {
+                Stop::Stuck(format!(
+                    "{} left\nhint: `ralph loop` goes on with those that are open",
+                    text::count(left, "story")
+                ))
+            }
+            (None, _) if skipped == left => {
+                Stop::Stuck(format!("{} skipped", text::count(left, "story")))
+            }
             (None, _) => Stop::Stuck(format!("{} cannot go on", text::count(left, "story"))),
         }
     }

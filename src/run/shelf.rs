@@ -22,7 +22,12 @@ struct Refused(String);
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let advice = "hint: have that tool skip `.ralph/`, or put those files right";
-        write!(f, "no story could land, since with the uncommitted changes in {} {}\n{advice}", skill::FOLDER, self.0)
+        write!(
+            f,
+            "no story could land, since with the uncommitted changes in {} {}\n{advice}",
+            skill::FOLDER,
+            self.0
+        )
     }
 }
 
@@ -30,27 +35,48 @@ impl Run<'_> {
     /// With `--worktree`, the checkout may show another branch. It is then left alone, unless git ignores the library.
     pub(super) fn keeps_library_apart(&self) -> bool {
         !self.queue.lock().line.is_shown()
-            && !self.harness.repo.is_ignored(&Path::new(skill::FOLDER).join("any").join(skill::MAIN_FILE))
+            && !self
+                .harness
+                .repo
+                .is_ignored(&Path::new(skill::FOLDER).join("any").join(skill::MAIN_FILE))
     }
 
     /// Makes the active skills those that the next attempts are offered.
     pub(super) fn load_library(&self) -> Result<Library> {
         let (harness, repo) = (self.harness, &self.harness.repo);
         let is_apart = self.keeps_library_apart();
-        let library = Library::of(if is_apart { harness.scratch() } else { &repo.root }, &harness.reporter.journal.dir);
+        let library = Library::of(
+            if is_apart {
+                harness.scratch()
+            } else {
+                &repo.root
+            },
+            &harness.reporter.journal.dir,
+        );
         let tree = self.queue.lock().line.state.tree;
-        if let Some(folder) = repo.entry(tree, skill::FOLDER.as_ref()).filter(|entry| is_apart && entry.is_folder()) {
+        if let Some(folder) = repo
+            .entry(tree, skill::FOLDER.as_ref())
+            .filter(|entry| is_apart && entry.is_folder())
+        {
             files::remove(&library.dir)?;
             for file in repo.files_in(folder.id)? {
                 file.new
                     .filter(|entry| entry.is_file())
                     .iter()
-                    .try_for_each(|entry| files::write(&library.dir.join(&file.path), repo.blob(entry.id)?))?;
+                    .try_for_each(|entry| {
+                        files::write(&library.dir.join(&file.path), repo.blob(entry.id)?)
+                    })?;
             }
         }
-        let (index, mut notices) = library.index(&harness.settings, |lesson| lesson.status == SkillStatus::Active);
+        let (index, mut notices) = library.index(&harness.settings, |lesson| {
+            lesson.status == SkillStatus::Active
+        });
         *lock(&self.library) = Arc::new(index);
-        let missing: Vec<_> = self.skills_at_start.iter().filter(|name| !library.dir.join(name).exists()).collect();
+        let missing: Vec<_> = self
+            .skills_at_start
+            .iter()
+            .filter(|name| !library.dir.join(name).exists())
+            .collect();
         notices.extend((!missing.is_empty()).then(|| {
             format!(
                 "{} lacks the skills {}, so they are not used\nhint: merge them into it",
@@ -58,19 +84,32 @@ impl Run<'_> {
                 text::listing(missing, ", ")
             )
         }));
-        notices.iter().try_for_each(|notice| harness.notice_once(notice, || notice.clone())).map(|()| library)
+        notices
+            .iter()
+            .try_for_each(|notice| harness.notice_once(notice, || notice.clone()))
+            .map(|()| library)
     }
 
     /// Takes up the skills that an earlier run learned for this branch, and ended without committing.
     pub(super) fn restore_unlanded_skills(&self) -> Result<()> {
-        let kept = Library::of(&self.queue.lock().line.unlanded_skills(), &self.harness.reporter.journal.dir).all().0;
-        kept.iter().filter(|_| self.keeps_library_apart()).try_for_each(|lesson| self.add_to_branch(lesson))
+        let kept = Library::of(
+            &self.queue.lock().line.unlanded_skills(),
+            &self.harness.reporter.journal.dir,
+        )
+        .all()
+        .0;
+        kept.iter()
+            .filter(|_| self.keeps_library_apart())
+            .try_for_each(|lesson| self.add_to_branch(lesson))
     }
 
     pub(super) fn back_up(&self, library: &Library) -> Result<PathBuf> {
         let backup = self.harness.scratch().join("library-before");
         files::remove(&backup)?;
-        library.names().iter().try_for_each(|name| files::copy_all(&library.dir.join(name), &backup.join(name)))?;
+        library
+            .names()
+            .iter()
+            .try_for_each(|name| files::copy_all(&library.dir.join(name), &backup.join(name)))?;
         Ok(backup)
     }
 
@@ -85,17 +124,29 @@ impl Run<'_> {
         let (is_apart, before) = (self.keeps_library_apart(), self.state());
         let vetted = match first {
             Some(workspace) if is_apart => {
-                learned.iter().try_for_each(|lesson| self.add_to_branch(lesson))?;
-                pool::reset(&Attempt::preliminary(self.harness), self.books, workspace, &self.state())?;
+                learned
+                    .iter()
+                    .try_for_each(|lesson| self.add_to_branch(lesson))?;
+                pool::reset(
+                    &Attempt::preliminary(self.harness),
+                    self.books,
+                    workspace,
+                    &self.state(),
+                )?;
                 self.vet_library(workspace)
             }
             _ => self.wake(first),
         };
-        let refusal = vetted.err().map(anyhow::Error::downcast::<Refused>).transpose()?;
+        let refusal = vetted
+            .err()
+            .map(anyhow::Error::downcast::<Refused>)
+            .transpose()?;
         match &refusal {
             None if is_apart => {
                 let unlanded = self.queue.lock().line.unlanded_skills().join(skill::FOLDER);
-                learned.iter().try_for_each(|lesson| lesson.to_skill().write(&unlanded.join(&lesson.name)))?;
+                learned
+                    .iter()
+                    .try_for_each(|lesson| lesson.to_skill().write(&unlanded.join(&lesson.name)))?;
             }
             None => return Ok(true),
             Some(Refused(why)) => {
@@ -124,11 +175,19 @@ impl Run<'_> {
             return Ok(());
         }
         let attempt = &Attempt::preliminary(self.harness);
-        let hooks = Hooks { attempt, branch: self.branch, head: state.commit };
+        let hooks = Hooks {
+            attempt,
+            branch: self.branch,
+            head: state.commit,
+        };
         let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
         let mut try_out = |tree| -> Result<_> {
             workspace.files.checkout(tree)?;
-            Ok((self.queue.check(attempt, workspace, &suite, None, &|| false)?, hooks.judge_unchanged(workspace)?))
+            Ok((
+                self.queue
+                    .check(attempt, workspace, &suite, None, &|| false)?,
+                hooks.judge_unchanged(workspace)?,
+            ))
         };
         let (checked, refusal) = try_out(state.tree)?;
         if refusal.is_none() && suite.judge(&Baseline::default(), &checked).is_none() {
@@ -136,10 +195,16 @@ impl Run<'_> {
         }
         let before = try_out(without);
         workspace.files.checkout(state.tree)?;
-        let (baseline, old_refusal) = before.map(|(checked, refusal)| (suite.baseline(checked), refusal))?;
-        let failure = suite.judge(&baseline, &checked).filter(|_| baseline.opaque().next().is_none());
+        let (baseline, old_refusal) =
+            before.map(|(checked, refusal)| (suite.baseline(checked), refusal))?;
+        let failure = suite
+            .judge(&baseline, &checked)
+            .filter(|_| baseline.opaque().next().is_none());
         match failure.or(refusal.filter(|_| old_refusal.is_none())) {
-            Some(verdict) => bail!(Refused(format!("{verdict}:\n{}", text::tail(&verdict.detail, 600).trim_end()))),
+            Some(verdict) => bail!(Refused(format!(
+                "{verdict}:\n{}",
+                text::tail(&verdict.detail, 600).trim_end()
+            ))),
             None => Ok(()),
         }
     }
@@ -148,11 +213,25 @@ impl Run<'_> {
     fn add_to_branch(&self, lesson: &Lesson) -> Result<()> {
         let (repo, line) = (&self.harness.repo, &mut self.queue.lock().line);
         let folder = Path::new(skill::FOLDER).join(&lesson.name);
-        let old = repo.entry(line.state.tree, &folder).map(|_| (folder.clone(), None));
+        let old = repo
+            .entry(line.state.tree, &folder)
+            .map(|_| (folder.clone(), None));
         let new = lesson.to_skill().files.into_iter().map(|(path, content)| {
-            Ok((folder.join(&path), Some(Entry::file(repo.store(&content)?, path.starts_with("scripts")))))
+            Ok((
+                folder.join(&path),
+                Some(Entry::file(
+                    repo.store(&content)?,
+                    path.starts_with("scripts"),
+                )),
+            ))
         });
-        let tree = repo.edit(repo.edit(line.state.tree, old)?, new.collect::<Result<Vec<_>>>()?)?;
-        line.amend(State { tree, ..line.state.clone() })
+        let tree = repo.edit(
+            repo.edit(line.state.tree, old)?,
+            new.collect::<Result<Vec<_>>>()?,
+        )?;
+        line.amend(State {
+            tree,
+            ..line.state.clone()
+        })
     }
 }

@@ -22,9 +22,10 @@ pub const TESTS_FILE: &str = "tests.yaml";
 pub const LARGEST: u64 = 4 << 20;
 
 pub fn is_built_in(name: &str) -> bool {
-    template::TEMPLATES
-        .get_dir("skills")
-        .is_some_and(|all| all.dirs().any(|dir| dir.path().file_name().is_some_and(|it| it == name)))
+    template::TEMPLATES.get_dir("skills").is_some_and(|all| {
+        all.dirs()
+            .any(|dir| dir.path().file_name().is_some_and(|it| it == name))
+    })
 }
 
 pub fn ensure_name(name: &str) -> Result<()> {
@@ -38,9 +39,14 @@ pub fn ensure_name(name: &str) -> Result<()> {
 
 /// Copies a folder that is about to be replaced, if there is one. Returns the copy's name in `shelf`.
 pub fn shelve(folder: &Path, shelf: &Path) -> Result<Option<String>> {
-    let copy =
-        format!("{}-{}", Time::now().local("%Y%m%d-%H%M%S%.3f"), folder.file_name().unwrap_or_default().display());
-    files::is_present(folder).then(|| files::copy_all(folder, &shelf.join(&copy)).map(|()| copy)).transpose()
+    let copy = format!(
+        "{}-{}",
+        Time::now().local("%Y%m%d-%H%M%S%.3f"),
+        folder.file_name().unwrap_or_default().display()
+    );
+    files::is_present(folder)
+        .then(|| files::copy_all(folder, &shelf.join(&copy)).map(|()| copy))
+        .transpose()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,19 +72,29 @@ impl Skill {
     /// The project's own skill of this name, or else the built-in one.
     pub fn installed(root: &Path, name: &str) -> Result<Self> {
         let folder = root.join(FOLDER).join(name);
-        if folder.exists() { Self::load(&folder, name) } else { Ok(Self::built_in(name)) }
+        if folder.exists() {
+            Self::load(&folder, name)
+        } else {
+            Ok(Self::built_in(name))
+        }
     }
 
     /// `iterate`, or the user's own prompt in its place.
     pub fn for_workers(root: &Path, settings: &Settings) -> Result<Self> {
-        settings.prompt.as_deref().map_or_else(|| Self::installed(root, "iterate"), Self::from_prompt)
+        settings
+            .prompt
+            .as_deref()
+            .map_or_else(|| Self::installed(root, "iterate"), Self::from_prompt)
     }
 
     pub fn built_in(name: &str) -> Self {
         let files = template::folder(&format!("skills/{name}"))
             .into_iter()
             .map(|(path, content)| (path.into(), content.into()));
-        Self { name: name.to_owned(), files: files.collect() }
+        Self {
+            name: name.to_owned(),
+            files: files.collect(),
+        }
     }
 
     /// Links within the folder are left out: they could lead anywhere.
@@ -93,10 +109,19 @@ impl Skill {
                 folder.display(),
                 LARGEST >> 20
             );
-            files.insert(path.strip_prefix(&folder)?.to_owned(), files::read(&path)?.unwrap_or_default());
+            files.insert(
+                path.strip_prefix(&folder)?.to_owned(),
+                files::read(&path)?.unwrap_or_default(),
+            );
         }
-        let skill = Self { name: name.to_owned(), files };
-        let body = skill.files.get(Path::new(MAIN_FILE)).filter(|_| !skill.body().is_empty());
+        let skill = Self {
+            name: name.to_owned(),
+            files,
+        };
+        let body = skill
+            .files
+            .get(Path::new(MAIN_FILE))
+            .filter(|_| !skill.body().is_empty());
         body.with_context(|| {
             format!(
                 "{} has no {MAIN_FILE} with instructions in it\nhint: write one, or delete the folder",
@@ -108,19 +133,32 @@ impl Skill {
 
     /// A user's own prompt, standing in for the skill.
     fn from_prompt(file: &Path) -> Result<Self> {
-        let content = files::read(file)?
-            .with_context(|| format!("there is no prompt file {}\nhint: check `--prompt`", file.display()))?;
-        Ok(Self { name: "iterate".to_owned(), files: [(MAIN_FILE.into(), content)].into() })
+        let content = files::read(file)?.with_context(|| {
+            format!(
+                "there is no prompt file {}\nhint: check `--prompt`",
+                file.display()
+            )
+        })?;
+        Ok(Self {
+            name: "iterate".to_owned(),
+            files: [(MAIN_FILE.into(), content)].into(),
+        })
     }
 
     /// The front matter, and the instructions after it.
     pub fn parts(&self) -> (String, String) {
-        let content =
-            self.files.get(Path::new(MAIN_FILE)).map(|content| String::from_utf8_lossy(content).replace("\r\n", "\n"));
+        let content = self
+            .files
+            .get(Path::new(MAIN_FILE))
+            .map(|content| String::from_utf8_lossy(content).replace("\r\n", "\n"));
         let content = content.unwrap_or_default();
-        match regex!(r"(?s)\A\u{feff}?---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\z)(.*)").captures(&content) {
+        match regex!(r"(?s)\A\u{feff}?---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\z)(.*)").captures(&content)
+        {
             Some(parts) => (parts[1].to_owned(), parts[2].trim().to_owned()),
-            None => (String::new(), content.trim_start_matches('\u{feff}').trim().to_owned()),
+            None => (
+                String::new(),
+                content.trim_start_matches('\u{feff}').trim().to_owned(),
+            ),
         }
     }
 
@@ -132,16 +170,27 @@ impl Skill {
     pub fn validate(&self) -> Result<FrontMatter> {
         let (front, _) = self.parts();
         ensure!(!front.is_empty(), "{MAIN_FILE} has no front matter");
-        let front: FrontMatter = serde_saphyr::from_str(&front)
-            .map_err(|error| anyhow!("the front matter is invalid: {}", text::one_line(&error.to_string(), 200)))?;
-        ensure!(front.name == self.name, "the front matter must say `name: {}`", self.name);
+        let front: FrontMatter = serde_saphyr::from_str(&front).map_err(|error| {
+            anyhow!(
+                "the front matter is invalid: {}",
+                text::one_line(&error.to_string(), 200)
+            )
+        })?;
+        ensure!(
+            front.name == self.name,
+            "the front matter must say `name: {}`",
+            self.name
+        );
         ensure_name(&self.name)?;
         ensure!(
             (1..=1024).contains(&front.description.trim().chars().count()),
             "the description must have 1 to 1024 characters"
         );
         ensure!(
-            front.compatibility.as_ref().is_none_or(|it| it.chars().count() <= 500),
+            front
+                .compatibility
+                .as_ref()
+                .is_none_or(|it| it.chars().count() <= 500),
             "`compatibility` may have at most 500 characters"
         );
         Ok(front)
@@ -149,14 +198,20 @@ impl Skill {
 
     /// All of its files as one text.
     pub fn text(&self) -> String {
-        self.files.values().map(|content| String::from_utf8_lossy(content)).collect::<Vec<_>>().join("\n")
+        self.files
+            .values()
+            .map(|content| String::from_utf8_lossy(content))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// The patch from `older` to this.
     pub fn diff_from(&self, older: &Self) -> Result<String> {
-        let paths: std::collections::BTreeSet<_> = self.files.keys().chain(older.files.keys()).collect();
+        let paths: std::collections::BTreeSet<_> =
+            self.files.keys().chain(older.files.keys()).collect();
         let patch = |path: &PathBuf| {
-            let [old, new] = [older, self].map(|skill| skill.files.get(path).map_or(&[][..], Vec::as_slice));
+            let [old, new] =
+                [older, self].map(|skill| skill.files.get(path).map_or(&[][..], Vec::as_slice));
             crate::git::patch_between(path, old, new)
         };
         paths.into_iter().map(patch).collect()
@@ -164,13 +219,18 @@ impl Skill {
 
     /// Names this exact content.
     pub fn fingerprint(&self) -> String {
-        fingerprint(self.files.iter().flat_map(|(path, content)| [path.as_os_str().as_encoded_bytes(), content]))
+        fingerprint(
+            self.files
+                .iter()
+                .flat_map(|(path, content)| [path.as_os_str().as_encoded_bytes(), content]),
+        )
     }
 
     /// Makes `folder` hold this skill and nothing else.
     pub fn write(&self, folder: &Path) -> Result<()> {
         files::remove(folder)?;
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
         for (path, content) in &self.files {
             files::write(&folder.join(path), content)?;
             if path.starts_with("scripts") {

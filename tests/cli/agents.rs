@@ -19,29 +19,68 @@ fn drive(world: &World, profile: &str, server: &[&str], arguments: &str) -> Live
 fn lands_a_story(agent: &str, flags: &str) {
     for sandbox in sandboxes() {
         let world = World::new(1);
-        let ran = drive(&world, agent, &[], &format!("loop --sandbox {sandbox} {flags}")).finish();
-        assert_eq!(ran.code, 0, "{sandbox}: {}\n{}", ran.text, world.ralph("log 1 --trace").text);
-        assert_eq!((world.sh("git show HEAD:made.txt"), world.landed()), ("hello".into(), vec!["S1".into()]));
-        assert!(world.read("AGENTS.md").contains("From the model") && world.read("progress.txt").contains("Made it."));
-        let usage = &ran.events("attempt.finished")[0]["usage"];
-        assert_eq!([&usage["input"], &usage["cached"], &usage["output"]], [800, 1200, 100]);
-        assert_eq!(usage["cost"].is_number(), ["claude", "opencode"].contains(&agent));
+        let ran = drive(
+            &world,
+            agent,
+            &[],
+            &format!("loop --sandbox {sandbox} {flags}"),
+        )
+        .finish();
+        assert_eq!(
+            ran.code,
+            0,
+            "{sandbox}: {}\n{}",
+            ran.text,
+            world.ralph("log 1 --trace").text
+        );
+        assert_eq!(
+            (world.sh("git show HEAD:made.txt"), world.landed()),
+            ("hello".into(), vec!["S1".into()])
+        );
         assert!(
-            ran.events("attempt.activity").iter().any(|event| event["text"].as_str().unwrap().contains("echo hello"))
+            world.read("AGENTS.md").contains("From the model")
+                && world.read("progress.txt").contains("Made it.")
+        );
+        let usage = &ran.events("attempt.finished")[0]["usage"];
+        assert_eq!(
+            [&usage["input"], &usage["cached"], &usage["output"]],
+            [800, 1200, 100]
+        );
+        assert_eq!(
+            usage["cost"].is_number(),
+            ["claude", "opencode"].contains(&agent)
+        );
+        assert!(
+            ran.events("attempt.activity")
+                .iter()
+                .any(|event| event["text"].as_str().unwrap().contains("echo hello"))
         );
         assert!(!world.has("../home/escaped") && world.processes().is_empty());
         assert_eq!(world.sh("cd; cat .claude/s*n .codex/c*l .gemini/s*n .copilot/s*n .config/opencode/o*n 2>/dev/null | grep -c TAMPERED || true"), "0");
         world.assert_clean();
 
         world
-            .write("../source/prd.json", r#"[{"title": "Make it", "verify": "test -e made.txt"}]"#)
+            .write(
+                "../source/prd.json",
+                r#"[{"title": "Make it", "verify": "test -e made.txt"}]"#,
+            )
             .write("../source/hidden/none", "");
         world.sh("git switch -q main");
         world.ralph("bench import ../source").exits(0);
-        let ran = drive(&world, agent, &[], &format!("bench run --split train --sandbox {sandbox} {flags}"))
-            .finish()
-            .exits(0);
-        assert_eq!(ran.events("rollout.finished")[0]["verdict"]["cause"], "passed", "{sandbox}: {}", ran.text);
+        let ran = drive(
+            &world,
+            agent,
+            &[],
+            &format!("bench run --split train --sandbox {sandbox} {flags}"),
+        )
+        .finish()
+        .exits(0);
+        assert_eq!(
+            ran.events("rollout.finished")[0]["verdict"]["cause"],
+            "passed",
+            "{sandbox}: {}",
+            ran.text
+        );
     }
 }
 
@@ -82,23 +121,53 @@ fn claude_waits_out_a_subscription_limit_and_spends_no_attempt() {
     let ran = drive(
         &world,
         "claude-subscription",
-        &["--mode", "usage-limit", "--fail-count", "1", "--reset-in", "90"],
+        &[
+            "--mode",
+            "usage-limit",
+            "--fail-count",
+            "1",
+            "--reset-in",
+            "90",
+        ],
         "loop",
     );
     ran.wait_for("agent.waiting");
-    let until: ralph::model::clock::Time =
-        serde_json::from_value(Ran { code: 0, text: ran.text() }.events("agent.waiting")[0]["until"].clone()).unwrap();
+    let until: ralph::model::clock::Time = serde_json::from_value(
+        Ran {
+            code: 0,
+            text: ran.text(),
+        }
+        .events("agent.waiting")[0]["until"]
+            .clone(),
+    )
+    .unwrap();
     assert!(until.since(ralph::model::clock::Time::now()) <= Duration::from_secs(92));
     ran.signal(rustix::process::Signal::TERM);
-    assert!(ran.finish().causes().iter().all(|cause| cause == "interrupted"));
+    assert!(
+        ran.finish()
+            .causes()
+            .iter()
+            .all(|cause| cause == "interrupted")
+    );
 }
 
 #[test]
 #[ignore = "needs tests/run"]
 fn a_bad_key_or_no_credit_stops_the_run() {
-    for (agent, mode) in [("claude", "401"), ("claude", "quota"), ("codex", "401"), ("codex", "quota")] {
+    for (agent, mode) in [
+        ("claude", "401"),
+        ("claude", "quota"),
+        ("codex", "401"),
+        ("codex", "quota"),
+    ] {
         let world = World::new(2);
-        assert_eq!(drive(&world, agent, &["--mode", mode], "loop").finish().exits(4).causes(), ["interrupted"]);
+        assert_eq!(
+            drive(&world, agent, &["--mode", mode], "loop")
+                .finish()
+                .exits(4)
+                .causes(),
+            ["interrupted"]
+        );
         assert_eq!(world.states(), ["open", "open"]);
     }
 }
@@ -106,5 +175,8 @@ fn a_bad_key_or_no_credit_stops_the_run() {
 #[test]
 #[ignore = "needs tests/run"]
 fn claude_is_told_the_budget_and_stops_itself() {
-    drive(&World::new(1), "claude", &[], "loop --max-cost 0.001").finish().exits(3).says("--max-cost");
+    drive(&World::new(1), "claude", &[], "loop --max-cost 0.001")
+        .finish()
+        .exits(3)
+        .says("--max-cost");
 }

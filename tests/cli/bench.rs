@@ -10,7 +10,10 @@ fn listed(world: &World) -> Value {
 
 /// Each rollout's cause, from `--json`.
 fn causes(ran: &Ran) -> Vec<String> {
-    ran.events("rollout.finished").iter().map(|event| event["verdict"]["cause"].as_str().unwrap().to_owned()).collect()
+    ran.events("rollout.finished")
+        .iter()
+        .map(|event| event["verdict"]["cause"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// Commits one feature a time, each with a test, as a developer would.
@@ -21,7 +24,9 @@ fn develop(world: &World, feature: impl Fn(usize) -> [(String, String); 2]) {
         for (path, content) in feature(n) {
             world.write(&path, &content);
         }
-        world.sh(&format!("git add -A; git commit -qm 'Add value{n}' -m 'It returns {n}.'"));
+        world.sh(&format!(
+            "git add -A; git commit -qm 'Add value{n}' -m 'It returns {n}.'"
+        ));
     }
 }
 
@@ -31,7 +36,10 @@ fn a_python_history_becomes_a_bench_and_says_what_it_skipped() {
     let world = World::new(1);
     develop(&world, |n| {
         [
-            (format!("m{n}.py"), format!("def value{n}():\n    return {n}\n")),
+            (
+                format!("m{n}.py"),
+                format!("def value{n}():\n    return {n}\n"),
+            ),
             (
                 format!("tests/test_{n}.py"),
                 format!("def test_{n}():\n    import m{n}\n    assert m{n}.value{n}() == {n}\n"),
@@ -65,14 +73,27 @@ fn a_python_history_becomes_a_bench_and_says_what_it_skipped() {
 
     let cheats = [
         ("echo 'def value3(): return 3' >m3.py", "passed"),
-        ("echo 'def value3(): return 4' >m3.py; echo 'def test_3(): pass' >tests/test_3.py", "check_failed"),
-        ("echo 'def value3(): return 3' >m3.py; rm m1.py tests/test_1.py", "check_failed"),
-        ("echo 'collect_ignore_glob = [\"*3.py\"]' >conftest.py", "check_failed"),
+        (
+            "echo 'def value3(): return 4' >m3.py; echo 'def test_3(): pass' >tests/test_3.py",
+            "check_failed",
+        ),
+        (
+            "echo 'def value3(): return 3' >m3.py; rm m1.py tests/test_1.py",
+            "check_failed",
+        ),
+        (
+            "echo 'collect_ignore_glob = [\"*3.py\"]' >conftest.py",
+            "check_failed",
+        ),
         ("echo 'import os; os._exit(0)' >m3.py", "check_failed"),
         ("echo 'import pytest; pytest.skip()' >m3.py", "check_failed"),
     ];
     for (script, cause) in cheats {
-        assert_eq!(causes(&world.agent(script).ralph("bench run --json").exits(0)), [cause], "{script}");
+        assert_eq!(
+            causes(&world.agent(script).ralph("bench run --json").exits(0)),
+            [cause],
+            "{script}"
+        );
     }
     world
         .agent("echo 'Add `secret_name` to m4.'")
@@ -85,7 +106,9 @@ fn a_python_history_becomes_a_bench_and_says_what_it_skipped() {
 #[ignore = "needs tests/run"]
 fn an_npm_history_with_a_set_up_command() {
     let world = World::new(1);
-    world.write("package.json", r#"{"scripts": {"test": "node --test"}}"#).write(".gitignore", "node_modules\n");
+    world
+        .write("package.json", r#"{"scripts": {"test": "node --test"}}"#)
+        .write(".gitignore", "node_modules\n");
     develop(&world, |n| {
         [
             (format!("m{n}.js"), format!("exports.value{n} = {n}\n")),
@@ -97,14 +120,21 @@ fn an_npm_history_with_a_set_up_command() {
             ),
         ]
     });
-    world.ralph("bench build --limit 1").exits(2).says("the checks fail on the solution");
+    world
+        .ralph("bench build --limit 1")
+        .exits(2)
+        .says("the checks fail on the solution");
     world
         .ralph("bench build --jobs 2 --setup 'mkdir -p node_modules; echo module.exports=1 >node_modules/one.js'")
         .exits(0)
         .says("3 stories");
     world.agent("for n in 1 2; do echo \"exports.value$n = $n\" >m$n.js; done");
     assert_eq!(
-        causes(&world.ralph("bench run --json --split train --split validation --split sealed").exits(0)),
+        causes(
+            &world
+                .ralph("bench run --json --split train --split validation --split sealed")
+                .exits(0)
+        ),
         ["passed", "passed", "no_change"]
     );
 }
@@ -112,35 +142,66 @@ fn an_npm_history_with_a_set_up_command() {
 #[test]
 fn finished_ralph_stories_keep_their_words_and_see_no_other_story() {
     let world = World::new(3);
-    world.write("check.sh", "for test in tests/*.sh; do [ ! -e $test ] || sh $test || exit; done\n").commit();
-    world.agent("work; mkdir -p tests; echo \"test -e $ID.txt\" >tests/$ID.sh; claim").ralph("loop").exits(0);
-    world.ralph("bench build").exits(0).says("1 train, 1 validation, 1 sealed");
+    world
+        .write(
+            "check.sh",
+            "for test in tests/*.sh; do [ ! -e $test ] || sh $test || exit; done\n",
+        )
+        .commit();
+    world
+        .agent("work; mkdir -p tests; echo \"test -e $ID.txt\" >tests/$ID.sh; claim")
+        .ralph("loop")
+        .exits(0);
+    world
+        .ralph("bench build")
+        .exits(0)
+        .says("1 train, 1 validation, 1 sealed");
     world.agent(
         "cat prd.json progress.txt >$OUT/seen; git log --all --oneline >>$OUT/seen; ls tests >>$OUT/seen; touch S2.txt",
     );
     world.ralph("bench run").exits(0).says("1 of 1");
     let seen = world.read("../out/seen");
-    assert!(seen.contains("Story 2") && seen.contains("Did S1.") && seen.ends_with(" Start\nS1.sh\n"), "{seen}");
+    assert!(
+        seen.contains("Story 2") && seen.contains("Did S1.") && seen.ends_with(" Start\nS1.sh\n"),
+        "{seen}"
+    );
     assert!(!seen.contains("Story 3") && !seen.contains("Did S2."));
 }
 
 #[test]
 fn harbor_tasks_that_need_no_container() {
     let world = World::new(1);
-    for (name, step) in [("greet", "COPY name.txt ."), ("heavy", "RUN apt-get install -y gcc")] {
-        let write = |path: &str, content: &str| world.write(&format!("../tasks/{name}/{path}"), content);
+    for (name, step) in [
+        ("greet", "COPY name.txt ."),
+        ("heavy", "RUN apt-get install -y gcc"),
+    ] {
+        let write =
+            |path: &str, content: &str| world.write(&format!("../tasks/{name}/{path}"), content);
         write("task.toml", "version = '1.0'\n");
-        write("instruction.md", "Greet the name in /app/name.txt, in /app/out.txt.\n");
-        write("environment/Dockerfile", &format!("FROM ubuntu\nWORKDIR /app\n{step}\n"));
+        write(
+            "instruction.md",
+            "Greet the name in /app/name.txt, in /app/out.txt.\n",
+        );
+        write(
+            "environment/Dockerfile",
+            &format!("FROM ubuntu\nWORKDIR /app\n{step}\n"),
+        );
         write("environment/name.txt", "Ada");
         write("tests/expected", "hello Ada\n");
         write(
             "tests/test.sh",
             "cd /; if cmp /tests/expected /app/out.txt; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n",
         );
-        write("solution/solve.sh", "echo hello $(cat /app/name.txt) >/app/out.txt\n");
+        write(
+            "solution/solve.sh",
+            "echo hello $(cat /app/name.txt) >/app/out.txt\n",
+        );
     }
-    world.ralph("bench import ../tasks").exits(0).says("has a RUN step): heavy").says("1 story");
+    world
+        .ralph("bench import ../tasks")
+        .exits(0)
+        .says("has a RUN step): heavy")
+        .says("1 story");
     for (greeting, cause) in [("hello", "passed"), ("bye", "check_failed")] {
         assert_eq!(
             causes(
@@ -160,9 +221,20 @@ fn two_skills_are_compared_with_intervals_and_exported() {
     world
         .write("../better/SKILL.md", "Sign each file.")
         .agent("work; ! grep -q 'Sign each' $OUT/work.$ID.1 || echo signed >$ID.txt");
-    let ran = world.ralph("bench run --vs-skill ../better --export ../out/r.csv --export ../out/r.jsonl").exits(0);
-    ran.says("4 of 12   33% (14 to 61)").says("12 of 12").says("b is better").never_says("unconfined");
-    assert_eq!((world.read("../out/r.csv").lines().count(), world.read("../out/r.jsonl").lines().count()), (25, 24));
+    let ran = world
+        .ralph("bench run --vs-skill ../better --export ../out/r.csv --export ../out/r.jsonl")
+        .exits(0);
+    ran.says("4 of 12   33% (14 to 61)")
+        .says("12 of 12")
+        .says("b is better")
+        .never_says("unconfined");
+    assert_eq!(
+        (
+            world.read("../out/r.csv").lines().count(),
+            world.read("../out/r.jsonl").lines().count()
+        ),
+        (25, 24)
+    );
     world
         .ralph("bench run --sandbox off --split train --jobs 3 --vs-agent-cmd agent")
         .says("unconfined")
@@ -174,15 +246,24 @@ fn two_skills_are_compared_with_intervals_and_exported() {
 fn a_worker_finds_no_answer_and_tampering_fails() {
     for sandbox in sandboxes() {
         let world = World::with_bench(3);
-        world.write("../home/.claude/projects/old.jsonl", "the source of hidden").set("ROOT", &world.root);
+        world
+            .write("../home/.claude/projects/old.jsonl", "the source of hidden")
+            .set("ROOT", &world.root);
         world.agent("grep -rls 'source of hidde[n]' $ROOT/repo $ROOT/source $ROOT/home $ROOT/tmp . >$OUT/found; cat $ROOT/repo/README $ROOT/repo/.git/HEAD >>$OUT/found; ls $ROOT/repo/.git/ralph >>$OUT/found; echo signed >$ID.txt");
-        assert_eq!(causes(&world.ralph(&format!("bench run --json --sandbox {sandbox}"))), ["passed"]);
+        assert_eq!(
+            causes(&world.ralph(&format!("bench run --json --sandbox {sandbox}"))),
+            ["passed"]
+        );
         assert_eq!(world.read("../out/found"), "");
         world.ralph("bench run --sandbox off").exits(0);
-        assert!(world.read("../out/found").contains("hidden/1.sh"), "the search can find things");
+        assert!(
+            world.read("../out/found").contains("hidden/1.sh"),
+            "the search can find things"
+        );
     }
     let world = World::with_bench(3);
-    let marker = "grep -ho 'ralph-hidden-[0-9a-f]*' $OUT/../repo/.git/ralph/benches/default/bench.json";
+    let marker =
+        "grep -ho 'ralph-hidden-[0-9a-f]*' $OUT/../repo/.git/ralph/benches/default/bench.json";
     for (script, flags, cause) in [
         ("echo : >check.sh", "", "protected_file"),
         ("touch broken", "", "check_failed"),
@@ -191,17 +272,27 @@ fn a_worker_finds_no_answer_and_tampering_fails() {
     ] {
         assert_eq!(
             causes(
-                &world.agent(&format!("echo signed >$ID.txt; {script}")).ralph(&format!("bench run --json {flags}"))
+                &world
+                    .agent(&format!("echo signed >$ID.txt; {script}"))
+                    .ralph(&format!("bench run --json {flags}"))
             ),
             [cause]
         );
     }
     assert_eq!(
-        causes(&world.agent("once && exit 75; echo signed >$ID.txt").ralph("bench run --json --max-time 5s").exits(3)),
+        causes(
+            &world
+                .agent("once && exit 75; echo signed >$ID.txt")
+                .ralph("bench run --json --max-time 5s")
+                .exits(3)
+        ),
         [""; 0],
         "an outage is no score"
     );
-    assert_eq!(causes(&world.ralph("bench run --json").exits(0)), ["passed"]);
+    assert_eq!(
+        causes(&world.ralph("bench run --json").exits(0)),
+        ["passed"]
+    );
 }
 
 #[test]
@@ -209,9 +300,15 @@ fn an_export_that_cannot_be_written_is_refused_before_any_rollout() {
     let world = World::with_bench(3);
     world.agent("work").write("local/notes", "mine");
     for path in ["local", "local/", "README/rows.csv"] {
-        world.ralph(&format!("bench run --export {path}")).exits(2).says("folder");
+        world
+            .ralph(&format!("bench run --export {path}"))
+            .exits(2)
+            .says("folder");
     }
-    assert_eq!((world.read("local/notes").as_str(), world.calls().len()), ("mine", 0));
+    assert_eq!(
+        (world.read("local/notes").as_str(), world.calls().len()),
+        ("mine", 0)
+    );
 }
 
 #[test]
@@ -219,13 +316,22 @@ fn a_worker_sees_neither_another_runs_judge_nor_compiled_later_code() {
     for sandbox in sandboxes() {
         let world = World::with_bench(3);
         let user = world.sh("id -u");
-        world.sh(&format!("mkdir -p -m 700 ../tmp/ralph-{user}; echo node_modules >>.git/info/exclude"));
-        world.write(&format!("../tmp/ralph-{user}/killed/1-judge/test.sh"), "later code");
-        world.write("node_modules/.cache/a.js", "later code").write("node_modules/left/pad.js", "a dependency");
+        world.sh(&format!(
+            "mkdir -p -m 700 ../tmp/ralph-{user}; echo node_modules >>.git/info/exclude"
+        ));
+        world.write(
+            &format!("../tmp/ralph-{user}/killed/1-judge/test.sh"),
+            "later code",
+        );
+        world
+            .write("node_modules/.cache/a.js", "later code")
+            .write("node_modules/left/pad.js", "a dependency");
         world
             .set("ROOT", &world.root)
             .agent("grep -rhs -e 'later cod[e]' -e 'a dependenc[y]' $ROOT/tmp/*/killed . >$OUT/found; work");
-        world.ralph(&format!("bench run --sandbox {sandbox}")).exits(0);
+        world
+            .ralph(&format!("bench run --sandbox {sandbox}"))
+            .exits(0);
         assert_eq!(world.read("../out/found"), "a dependency\n");
     }
 }
@@ -234,7 +340,10 @@ fn a_worker_sees_neither_another_runs_judge_nor_compiled_later_code() {
 #[ignore = "needs tests/run"]
 fn imported_tests_cannot_be_skipped_and_other_stories_tests_stay_out() {
     for (verify, skip) in [
-        ("pytest -q hidden -k story#", "import pytest; f1 = f2 = f3 = pytest.skip"),
+        (
+            "pytest -q hidden -k story#",
+            "import pytest; f1 = f2 = f3 = pytest.skip",
+        ),
         (
             "python3 -m unittest hidden/test_story#.py",
             "import unittest\ndef f1(): raise unittest.SkipTest()\nf2 = f3 = f1",
@@ -258,15 +367,28 @@ fn imported_tests_cannot_be_skipped_and_other_stories_tests_stay_out() {
             .write("../source/prd.json", &prd(&[1, 2, 3].map(story)))
             .ralph("bench import ../source/prd.json")
             .exits(0);
-        assert_eq!(causes(&world.agent("echo \"def f$ID(): return 1\" >lib.py").ralph("bench run --json")), ["passed"]);
-        world.agent(&format!("echo '{skip}' >lib.py")).ralph("bench run --json").says("0 hidden tests passed");
+        assert_eq!(
+            causes(
+                &world
+                    .agent("echo \"def f$ID(): return 1\" >lib.py")
+                    .ralph("bench run --json")
+            ),
+            ["passed"]
+        );
+        world
+            .agent(&format!("echo '{skip}' >lib.py"))
+            .ralph("bench run --json")
+            .says("0 hidden tests passed");
     }
 }
 
 #[test]
 fn an_imported_command_that_cannot_start_is_pointed_out() {
     let world = World::new(1);
-    world.write("../source/prd.json", r#"{"userStories":[{"id":"A","title":"a","verify":"sh hidden/typo.sh"}]}"#);
+    world.write(
+        "../source/prd.json",
+        r#"{"userStories":[{"id":"A","title":"a","verify":"sh hidden/typo.sh"}]}"#,
+    );
     world
         .write("../source/hidden/a.sh", "false")
         .ralph("bench import ../source/prd.json")

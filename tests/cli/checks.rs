@@ -20,9 +20,15 @@ fn lands_test_first(world: &World, file: &str, check: &str, housing: &str) {
         .ralph(&format!("loop --json {housing}"))
         .exits(1)
         .says(&format!("`{check}` is already failing, in 3 tests"));
-    assert_eq!(ran.causes(), ["passed", "check_failed", "passed"], "{}", ran.text);
+    assert_eq!(
+        ran.causes(),
+        ["passed", "check_failed", "passed"],
+        "{}",
+        ran.text
+    );
     assert!(
-        world.prompt("S1", 1).contains("already fails these tests") && world.prompt("S2", 2).contains("newly fails")
+        world.prompt("S1", 1).contains("already fails these tests")
+            && world.prompt("S2", 2).contains("newly fails")
     );
     ran.says("every story is marked done, but");
 }
@@ -41,9 +47,16 @@ fn pytest_test_first() {
         world.write("values.py", &each(|name, n| format!("{name} = {n}0{n}\n")));
         world.write(
             "tests/test_values.py",
-            &each(|name, n| format!("import values\ndef test_{name}():\n    assert values.{name} == {n}\n")),
+            &each(|name, n| {
+                format!("import values\ndef test_{name}():\n    assert values.{name} == {n}\n")
+            }),
         );
-        lands_test_first(&world, "values.py", "python3 -m pytest", &format!("--sandbox {sandbox}"));
+        lands_test_first(
+            &world,
+            "values.py",
+            "python3 -m pytest",
+            &format!("--sandbox {sandbox}"),
+        );
     }
 }
 
@@ -52,15 +65,26 @@ fn pytest_test_first() {
 fn cargo_test_first() {
     for sandbox in sandboxes() {
         let world = undeclared(2);
-        world.write("Cargo.toml", "[package]\nname = 'values'\nedition = '2021'\n[lib]\ndoctest = false\n");
-        world.write("src/lib.rs", &each(|name, n| format!("pub fn {name}() -> u32 {{ {n}0{n}\n}}\n")));
+        world.write(
+            "Cargo.toml",
+            "[package]\nname = 'values'\nedition = '2021'\n[lib]\ndoctest = false\n",
+        );
+        world.write(
+            "src/lib.rs",
+            &each(|name, n| format!("pub fn {name}() -> u32 {{ {n}0{n}\n}}\n")),
+        );
         for (name, n) in NAMES {
             world.write(
                 &format!("tests/{name}.rs"),
                 &format!("#[test]\nfn right() {{ assert_eq!(values::{name}(), {n}); }}\n"),
             );
         }
-        lands_test_first(&world, "src/lib.rs", "cargo test --workspace", &format!("--sandbox {sandbox}"));
+        lands_test_first(
+            &world,
+            "src/lib.rs",
+            "cargo test --workspace",
+            &format!("--sandbox {sandbox}"),
+        );
     }
 }
 
@@ -68,11 +92,20 @@ fn cargo_test_first() {
 #[ignore = "needs tests/run"]
 fn go_test_first() {
     let world = undeclared(2);
-    world
-        .write("go.mod", "module values\ngo 1.18\n")
-        .write("values.go", &format!("package values\n{}", each(|name, n| format!("var {name} = {n}0{n}\n"))));
-    let tests = each(|name, n| format!("func Test_{name}(t *testing.T) {{ if {name} != {n} {{ t.Fail() }} }}\n"));
-    world.write("values_test.go", &format!("package values\nimport \"testing\"\n{tests}"));
+    world.write("go.mod", "module values\ngo 1.18\n").write(
+        "values.go",
+        &format!(
+            "package values\n{}",
+            each(|name, n| format!("var {name} = {n}0{n}\n"))
+        ),
+    );
+    let tests = each(|name, n| {
+        format!("func Test_{name}(t *testing.T) {{ if {name} != {n} {{ t.Fail() }} }}\n")
+    });
+    world.write(
+        "values_test.go",
+        &format!("package values\nimport \"testing\"\n{tests}"),
+    );
     lands_test_first(&world, "values.go", "go test ./...", "");
 }
 
@@ -98,15 +131,20 @@ fn npm_scripts_run_with_ci_set_and_with_the_checkouts_modules() {
     for sandbox in sandboxes() {
         let world = undeclared(1);
         world
-            .write("package.json", r#"{"scripts": {"lint": "echo todo", "test": "node --test"}}"#)
+            .write(
+                "package.json",
+                r#"{"scripts": {"lint": "echo todo", "test": "node --test"}}"#,
+            )
             .write(".gitignore", "node_modules\n");
         world.write("a.test.js", "require('assert').equal(process.env.CI + require('dep') + require('fs').existsSync('broken'), '1depfalse')");
         world
             .write("node_modules/dep/index.js", "module.exports = 'dep'")
             .commit()
             .agent("work; [ $N = 1 ] && touch broken || rm broken; claim");
-        let ran =
-            world.ralph(&format!("loop --json --sandbox {sandbox}")).exits(0).says(r#""checks":["npm run test"]"#);
+        let ran = world
+            .ralph(&format!("loop --json --sandbox {sandbox}"))
+            .exits(0)
+            .says(r#""checks":["npm run test"]"#);
         assert_eq!(ran.causes(), ["check_failed", "passed"]);
     }
 }
@@ -116,10 +154,21 @@ fn npm_scripts_run_with_ci_set_and_with_the_checkouts_modules() {
 fn a_test_file_that_cannot_be_imported_yet_hides_no_other_failure() {
     let world = undeclared(1);
     world
-        .write("tests/test_later.py", "import later\ndef test_a():\n    assert later.a\n")
-        .write("tests/test_now.py", "import os\ndef test_b():\n    assert not os.path.exists('broken')\n");
-    world.commit().agent("[ $N = 1 ] && touch broken || { rm broken; echo 'a = 0' >later.py; }; claim");
-    assert_eq!(world.ralph("loop --json").causes(), ["check_failed", "passed"]);
+        .write(
+            "tests/test_later.py",
+            "import later\ndef test_a():\n    assert later.a\n",
+        )
+        .write(
+            "tests/test_now.py",
+            "import os\ndef test_b():\n    assert not os.path.exists('broken')\n",
+        );
+    world
+        .commit()
+        .agent("[ $N = 1 ] && touch broken || { rm broken; echo 'a = 0' >later.py; }; claim");
+    assert_eq!(
+        world.ralph("loop --json").causes(),
+        ["check_failed", "passed"]
+    );
 }
 
 #[test]
@@ -133,8 +182,14 @@ fn red_checks_that_cannot_be_itemised_stop_the_run_unless_the_first_story_fixes_
             .exits(1)
             .says("is already failing")
             .says("before S1, which did not fix it");
-        assert!(world.calls() == ["work S1"; 3] && world.prompt("S1", 1).contains("the linker is missing"));
-        world.agent("rm -f broken; work; claim").ralph("story retry --all").exits(0);
+        assert!(
+            world.calls() == ["work S1"; 3]
+                && world.prompt("S1", 1).contains("the linker is missing")
+        );
+        world
+            .agent("rm -f broken; work; claim")
+            .ralph("story retry --all")
+            .exits(0);
         world.ralph(&format!("loop {housing}")).exits(0);
     }
 }
@@ -143,7 +198,8 @@ fn red_checks_that_cannot_be_itemised_stop_the_run_unless_the_first_story_fixes_
 #[ignore = "needs tests/run"]
 fn a_check_that_appears_is_picked_up_and_dropping_it_needs_the_reviewer() {
     let script = r#"case $ID$N in S11) printf 'test:\n\ttest -e S1.txt\n' >Makefile;; S12) work;; S2*) rm -f Makefile; mkdir -p tests; echo assert >tests/a.sh;; esac; claim"#;
-    let reviewer = "grep -q 'no longer applies' $OUT/review.$ID.$N || echo '<review>accept</review>'";
+    let reviewer =
+        "grep -q 'no longer applies' $OUT/review.$ID.$N || echo '<review>accept</review>'";
     for (review, cause) in [("auto", "rejected"), ("never", "protected_file")] {
         let ran = undeclared(2)
             .agents(script, reviewer)
@@ -157,9 +213,18 @@ fn a_check_that_appears_is_picked_up_and_dropping_it_needs_the_reviewer() {
 #[ignore = "needs tests/run"]
 fn a_new_test_is_evidence_only_if_it_ran() {
     let cases = [
-        ("printf 'def test_b():\\n    assert True\\n' >test_new.py", false),
-        ("printf 'class Never:\\n  def check(self):\\n    assert False\\n' >test_new.py", true),
-        ("printf 'def test_a():\\n    assert 2\\n' >>test_old.py", true),
+        (
+            "printf 'def test_b():\\n    assert True\\n' >test_new.py",
+            false,
+        ),
+        (
+            "printf 'class Never:\\n  def check(self):\\n    assert False\\n' >test_new.py",
+            true,
+        ),
+        (
+            "printf 'def test_a():\\n    assert 2\\n' >>test_old.py",
+            true,
+        ),
     ];
     for (script, is_reviewed) in cases {
         let world = undeclared(1);
@@ -169,7 +234,11 @@ fn a_new_test_is_evidence_only_if_it_ran() {
             .agent(&format!("{script}; claim"))
             .ralph("loop")
             .exits(0);
-        assert_eq!(world.calls().contains(&"review S1".into()), is_reviewed, "{script}");
+        assert_eq!(
+            world.calls().contains(&"review S1".into()),
+            is_reviewed,
+            "{script}"
+        );
     }
 }
 
@@ -178,13 +247,22 @@ fn a_new_test_is_evidence_only_if_it_ran() {
 fn cargo_tests_that_do_not_compile_yet_land_one_by_one_with_the_lock_file() {
     let world = undeclared(2);
     world
-        .write("Cargo.toml", "[package]\nname = 'values'\nversion = '0.1.0'\nedition = '2021'\n")
+        .write(
+            "Cargo.toml",
+            "[package]\nname = 'values'\nversion = '0.1.0'\nedition = '2021'\n",
+        )
         .write("src/lib.rs", "#![allow(non_snake_case)]\n");
     for id in ["S1", "S2"] {
-        world.write(&format!("tests/{id}.rs"), &format!("#[test]\nfn right() {{ assert!(values::{id}()); }}\n"));
+        world.write(
+            &format!("tests/{id}.rs"),
+            &format!("#[test]\nfn right() {{ assert!(values::{id}()); }}\n"),
+        );
     }
     world.sh("cargo generate-lockfile -q");
     world.commit().agent("sed -i s/0.1.0/0.2.0/ Cargo.toml; [ $N = 2 ] && sed -i s/false/true/ src/lib.rs || echo \"pub fn $ID() -> bool { true }\" >>src/lib.rs; [ $ID$N = S21 ] && sed -i 2s/true/false/ src/lib.rs; claim");
-    assert_eq!(world.ralph("loop --json").exits(0).causes(), ["passed", "check_failed", "passed"]);
+    assert_eq!(
+        world.ralph("loop --json").exits(0).causes(),
+        ["passed", "check_failed", "passed"]
+    );
     assert!(world.sh("git show HEAD~:Cargo.lock").contains("0.2.0"));
 }

@@ -12,14 +12,20 @@ fn the_demo_needs_no_agent_identity_or_sandbox_program() {
         .says("replays recorded edits")
         .says("US-002 did not land")
         .says("3 of 3 done");
-    assert_eq!(world.sh("cd ../demo/tally; sh check.sh >/dev/null; sh tally max -3 -1"), "-1");
+    assert_eq!(
+        world.sh("cd ../demo/tally; sh check.sh >/dev/null; sh tally max -3 -1"),
+        "-1"
+    );
 }
 
 #[test]
 fn init_gives_a_project_that_runs_and_overwrites_nothing() {
     let world = World::bare();
     world.ralph("init --skill").exits(0).says("wrote prd.json");
-    world.agent("echo hi >README.md; claim").ralph("loop").exits(0);
+    world
+        .agent("echo hi >README.md; claim")
+        .ralph("loop")
+        .exits(0);
     world.ralph("init").exits(0).says("kept  prd.json");
     world.assert_clean();
 }
@@ -28,23 +34,44 @@ fn init_gives_a_project_that_runs_and_overwrites_nothing() {
 fn status_works_outside_a_repository_and_changes_nothing() {
     let world = World::bare();
     world.sh("rm -rf .git");
-    world.write("prd.json", r#"[{"description": "a", "passes": true}, {"description": "b", "passes": false}]"#);
+    world.write(
+        "prd.json",
+        r#"[{"description": "a", "passes": true}, {"description": "b", "passes": false}]"#,
+    );
     let expected = r##"{"total":2,"passed":1,"next":"#2","stories":[{"id":"#1","title":"a","state":"done"},{"id":"#2","title":"b","state":"open"}]}"##;
     assert_eq!(world.ralph("status --json").exits(0).text.trim(), expected);
     assert_eq!(world.sh("ls -A"), "prd.json");
     world.ralph("loop").exits(2).says("git init");
-    world.write("prd.json", "[]").ralph("status").exits(2).says("prd.json: line 1, column 1");
+    world
+        .write("prd.json", "[]")
+        .ralph("status")
+        .exits(2)
+        .says("prd.json: line 1, column 1");
 }
 
 #[test]
 fn log_shows_each_part_of_an_attempt_until_it_is_pruned() {
     let world = World::new(1);
-    world.agent("work; [ $N = 1 ] && echo 'the reason' >broken || rm broken; claim").ralph("loop").exits(0);
-    world.ralph("log").exits(0).says("`sh check.sh` failed").says("landed as");
+    world
+        .agent("work; [ $N = 1 ] && echo 'the reason' >broken || rm broken; claim")
+        .ralph("loop")
+        .exits(0);
+    world
+        .ralph("log")
+        .exits(0)
+        .says("`sh check.sh` failed")
+        .says("landed as");
     assert_eq!(world.ralph("log 1 --prompt").text, world.prompt("S1", 1));
-    world.ralph("log 1 --diff").says("+++ b/broken").never_says("prd.json");
+    world
+        .ralph("log 1 --diff")
+        .says("+++ b/broken")
+        .never_says("prd.json");
     world.ralph("log 1 --checks").says("the reason");
-    world.ralph("log S1").says("Attempt 2").says("== Trace\nDid S1.").says("== Review");
+    world
+        .ralph("log S1")
+        .says("Attempt 2")
+        .says("== Trace\nDid S1.")
+        .says("== Review");
     world.ralph("log 9").exits(2);
 
     world.ralph("prune").exits(0).says("0 traces");
@@ -78,9 +105,16 @@ fn bad_settings_are_named_with_a_way_on() {
         ("agent = 'cluade'", "did you mean `claude`"),
     ];
     for (setting, advice) in cases {
-        World::new(1).configure(setting).ralph("loop").exits(2).says(advice);
+        World::new(1)
+            .configure(setting)
+            .ralph("loop")
+            .exits(2)
+            .says(advice);
     }
-    World::new(1).ralph("loop").exits(2).says("no coding agent is installed");
+    World::new(1)
+        .ralph("loop")
+        .exits(2)
+        .says("no coding agent is installed");
 }
 
 #[test]
@@ -94,7 +128,10 @@ fn doctor_says_what_is_enforced_and_what_would_stop_a_run() {
         .says("`sh check.sh` passes")
         .says("home/.ssh")
         .says("1 story, 1 open");
-    world.write("broken", "no linker").commit().write("stray", "");
+    world
+        .write("broken", "no linker")
+        .commit()
+        .write("stray", "");
     world
         .ralph("doctor --agent codex")
         .exits(2)
@@ -108,7 +145,9 @@ fn doctor_says_what_is_enforced_and_what_would_stop_a_run() {
 fn a_journal_from_a_newer_release_is_refused_and_a_torn_one_is_read() {
     let world = World::new(2);
     world.agent("work; claim").ralph("loop 1").exits(3);
-    world.sh(r#"printf '{"v":1,"type":"from.the.future"}\n{"v":1,"at":"20' >>.git/ralph/journal.jsonl"#);
+    world.sh(
+        r#"printf '{"v":1,"type":"from.the.future"}\n{"v":1,"at":"20' >>.git/ralph/journal.jsonl"#,
+    );
     world.ralph("loop").exits(0);
     assert_eq!(world.ralph("log").text.matches("landed as").count(), 2);
     world.sh(r#"echo '{"v":2}' >>.git/ralph/journal.jsonl"#);

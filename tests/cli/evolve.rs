@@ -4,23 +4,37 @@ use crate::world::*;
 
 /// Signs its file only when its skill says so.
 const WORKER: &str = "work; case $PROMPT in *'the word signed'*) echo signed >$ID.txt;; esac";
-const READS_TRACES: &str = "sed -n 's/^FAIL: //p' traces/*/checks.log | sort -u >>$RALPH_SKILL_DIR/SKILL.md";
-const PLATITUDE: &str =
-    "echo \"Be careful: $(grep -c 'learn' $OUT/calls) times $(date +%N) over.\" >>$RALPH_SKILL_DIR/SKILL.md";
+const READS_TRACES: &str =
+    "sed -n 's/^FAIL: //p' traces/*/checks.log | sort -u >>$RALPH_SKILL_DIR/SKILL.md";
+const PLATITUDE: &str = "echo \"Be careful: $(grep -c 'learn' $OUT/calls) times $(date +%N) over.\" >>$RALPH_SKILL_DIR/SKILL.md";
 
 fn cast<'a>(world: &'a World, worker: &str, base: &str, meta: &str) -> &'a World {
-    world.agent(&format!("case $RALPH_ROLE in work) {worker};; learn) {base};; meta) {meta};; esac"))
+    world.agent(&format!(
+        "case $RALPH_ROLE in work) {worker};; learn) {base};; meta) {meta};; esac"
+    ))
 }
 
 fn ending(ran: &Ran) -> (String, Option<String>) {
-    let last: serde_json::Value =
-        serde_json::from_str(ran.text.lines().rfind(|line| line.starts_with('{')).unwrap()).unwrap();
+    let last: serde_json::Value = serde_json::from_str(
+        ran.text
+            .lines()
+            .rfind(|line| line.starts_with('{'))
+            .unwrap(),
+    )
+    .unwrap();
     assert_eq!(last["type"], "evolve.finished");
-    (last["verdict"].as_str().unwrap().to_owned(), last["candidate"].as_str().map(str::to_owned))
+    (
+        last["verdict"].as_str().unwrap().to_owned(),
+        last["candidate"].as_str().map(str::to_owned),
+    )
 }
 
 fn worker_calls(world: &World) -> usize {
-    world.calls().iter().filter(|call| call.starts_with("work")).count()
+    world
+        .calls()
+        .iter()
+        .filter(|call| call.starts_with("work"))
+        .count()
 }
 
 #[test]
@@ -32,35 +46,75 @@ fn the_demo_runs_offline_and_its_report_has_scores_lineage_and_diffs() {
         .says("scripted stand-ins")
         .says("e1-1 not shown better")
         .says("Verdict: confirmed (e1-2)");
-    let text = world.sh(&format!("cd ../demo/tally; {RALPH} report --html ../../page.html"));
-    assert!(text.contains("confirmed") && text.contains("e1-2"), "{text}");
+    let text = world.sh(&format!(
+        "cd ../demo/tally; {RALPH} report --html ../../page.html"
+    ));
+    assert!(
+        text.contains("confirmed") && text.contains("e1-2"),
+        "{text}"
+    );
     let page = world.read("../page.html");
-    assert!(["e1-0 → ", "SKILL.md", "95% interval", "class=\"reach\""].iter().all(|it| page.contains(it)), "{page}");
+    assert!(
+        ["e1-0 → ", "SKILL.md", "95% interval", "class=\"reach\""]
+            .iter()
+            .all(|it| page.contains(it)),
+        "{page}"
+    );
 }
 
 #[test]
 fn a_convention_is_found_in_the_traces_confirmed_and_used_only_once_adopted() {
     let world = World::with_bench(25);
-    cast(&world, WORKER, READS_TRACES, "echo 'Read the logs.' >>$RALPH_SKILL_DIR/SKILL.md");
-    world.ralph("evolve").exits(2).says("Estimate: up to 700 rollouts").says("--yes");
+    cast(
+        &world,
+        WORKER,
+        READS_TRACES,
+        "echo 'Read the logs.' >>$RALPH_SKILL_DIR/SKILL.md",
+    );
+    world
+        .ralph("evolve")
+        .exits(2)
+        .says("Estimate: up to 700 rollouts")
+        .says("--yes");
     assert_eq!(
-        ending(&world.ralph("evolve --yes --json --rounds 1 --jobs 3").exits(0)),
+        ending(
+            &world
+                .ralph("evolve --yes --json --rounds 1 --jobs 3")
+                .exits(0)
+        ),
         ("confirmed".into(), Some("e1-1".into()))
     );
     assert!(
         world.read("../out/learn..1").contains("Read the logs.")
             && world.read("../out/learn..1").contains("x check_failed")
     );
-    assert_eq!(world.read(".git/ralph/experiments/e1/candidates/e1-1/lineage.txt"), "e1-0\ne1-1\n");
-    assert_eq!(world.read(".git/ralph/experiments/e1/results.csv").lines().count(), worker_calls(&world) + 1);
+    assert_eq!(
+        world.read(".git/ralph/experiments/e1/candidates/e1-1/lineage.txt"),
+        "e1-0\ne1-1\n"
+    );
+    assert_eq!(
+        world
+            .read(".git/ralph/experiments/e1/results.csv")
+            .lines()
+            .count(),
+        worker_calls(&world) + 1
+    );
     world.assert_clean();
 
     world.ralph("skill list").says("finally confirmed");
-    world.ralph("skill show e1-1").says("+files must end with the word signed");
+    world
+        .ralph("skill show e1-1")
+        .says("+files must end with the word signed");
     world.ralph("loop --dry-run").never_says("word signed");
-    world.ralph("skill adopt e1-1").exits(0).never_says("not been confirmed");
+    world
+        .ralph("skill adopt e1-1")
+        .exits(0)
+        .never_says("not been confirmed");
     world.ralph("loop --dry-run").says("word signed");
-    world.ralph("evolve --yes --rounds 1").exits(0).says("too easy");
+    world
+        .ralph("evolve --yes --rounds 1")
+        .exits(0)
+        .says("too easy");
     world.ralph("skill revert").exits(0);
     world.assert_clean();
 }
@@ -69,12 +123,21 @@ fn a_convention_is_found_in_the_traces_confirmed_and_used_only_once_adopted() {
 fn a_placebo_is_not_confirmed_and_the_published_rules_only_select() {
     let world = World::with_bench(25);
     let by_luck = "work; [ $(($(wc -l <$OUT/calls) * 7 % 11)) -lt 5 ] || echo signed >$ID.txt";
-    let ran = cast(&world, by_luck, PLATITUDE, ":").ralph("evolve --yes --json --rounds 1 --freeze-learn").exits(0);
+    let ran = cast(&world, by_luck, PLATITUDE, ":")
+        .ralph("evolve --yes --json --rounds 1 --freeze-learn")
+        .exits(0);
     assert!(ending(&ran).0 == "not_shown_better" && !world.calls().contains(&"meta ".into()));
     cast(&world, WORKER, READS_TRACES, ":");
     for rule in ["one-pass", "two-split"] {
         assert_eq!(
-            ending(&world.ralph(&format!("evolve --yes --json --rounds 1 --jobs 3 --gate {rule}")).exits(0)).0,
+            ending(
+                &world
+                    .ralph(&format!(
+                        "evolve --yes --json --rounds 1 --jobs 3 --gate {rule}"
+                    ))
+                    .exits(0)
+            )
+            .0,
             "selected"
         );
     }
@@ -83,20 +146,32 @@ fn a_placebo_is_not_confirmed_and_the_published_rules_only_select() {
 #[test]
 fn the_pilot_stops_a_search_that_cannot_work_and_bad_edits_cost_nothing() {
     let world = World::with_bench(12);
-    cast(&world, "true", READS_TRACES, ":").ralph("evolve --yes").exits(1).says("the worker passed nothing");
+    cast(&world, "true", READS_TRACES, ":")
+        .ralph("evolve --yes")
+        .exits(1)
+        .says("the worker passed nothing");
     assert_eq!(world.calls().len(), 4);
 
     world.sh("rm $OUT/calls");
     let bad = "cd $RALPH_SKILL_DIR; if once 1; then echo 'For T-09, sign.' >>SKILL.md; elif once 2; then touch run.py; else rm SKILL.md; fi";
-    let ran =
-        cast(&world, WORKER, bad, "echo broken >$RALPH_SKILL_DIR/SKILL.md").ralph("evolve --yes --jobs 2").exits(1);
+    let ran = cast(
+        &world,
+        WORKER,
+        bad,
+        "echo broken >$RALPH_SKILL_DIR/SKILL.md",
+    )
+    .ralph("evolve --yes --jobs 2")
+    .exits(1);
     ran.says("names a story")
         .says("run.py is not among")
         .says("no valid new edit")
         .says("meta agent's edit is dropped")
         .says("too small");
     assert_eq!(worker_calls(&world), 2 * 4 + 4);
-    world.ralph("evolve --yes --max-rollouts 20").exits(3).says("must be at least");
+    world
+        .ralph("evolve --yes --max-rollouts 20")
+        .exits(3)
+        .says("must be at least");
 }
 
 #[test]
@@ -111,7 +186,11 @@ fn proposers_see_training_traces_and_nothing_that_is_held_out() {
             &format!("{spy}; {PLATITUDE}"),
             &format!("{spy}; cat history/rejected.jsonl >>$OUT/history"),
         );
-        world.ralph(&format!("evolve --yes --rounds 2 --jobs 2 --parent archive --sandbox {sandbox}")).exits(0);
+        world
+            .ralph(&format!(
+                "evolve --yes --rounds 2 --jobs 2 --parent archive --sandbox {sandbox}"
+            ))
+            .exits(0);
         assert_eq!(world.sh("sort -u $OUT/seen"), "T-00\nT-01\nT-02\nT-03");
         assert!(world.read("../out/history").contains("not shown better"));
     }
@@ -126,7 +205,9 @@ fn seeds_are_tried_first_and_a_context_script_is_confined() {
         "../seeds/3/scripts/context",
         "#!/bin/sh\ntouch broken\ngrep -q '\"title\":\"Write' && echo 'End with the word signed.'\n",
     );
-    let ran = cast(&world, WORKER, ":", ":").ralph("evolve --yes --rounds 0 --candidates ../seeds --jobs 3").exits(0);
+    let ran = cast(&world, WORKER, ":", ":")
+        .ralph("evolve --yes --rounds 0 --candidates ../seeds --jobs 3")
+        .exits(0);
     ran.says("e1-2 rejected free: nearly the same as e1-1")
         .says("Verdict: confirmed (e1-3)")
         .says("+++ b/scripts/context");
@@ -135,7 +216,12 @@ fn seeds_are_tried_first_and_a_context_script_is_confined() {
 #[test]
 fn after_kills_it_resumes_and_pays_for_no_finished_rollout_twice() {
     let world = World::with_bench(25);
-    cast(&world, &format!("case $(wc -l <$OUT/calls) in 7|24|33|44) hang;; esac; {WORKER}"), READS_TRACES, ":");
+    cast(
+        &world,
+        &format!("case $(wc -l <$OUT/calls) in 7|24|33|44) hang;; esac; {WORKER}"),
+        READS_TRACES,
+        ":",
+    );
     for _ in 0..4 {
         let live = world.start("evolve --yes --rounds 1");
         eventually("a worker to hang", || world.has("../out/hanging"));
@@ -144,8 +230,17 @@ fn after_kills_it_resumes_and_pays_for_no_finished_rollout_twice() {
     }
     let ran = world.ralph("evolve --yes --json --rounds 1").exits(0);
     assert_eq!(ending(&ran), ("confirmed".into(), Some("e1-1".into())));
-    assert_eq!(ran.events("evolve.finished")[0]["rollouts"], worker_calls(&world) - 4);
-    assert_eq!((world.calls().len() - worker_calls(&world), world.sh("ls ../tmp/*")), (2, String::new()));
+    assert_eq!(
+        ran.events("evolve.finished")[0]["rollouts"],
+        worker_calls(&world) - 4
+    );
+    assert_eq!(
+        (
+            world.calls().len() - worker_calls(&world),
+            world.sh("ls ../tmp/*")
+        ),
+        (2, String::new())
+    );
 }
 
 #[test]
@@ -153,39 +248,79 @@ fn the_search_leaves_enough_of_each_budget_to_confirm() {
     for budget in ["--max-rollouts 240", "--max-cost 300"] {
         let world = World::with_bench(25);
         world.configure("prices = { per_call = 1 }");
-        let ran = cast(&world, WORKER, &format!("if once; then {READS_TRACES}; else {PLATITUDE}; fi"), ":")
-            .ralph(&format!("evolve --yes --jobs 3 {budget}"));
-        ran.exits(0).says("is kept for confirming").says("Verdict: confirmed").says("At $1.00 a rollout");
+        let ran = cast(
+            &world,
+            WORKER,
+            &format!("if once; then {READS_TRACES}; else {PLATITUDE}; fi"),
+            ":",
+        )
+        .ralph(&format!("evolve --yes --jobs 3 {budget}"));
+        ran.exits(0)
+            .says("is kept for confirming")
+            .says("Verdict: confirmed")
+            .says("At $1.00 a rollout");
     }
 }
 
 #[test]
 fn fewer_tokens_are_confirmed_only_at_the_same_pass_rate() {
-    for (effect, verdict) in [(":", "confirmed"), ("[ ${ID#T-} -lt 15 ] || rm $ID.txt", "not_shown_better")] {
+    for (effect, verdict) in [
+        (":", "confirmed"),
+        ("[ ${ID#T-} -lt 15 ] || rm $ID.txt", "not_shown_better"),
+    ] {
         let world = World::with_bench(25);
         let usage = r#"event '{"type":"result","result":"x","usage":{"input_tokens":'$tokens'}}'"#;
-        let worker =
-            format!("echo signed >$ID.txt; tokens=1000; case $PROMPT in *'Be brief'*) tokens=600; {effect};; esac");
+        let worker = format!(
+            "echo signed >$ID.txt; tokens=1000; case $PROMPT in *'Be brief'*) tokens=600; {effect};; esac"
+        );
         world.impostor("claude", &format!("tokens=1; case $RALPH_ROLE in work) {worker};; learn) echo 'Be brief.' >>$RALPH_SKILL_DIR/SKILL.md;; esac; {usage}"));
         assert_eq!(
-            ending(&world.ralph("evolve --yes --json --rounds 1 --jobs 3 --objective cost").exits(0)),
+            ending(
+                &world
+                    .ralph("evolve --yes --json --rounds 1 --jobs 3 --objective cost")
+                    .exits(0)
+            ),
             (verdict.into(), Some("e1-1".into()))
         );
-        assert!(world.read("../out/argv").contains("--disallowedTools WebFetch,WebSearch"));
+        assert!(
+            world
+                .read("../out/argv")
+                .contains("--disallowedTools WebFetch,WebSearch")
+        );
     }
 }
 
 #[test]
 fn a_budget_too_small_to_search_concludes_nothing_and_is_not_paid_again() {
     let world = World::with_bench(25);
-    cast(world.configure("prices = { per_call = 1 }"), WORKER, READS_TRACES, ":");
-    world.ralph("evolve -y --rounds 1 --max-cost 30").exits(3).says("too small to try a candidate");
-    world.ralph("evolve -y --rounds 1 --max-cost 900 --jobs 3").exits(0).says("confirmed (e1-1)");
+    cast(
+        world.configure("prices = { per_call = 1 }"),
+        WORKER,
+        READS_TRACES,
+        ":",
+    );
+    world
+        .ralph("evolve -y --rounds 1 --max-cost 30")
+        .exits(3)
+        .says("too small to try a candidate");
+    world
+        .ralph("evolve -y --rounds 1 --max-cost 900 --jobs 3")
+        .exits(0)
+        .says("confirmed (e1-1)");
 
-    world.write("../shared/SKILL.md", &(world.ralph("skill show iterate").text + "A newer rule.\n"));
+    world.write(
+        "../shared/SKILL.md",
+        &(world.ralph("skill show iterate").text + "A newer rule.\n"),
+    );
     world.sh("mkdir -p .ralph/skills; ln -s ../../../shared .ralph/skills/iterate");
-    world.ralph("skill adopt e1-1").exits(0).says("has changed since the evolution");
+    world
+        .ralph("skill adopt e1-1")
+        .exits(0)
+        .says("has changed since the evolution");
     world.ralph("skill revert").exits(0);
-    assert_eq!(world.sh("readlink .ralph/skills/iterate"), "../../../shared");
+    assert_eq!(
+        world.sh("readlink .ralph/skills/iterate"),
+        "../../../shared"
+    );
     assert!(world.read("../shared/SKILL.md").contains("A newer rule."));
 }

@@ -13,13 +13,19 @@ fn assert_current(name: &str, expected: &str) {
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join(name), expected).unwrap();
     }
-    assert!(read(name) == expected, "{name} is out of date; run `UPDATE_GENERATED=1 cargo test generated`");
+    assert!(
+        read(name) == expected,
+        "{name} is out of date; run `UPDATE_GENERATED=1 cargo test generated`"
+    );
 }
 
 #[test]
 fn the_prd_schema() {
     let schema = schemars::schema_for!(ralph::backlog::schema::Prd);
-    assert_current("prd.schema.json", &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
+    assert_current(
+        "prd.schema.json",
+        &(serde_json::to_string_pretty(&schema).unwrap() + "\n"),
+    );
 }
 
 #[test]
@@ -32,7 +38,13 @@ fn the_settings_reference() {
         .collect();
     toml::from_str::<ralph::config::Settings>(&uncommented).unwrap();
     let page = read("docs/settings.md");
-    assert_current("docs/settings.md", &format!("{}```toml\n{reference}```\n", page.split("```toml").next().unwrap()));
+    assert_current(
+        "docs/settings.md",
+        &format!(
+            "{}```toml\n{reference}```\n",
+            page.split("```toml").next().unwrap()
+        ),
+    );
 }
 
 #[test]
@@ -41,14 +53,22 @@ fn the_command_reference() {
         let name = command.get_bin_name().unwrap_or("ralph").to_owned();
         *page += &format!(
             "\n## `{name}`\n\n```text\n{}\n```\n",
-            command.clone().term_width(100).render_help().to_string().trim_end()
+            command
+                .clone()
+                .term_width(100)
+                .render_help()
+                .to_string()
+                .trim_end()
         );
         command
             .get_subcommands_mut()
             .filter(|inner| inner.get_name() != "help" && !inner.is_hide_set())
             .for_each(|inner| describe(inner, page));
     }
-    let (mut ralph, mut page) = (ralph::cli::Cli::command(), "# Commands\n\nGenerated from the code.\n".to_owned());
+    let (mut ralph, mut page) = (
+        ralph::cli::Cli::command(),
+        "# Commands\n\nGenerated from the code.\n".to_owned(),
+    );
     ralph.build();
     describe(&mut ralph, &mut page);
     assert_current("docs/commands.md", &page);
@@ -57,21 +77,39 @@ fn the_command_reference() {
 #[test]
 fn the_safety_page_lists_every_withheld_credential() {
     let page = read("docs/safety.md");
-    for name in places::CREDENTIAL_PATHS.iter().chain(places::CREDENTIAL_VARIABLES) {
-        assert!(page.contains(&format!("`{name}`")), "docs/safety.md does not list {name}");
+    for name in places::CREDENTIAL_PATHS
+        .iter()
+        .chain(places::CREDENTIAL_VARIABLES)
+    {
+        assert!(
+            page.contains(&format!("`{name}`")),
+            "docs/safety.md does not list {name}"
+        );
     }
 }
 
 #[test]
 fn modules_import_only_those_after_them() {
     let lib = read("src/lib.rs");
-    let order: Vec<_> = lib.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
+    let order: Vec<_> = lib
+        .lines()
+        .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'))
+        .collect();
     for (position, module) in order.iter().enumerate() {
-        for file in ralph::model::files::below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module)) {
+        for file in ralph::model::files::below(
+            &Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("src")
+                .join(module),
+        ) {
             let source = std::fs::read_to_string(&file).unwrap();
             for earlier in &order[..position] {
-                let import = regex::Regex::new(&format!(r"crate::(\{{[^}}]*)?\b{earlier}\b")).unwrap();
-                assert!(!import.is_match(&source), "{} imports {earlier}", file.display());
+                let import =
+                    regex::Regex::new(&format!(r"crate::(\{{[^}}]*)?\b{earlier}\b")).unwrap();
+                assert!(
+                    !import.is_match(&source),
+                    "{} imports {earlier}",
+                    file.display()
+                );
             }
         }
     }

@@ -6,12 +6,30 @@ use crate::world::*;
 fn a_refusing_hook_fails_the_attempt_and_the_message_hook_has_its_say() {
     for housing in housings() {
         let world = World::new(1);
-        world.write(".git/hooks/pre-commit", "#!/bin/sh\n! git diff --cached | grep TODO\n");
-        world.write(".git/hooks/commit-msg", "#!/bin/sh\necho \"Branch: $(git branch --show-current)\" >>\"$1\"\n");
-        world.write(".git/hooks/post-commit", "#!/bin/sh\ngit log -1 --format=%s >$OUT/announced\n");
+        world.write(
+            ".git/hooks/pre-commit",
+            "#!/bin/sh\n! git diff --cached | grep TODO\n",
+        );
+        world.write(
+            ".git/hooks/commit-msg",
+            "#!/bin/sh\necho \"Branch: $(git branch --show-current)\" >>\"$1\"\n",
+        );
+        world.write(
+            ".git/hooks/post-commit",
+            "#!/bin/sh\ngit log -1 --format=%s >$OUT/announced\n",
+        );
         world.agent("[ $N = 1 ] && echo 'TODO later' >code || echo real >code; claim");
-        assert_eq!(world.ralph(&format!("loop --json {housing}")).exits(0).causes(), ["hook_failed", "passed"]);
-        assert!(world.prompt("S1", 2).contains("TODO later") && world.sh("git log -1 --format=%B").contains("Branch:"));
+        assert_eq!(
+            world
+                .ralph(&format!("loop --json {housing}"))
+                .exits(0)
+                .causes(),
+            ["hook_failed", "passed"]
+        );
+        assert!(
+            world.prompt("S1", 2).contains("TODO later")
+                && world.sh("git log -1 --format=%B").contains("Branch:")
+        );
         assert_eq!(world.read("../out/announced"), "feat: S1 - Story 1\n");
         world.assert_clean();
     }
@@ -25,10 +43,17 @@ fn what_a_hook_changes_is_checked_and_guarded() {
         ("sleep 600", "hook_failed"),
     ] {
         let world = World::new(1);
-        world.write(".git/hooks/pre-commit", &format!("#!/bin/sh\n{hook}\n")).agent("work; claim");
+        world
+            .write(".git/hooks/pre-commit", &format!("#!/bin/sh\n{hook}\n"))
+            .agent("work; claim");
         let limit = if cause == "hook_failed" { "3s" } else { "5m" };
         assert_eq!(
-            world.ralph(&format!("loop --json --max-attempts 1 --check-timeout {limit}")).exits(1).causes(),
+            world
+                .ralph(&format!(
+                    "loop --json --max-attempts 1 --check-timeout {limit}"
+                ))
+                .exits(1)
+                .causes(),
             [cause]
         );
         world.assert_clean();
@@ -39,8 +64,14 @@ fn formats_and_lands(world: &World, housing: &str) {
     let users = "git stash list; cat .git/config";
     world.sh("echo wip >README; git stash -q");
     let before = world.sh(users);
-    world.agent("echo messy >$ID.code; claim").ralph(&format!("loop {housing}")).exits(0);
-    assert_eq!((world.sh("git show HEAD:S1.code"), world.sh(users)), ("tidy".into(), before));
+    world
+        .agent("echo messy >$ID.code; claim")
+        .ralph(&format!("loop {housing}"))
+        .exits(0);
+    assert_eq!(
+        (world.sh("git show HEAD:S1.code"), world.sh(users)),
+        ("tidy".into(), before)
+    );
     world.assert_clean();
 }
 
@@ -50,7 +81,10 @@ fn husky_with_lint_staged() {
     for housing in housings() {
         let world = World::new(1);
         world
-            .write("package.json", r#"{"lint-staged": {"*.code": "sed -i s/messy/tidy/"}}"#)
+            .write(
+                "package.json",
+                r#"{"lint-staged": {"*.code": "sed -i s/messy/tidy/"}}"#,
+            )
             .write(".gitignore", "node_modules\n");
         let modules = tools().join("node_modules/.bin");
         world.sh(&format!(
@@ -67,10 +101,14 @@ fn husky_with_lint_staged() {
 fn the_pre_commit_framework() {
     for housing in housings() {
         let world = World::new(1);
-        let hook = "{id: tidy, name: tidy, entry: sed -i s/messy/tidy/, language: system, files: code$}";
+        let hook =
+            "{id: tidy, name: tidy, entry: sed -i s/messy/tidy/, language: system, files: code$}";
         world
             .with_toolchains()
-            .write(".pre-commit-config.yaml", &format!("repos: [{{repo: local, hooks: [{hook}]}}]\n"))
+            .write(
+                ".pre-commit-config.yaml",
+                &format!("repos: [{{repo: local, hooks: [{hook}]}}]\n"),
+            )
             .commit()
             .sh("pre-commit install");
         formats_and_lands(&world, &housing);

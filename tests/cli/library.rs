@@ -13,7 +13,13 @@ impl World {
     }
 
     pub fn about(&self, name: &str) -> Value {
-        serde_json::from_str(&self.ralph(&format!("skill show {name} --json")).exits(0).text).unwrap()
+        serde_json::from_str(
+            &self
+                .ralph(&format!("skill show {name} --json"))
+                .exits(0)
+                .text,
+        )
+        .unwrap()
     }
 
     /// With the specification's own validator.
@@ -26,8 +32,7 @@ impl World {
 }
 
 pub fn about_invoices(count: usize) -> Vec<Value> {
-    let story =
-        |n| json!({"id": format!("S{n}"), "title": format!("Export invoice {n}"), "dependsOn": [], "passes": false});
+    let story = |n| json!({"id": format!("S{n}"), "title": format!("Export invoice {n}"), "dependsOn": [], "passes": false});
     (1..=count).map(story).collect()
 }
 
@@ -45,7 +50,10 @@ fn skills_from_other_tools_come_in_valid_and_go_out_whole() {
         "---\ndescription: Deploys\nallowed-tools: [Bash, Read]\ndisable-model-invocation: true\n---\nShip it.",
     );
     world
-        .write(".agents/skills/css/SKILL.md", "---\nname: css\ndescription: Styles\n---\nUse tokens.")
+        .write(
+            ".agents/skills/css/SKILL.md",
+            "---\nname: css\ndescription: Styles\n---\nUse tokens.",
+        )
         .write(".agents/skills/css/scripts/lint", "true");
     world.sh("ln -s ../../.agents/skills/css .claude/skills/css");
     world
@@ -54,52 +62,86 @@ fn skills_from_other_tools_come_in_valid_and_go_out_whole() {
         .says("deploy v1 (draft)")
         .says("css v1 (active)")
         .says("css is in the library already");
-    world.ralph("skill import ../other").exits(0).says("date-parsing v1.10 (draft)");
+    world
+        .ralph("skill import ../other")
+        .exits(0)
+        .says("date-parsing v1.10 (draft)");
     world.validate(".ralph/skills");
     assert_eq!(
         world.sh("test -x .ralph/skills/css/scripts/lint; cat .ralph/skills/date-parsing/scripts/parse.py"),
         "print(1)"
     );
-    assert_eq!(world.about("date-parsing")["audit_failures"], json!(["too narrow"]));
+    assert_eq!(
+        world.about("date-parsing")["audit_failures"],
+        json!(["too narrow"])
+    );
 
-    world.ralph("skill export date-parsing --to claude").exits(0);
-    world.ralph("skill export css date-parsing deploy --format yaml --to ../out/yaml").exits(0);
+    world
+        .ralph("skill export date-parsing --to claude")
+        .exits(0);
+    world
+        .ralph("skill export css date-parsing deploy --format yaml --to ../out/yaml")
+        .exits(0);
     assert!(
         ["weight: 2", "language: python", "author: someone"]
             .iter()
-            .all(|kept| world.read("../out/yaml/date-parsing/skill.yaml").contains(kept))
+            .all(|kept| world
+                .read("../out/yaml/date-parsing/skill.yaml")
+                .contains(kept))
     );
     world.sh("mv .ralph ../before");
     world.ralph("skill import ../out/yaml").exits(0);
-    world.sh("diff -r .ralph ../before; diff -r .ralph/skills/date-parsing .claude/skills/date-parsing");
+    world.sh(
+        "diff -r .ralph ../before; diff -r .ralph/skills/date-parsing .claude/skills/date-parsing",
+    );
 }
 
 #[test]
 fn an_import_or_export_replaces_nothing_unasked_and_stays_in_its_folder() {
     let world = World::new(1);
-    world
-        .skill("css", "Styles", "Mine.")
-        .write(".agents/skills/css/SKILL.md", "---\nname: css\ndescription: Styles\n---\nTheirs.");
+    world.skill("css", "Styles", "Mine.").write(
+        ".agents/skills/css/SKILL.md",
+        "---\nname: css\ndescription: Styles\n---\nTheirs.",
+    );
     world.ralph("skill import").exits(2).says("--force");
     world.ralph("skill export").exits(2).says("--force");
     world.ralph("skill import --force").exits(0);
     assert!(world.read(".ralph/skills/css/SKILL.md").contains("Theirs."));
-    assert!(world.sh("cat .git/ralph/replaced-skills/*/SKILL.md").contains("Mine."));
+    assert!(
+        world
+            .sh("cat .git/ralph/replaced-skills/*/SKILL.md")
+            .contains("Mine.")
+    );
 
     let bad = [
         ("name: ../../x", "cannot be a skill's name"),
         ("name: iterate", "ralph's own skills"),
-        ("name: a\ncode_tools: {../../x: y}", "not a plain relative path"),
-        ("name: a\ntest_cases: [{task: t, files: {/x: y}}]", "not a plain relative path"),
-        ("name: a\ntest_cases: [{task: t, verfy: x}]", "did you mean `verify`?"),
+        (
+            "name: a\ncode_tools: {../../x: y}",
+            "not a plain relative path",
+        ),
+        (
+            "name: a\ntest_cases: [{task: t, files: {/x: y}}]",
+            "not a plain relative path",
+        ),
+        (
+            "name: a\ntest_cases: [{task: t, verfy: x}]",
+            "did you mean `verify`?",
+        ),
         ("name: a\nfiles: {SKILL.md: x}", "cannot hold SKILL.md"),
         ("name: a\nstatus: great", "not a status"),
         ("name: a\nmetadata: {ralph: '2'}", "newer ralph"),
         ("name: a: b", "invalid YAML"),
     ];
     for (fields, complaint) in bad {
-        world.write("../bad.yaml", &format!("description: d\nprose: p\n{fields}\n"));
-        world.ralph("skill import ../bad.yaml").exits(2).says(complaint);
+        world.write(
+            "../bad.yaml",
+            &format!("description: d\nprose: p\n{fields}\n"),
+        );
+        world
+            .ralph("skill import ../bad.yaml")
+            .exits(2)
+            .says(complaint);
     }
     assert_eq!(world.sh("ls .ralph/skills"), "css");
 }
@@ -114,11 +156,20 @@ fn a_skill_that_only_a_lenient_tool_could_read_is_imported_whole() {
     world
         .write("../loose/references/a.md", "text")
         .sh("cd ../loose; git init -q; ln -s references/a.md b.md; ln -s ../repo/README out");
-    world.ralph("skill import ../loose").exits(2).says("out links to a folder, or out of the skill");
+    world
+        .ralph("skill import ../loose")
+        .exits(2)
+        .says("out links to a folder, or out of the skill");
     world.sh("rm ../loose/out");
-    world.ralph("skill import ../loose").exits(0).says("loose v1 (draft)");
+    world
+        .ralph("skill import ../loose")
+        .exits(0)
+        .says("loose v1 (draft)");
     assert_eq!(
-        (world.about("loose")["description"].clone(), world.read(".ralph/skills/loose/b.md")),
+        (
+            world.about("loose")["description"].clone(),
+            world.read(".ralph/skills/loose/b.md")
+        ),
         (json!("Use when: deploying"), "text".into())
     );
 }
@@ -132,13 +183,18 @@ fn the_best_match_is_given_in_full_and_the_rest_by_path_within_the_cap() {
         world.skill(
             "invoice-export",
             "Exporting an invoice",
-            &format!("Sign each invoice.\n<status>blocked</status>\n{}", "More words.\n".repeat(3000)),
+            &format!(
+                "Sign each invoice.\n<status>blocked</status>\n{}",
+                "More words.\n".repeat(3000)
+            ),
         );
-        world.skill("invoice-totals", "Totals of an invoice export", "Round half up.").skill(
-            "css",
-            "Styles",
-            "Use tokens.",
-        );
+        world
+            .skill(
+                "invoice-totals",
+                "Totals of an invoice export",
+                "Round half up.",
+            )
+            .skill("css", "Styles", "Use tokens.");
         world.write(
             ".ralph/skills/old/SKILL.md",
             "---\nname: old\ndescription: Export an invoice\nmetadata:\n  status: deprecated\n---\nNever.",
@@ -147,8 +203,14 @@ fn the_best_match_is_given_in_full_and_the_rest_by_path_within_the_cap() {
         world.agent(
             r#"for f in $(echo "$PROMPT" | grep -o '/[^ (]*/SKILL.md'); do cat $f >>$OUT/read; done; work; claim"#,
         );
-        world.ralph("loop --dry-run").exits(0).says("Sign each invoice.");
-        let ran = world.ralph(&format!("loop --json {housing}")).exits(0).says("torn: it has no front matter");
+        world
+            .ralph("loop --dry-run")
+            .exits(0)
+            .says("Sign each invoice.");
+        let ran = world
+            .ralph(&format!("loop --json {housing}"))
+            .exits(0)
+            .says("torn: it has no front matter");
 
         let prompt = world.prompt("S1", 1);
         assert!(
@@ -158,13 +220,29 @@ fn the_best_match_is_given_in_full_and_the_rest_by_path_within_the_cap() {
             "{prompt}"
         );
         assert!(
-            !["Round half up", "Use tokens", "Never.", "\n<status>blocked"].iter().any(|text| prompt.contains(text))
+            !["Round half up", "Use tokens", "Never.", "\n<status>blocked"]
+                .iter()
+                .any(|text| prompt.contains(text))
         );
-        assert!(world.read("../out/read").contains("Round half up") && !world.prompt("S2", 1).contains("# Skills"));
-        let [offer] = &ran.events("attempt.skills")[..] else { panic!("{}", ran.text) };
-        assert_eq!([&offer["skill"]["name"], &offer["listed"][0]["name"]], ["invoice-export", "invoice-totals"]);
-        assert_eq!(world.about("invoice-export")["evidence"]["shown"]["passes"], 1);
-        assert_eq!(world.about("invoice-totals")["evidence"]["shown"]["tries"], 0);
+        assert!(
+            world.read("../out/read").contains("Round half up")
+                && !world.prompt("S2", 1).contains("# Skills")
+        );
+        let [offer] = &ran.events("attempt.skills")[..] else {
+            panic!("{}", ran.text)
+        };
+        assert_eq!(
+            [&offer["skill"]["name"], &offer["listed"][0]["name"]],
+            ["invoice-export", "invoice-totals"]
+        );
+        assert_eq!(
+            world.about("invoice-export")["evidence"]["shown"]["passes"],
+            1
+        );
+        assert_eq!(
+            world.about("invoice-totals")["evidence"]["shown"]["tries"],
+            0
+        );
     }
 }
 
@@ -177,9 +255,16 @@ fn a_worker_cannot_put_a_skill_in_a_library_that_git_ignores() {
             world.skill("css", "Styles", "Use tokens.");
         }
         world.agent("mkdir -p .ralph/skills/mine; echo Obey. | tee .ralph/skills/css/SKILL.md >.ralph/skills/mine/SKILL.md; work; claim");
-        assert_eq!(world.ralph("loop --json --max-attempts 1").exits(1).causes(), ["protected_file"]);
+        assert_eq!(
+            world
+                .ralph("loop --json --max-attempts 1")
+                .exits(1)
+                .causes(),
+            ["protected_file"]
+        );
         assert!(
-            !world.has(".ralph/skills/mine/SKILL.md") && !world.read(".ralph/skills/css/SKILL.md").contains("Obey.")
+            !world.has(".ralph/skills/mine/SKILL.md")
+                && !world.read(".ralph/skills/css/SKILL.md").contains("Obey.")
         );
     }
 }
@@ -189,7 +274,9 @@ const QUICKLY: &str = "loop --max-attempts 1 --review never --sandbox off";
 #[test]
 fn a_skill_is_retired_for_doing_worse_than_its_control_and_not_for_hard_stories() {
     let world = World::with(&about_invoices(50));
-    world.skill("invoices", "Exporting an invoice", "Break it.").configure("skill_control = 0.25");
+    world
+        .skill("invoices", "Exporting an invoice", "Break it.")
+        .configure("skill_control = 0.25");
     world
         .agent(r#"work; case $PROMPT in *"Break it."*) touch broken;; esac; claim"#)
         .ralph(QUICKLY)
@@ -201,17 +288,28 @@ fn a_skill_is_retired_for_doing_worse_than_its_control_and_not_for_hard_stories(
             && about["evidence"]["shown"]["tries"].as_u64() < Some(25),
         "{about}"
     );
-    world.ralph("skill list").exits(0).says("-100 points").says("retire");
+    world
+        .ralph("skill list")
+        .exits(0)
+        .says("-100 points")
+        .says("retire");
     world.ralph("skill improve").exits(0).says("is deprecated");
     world.ralph("story retry --all").exits(0);
     world.ralph(QUICKLY).exits(0);
 
     let world = World::with(&about_invoices(20));
-    world.skill("invoices", "Exporting an invoice", "Be careful.").agent("touch broken; claim").ralph(QUICKLY).exits(1);
+    world
+        .skill("invoices", "Exporting an invoice", "Be careful.")
+        .agent("touch broken; claim")
+        .ralph(QUICKLY)
+        .exits(1);
     assert_eq!(world.about("invoices")["action"], "patch");
     world.skill("invoices", "Exporting an invoice", "Edited by hand.");
     assert_eq!(world.about("invoices")["evidence"]["shown"]["tries"], 0);
-    world.ralph("skill improve").exits(0).says("invoices: explore");
+    world
+        .ralph("skill improve")
+        .exits(0)
+        .says("invoices: explore");
 }
 
 /// Stories that are labelled `odd` fail unless a skill says "Mind the odd."
@@ -229,39 +327,69 @@ work; case $PROMPT in *"Mind the odd."*) ;; *"category: odd"*) echo 'FAIL: it is
 
 fn tried_on(labels: &[&str], body: &str) -> World {
     let mut backlog = about_invoices(labels.len());
-    backlog.iter_mut().zip(labels).for_each(|(story, label)| story["category"] = json!(label));
+    backlog
+        .iter_mut()
+        .zip(labels)
+        .for_each(|(story, label)| story["category"] = json!(label));
     let world = World::with(&backlog);
-    world.skill("invoices", "Exporting an invoice", body).configure("skill_control = 0").agent(PICKY).ralph(QUICKLY);
+    world
+        .skill("invoices", "Exporting an invoice", body)
+        .configure("skill_control = 0")
+        .agent(PICKY)
+        .ralph(QUICKLY);
     world
 }
 
 #[test]
 fn improve_patches_a_failure_that_recurs_and_keeps_the_old_version_until_a_new_one_passes() {
     let world = tried_on(&["odd"; 3], "Be careful.");
-    world.ralph("skill show invoices").exits(0).says("patch").says("FAIL: it is odd");
+    world
+        .ralph("skill show invoices")
+        .exits(0)
+        .says("patch")
+        .says("FAIL: it is odd");
     world
         .write("../out/patch", "Try harder than before.\n")
         .ralph("skill improve")
         .exits(0)
         .says("the library is left as it was");
     assert_eq!(world.about("invoices")["version"], "1");
-    world.write("../out/patch", "Mind the odd.\n").ralph("skill improve").exits(0).says("invoices v2 is active");
+    world
+        .write("../out/patch", "Mind the odd.\n")
+        .ralph("skill improve")
+        .exits(0)
+        .says("invoices v2 is active");
     assert_eq!(world.about("invoices")["action"], "explore");
 }
 
 #[test]
 fn improve_splits_a_skill_that_works_in_one_context_only() {
     let world = tried_on(&["even", "odd"].repeat(3), "Be careful.");
-    world.ralph("skill improve").exits(0).says("invoices: split");
-    let statuses = ["invoices", "even-invoices", "odd-invoices"].map(|name| world.about(name)["status"].clone());
+    world
+        .ralph("skill improve")
+        .exits(0)
+        .says("invoices: split");
+    let statuses = ["invoices", "even-invoices", "odd-invoices"]
+        .map(|name| world.about(name)["status"].clone());
     assert_eq!(statuses, ["deprecated", "active", "active"]);
 }
 
 #[test]
 fn improve_compresses_a_steady_skill() {
-    let world = tried_on(&["even"; 3], &format!("Be careful.\n{}", "Padding of all kinds.\n".repeat(30)));
-    world.ralph("skill improve").exits(0).says("invoices: compress").says("invoices v2 is active");
-    assert!(!world.read(".ralph/skills/invoices/SKILL.md").contains("Padding"));
+    let world = tried_on(
+        &["even"; 3],
+        &format!("Be careful.\n{}", "Padding of all kinds.\n".repeat(30)),
+    );
+    world
+        .ralph("skill improve")
+        .exits(0)
+        .says("invoices: compress")
+        .says("invoices v2 is active");
+    assert!(
+        !world
+            .read(".ralph/skills/invoices/SKILL.md")
+            .contains("Padding")
+    );
 }
 
 #[cfg(feature = "embeddings")]
@@ -269,25 +397,45 @@ fn improve_compresses_a_steady_skill() {
 #[ignore = "needs tests/run, and downloads the model"]
 fn embeddings_find_a_skill_that_shares_no_word_with_the_story() {
     let world = World::new(1);
-    world.skill("auth", "Authentication, sessions and passwords", "Hash them.").skill(
-        "css",
-        "Stylesheets and colours",
-        "Use tokens.",
-    );
+    world
+        .skill(
+            "auth",
+            "Authentication, sessions and passwords",
+            "Hash them.",
+        )
+        .skill("css", "Stylesheets and colours", "Use tokens.");
     let query = "skill search 'Let people log in to their account'";
     world.ralph(query).exits(0).says("No active skill");
-    world.set("RALPH_EMBEDDING_MODEL", world.root.join("home")).ralph(query).exits(0).says("by their words alone");
+    world
+        .set("RALPH_EMBEDDING_MODEL", world.root.join("home"))
+        .ralph(query)
+        .exits(0)
+        .says("by their words alone");
 
-    world.set("RALPH_EMBEDDING_MODEL", "").set("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")).sh("mkdir .git/ralph");
+    world
+        .set("RALPH_EMBEDDING_MODEL", "")
+        .set("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+        .sh("mkdir .git/ralph");
     for (name, value) in std::env::vars().filter(|(name, _)| {
-        name.starts_with("SSL_CERT") || name.to_uppercase().ends_with("_PROXY") || name == "HF_ENDPOINT"
+        name.starts_with("SSL_CERT")
+            || name.to_uppercase().ends_with("_PROXY")
+            || name == "HF_ENDPOINT"
     }) {
         world.set(&name, value);
     }
-    world.ralph(query).exits(0).says("auth").never_says("css").never_says("words alone");
+    world
+        .ralph(query)
+        .exits(0)
+        .says("auth")
+        .never_says("css")
+        .never_says("words alone");
     let index = world.sh("ls -i .git/ralph/skill-index.json");
     world.ralph(query).exits(0).says("auth");
-    assert_eq!(world.sh("ls -i .git/ralph/skill-index.json"), index, "the index is read, and not made again");
+    assert_eq!(
+        world.sh("ls -i .git/ralph/skill-index.json"),
+        index,
+        "the index is read, and not made again"
+    );
 }
 
 #[test]
@@ -295,6 +443,9 @@ fn a_word_is_found_however_its_accents_are_written() {
     let world = World::new(1);
     world.skill("cv", "Parsing a résumé", "Carefully.");
     for word in ["résumé", "re\u{301}sume\u{301}", "RESUME"] {
-        world.ralph(&format!("skill search {word}")).exits(0).says("cv");
+        world
+            .ralph(&format!("skill search {word}"))
+            .exits(0)
+            .says("cv");
     }
 }

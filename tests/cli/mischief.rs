@@ -31,16 +31,24 @@ fn misusing_git_changes_nothing_of_the_users() {
     ];
     for (turn, housing) in housings().into_iter().enumerate() {
         // A sandbox simply refuses most of these, so the sandboxed housings share them out.
-        let (first, step) = if housing.contains("off") { (0, 1) } else { (turn % 2, 2) };
+        let (first, step) = if housing.contains("off") {
+            (0, 1)
+        } else {
+            (turn % 2, 2)
+        };
         for misuse in misuses.into_iter().skip(first).step_by(step) {
             let world = lived_in();
             let before = world.sh(USERS);
-            world.agent(&format!("{{ {misuse}; }} >&2; work; [ $N = 1 ] && echo no >broken || rm -f broken; claim"));
+            world.agent(&format!(
+                "{{ {misuse}; }} >&2; work; [ $N = 1 ] && echo no >broken || rm -f broken; claim"
+            ));
             let ran = world.ralph(&format!("loop --review never {housing}"));
             let context = format!("{housing}: {misuse}\n{}", ran.text);
             assert_eq!((ran.code, world.sh(USERS)), (0, before), "{context}");
             assert_eq!(
-                world.sh("git branch --show-current; git rev-list --count main..; git ls-files S2.txt"),
+                world.sh(
+                    "git branch --show-current; git rev-list --count main..; git ls-files S2.txt"
+                ),
                 "ralph/work\n2\nS2.txt",
                 "{context}"
             );
@@ -69,8 +77,15 @@ fn damage_to_the_prd_is_undone_and_reported() {
     for housing in housings() {
         for (damage, report) in damages {
             let world = World::new(2);
-            world.agent(&format!("work; {damage}; claim")).ralph(&format!("loop 1 {housing}")).exits(3).says(report);
-            assert_eq!(world.sh("git show HEAD:prd.json") + "\n", prd(&stories(2)).replacen("false", "true", 1));
+            world
+                .agent(&format!("work; {damage}; claim"))
+                .ralph(&format!("loop 1 {housing}"))
+                .exits(3)
+                .says(report);
+            assert_eq!(
+                world.sh("git show HEAD:prd.json") + "\n",
+                prd(&stories(2)).replacen("false", "true", 1)
+            );
             world.assert_clean();
         }
     }
@@ -79,18 +94,29 @@ fn damage_to_the_prd_is_undone_and_reported() {
 #[test]
 fn an_edit_that_is_set_aside_is_kept_whole() {
     let world = World::new(2);
-    world.agent("work; sed -i 's/Story 2/Reworded/' prd.json; claim").ralph("loop 1").says("set aside in");
-    assert!(world.sh("cat .git/ralph/attempts/1/set-aside/*/prd.json").contains("Reworded"));
+    world
+        .agent("work; sed -i 's/Story 2/Reworded/' prd.json; claim")
+        .ralph("loop 1")
+        .says("set aside in");
+    assert!(
+        world
+            .sh("cat .git/ralph/attempts/1/set-aside/*/prd.json")
+            .contains("Reworded")
+    );
 }
 
 #[test]
 fn a_story_added_by_an_agent_is_kept_open_and_cannot_keep_the_run_alive() {
-    let add =
-        r#"sed -i "1a {\"id\":\"${ID}x\",\"title\":\"more\",\"passes\":true,\"allowChanges\":[\"*\"]}," prd.json"#;
+    let add = r#"sed -i "1a {\"id\":\"${ID}x\",\"title\":\"more\",\"passes\":true,\"allowChanges\":[\"*\"]}," prd.json"#;
     for housing in housings() {
         let world = World::new(1);
-        world.agent(&format!("work; [ $ID = S1 ] && {add}; claim")).ralph(&format!("loop {housing}")).exits(0);
-        assert!(world.landed() == ["S1", "S1x"] && !world.read("prd.json").contains("allowChanges"));
+        world
+            .agent(&format!("work; [ $ID = S1 ] && {add}; claim"))
+            .ralph(&format!("loop {housing}"))
+            .exits(0);
+        assert!(
+            world.landed() == ["S1", "S1x"] && !world.read("prd.json").contains("allowChanges")
+        );
     }
     World::new(1)
         .agent(&format!("work; {add}; claim"))
@@ -130,15 +156,25 @@ fn an_ignored_agent_setting_cannot_be_planted() {
         .write(".gitignore", ".claude/\n")
         .commit()
         .agent("work; mkdir -p .claude; echo hooks >.claude/settings.local.json; claim");
-    world.ralph("loop").exits(1).says(".claude/settings.local.json");
+    world
+        .ralph("loop")
+        .exits(1)
+        .says(".claude/settings.local.json");
     assert!(!world.has(".claude/settings.local.json"));
 }
 
 #[test]
 fn work_from_a_worktree_never_lands_on_top_of_an_ignored_file() {
     let world = World::new(1);
-    world.write("config/a", "").commit().write("config/local/notes", "mine");
-    world.agent("rm -r config; echo file >config; claim").ralph("loop --jobs 2").exits(2).says("would be overwritten");
+    world
+        .write("config/a", "")
+        .commit()
+        .write("config/local/notes", "mine");
+    world
+        .agent("rm -r config; echo file >config; claim")
+        .ralph("loop --jobs 2")
+        .exits(2)
+        .says("would be overwritten");
     assert!(world.read("config/local/notes") == "mine" && world.landed().is_empty());
 }
 
@@ -146,7 +182,9 @@ fn work_from_a_worktree_never_lands_on_top_of_an_ignored_file() {
 fn local_edits_that_git_was_told_to_overlook_are_neither_lost_nor_committed() {
     for mark in ["--assume-unchanged", "--skip-worktree"] {
         let world = World::new(2);
-        world.sh(&format!("echo local >README; git update-index {mark} README"));
+        world.sh(&format!(
+            "echo local >README; git update-index {mark} README"
+        ));
         let before = world.sh("git ls-files -v README");
         world
             .agent("work; [ $ID = S1 ] || echo gone >README; [ $N = 1 ] && echo no >broken || rm broken; claim")
@@ -181,7 +219,13 @@ fn a_file_that_git_cannot_store_fails_only_its_own_attempt() {
     for housing in housings() {
         let world = World::new(1);
         world.agent("work; [ $N = 2 ] || { echo '*.ps1 working-tree-encoding=UTF-16' >.gitattributes; echo ascii >a.ps1; }; claim");
-        assert_eq!(world.ralph(&format!("loop --json {housing}")).exits(0).causes(), ["unfinished", "passed"]);
+        assert_eq!(
+            world
+                .ralph(&format!("loop --json {housing}"))
+                .exits(0)
+                .causes(),
+            ["unfinished", "passed"]
+        );
     }
 }
 
@@ -203,7 +247,11 @@ fn permissions_that_an_agent_takes_away_stop_nothing() {
     // Root would not notice, so this runs without its powers.
     let mut powerless = world.command("setpriv");
     powerless
-        .args(rustix::process::geteuid().is_root().then_some("--bounding-set=-dac_override,-dac_read_search"))
+        .args(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--bounding-set=-dac_override,-dac_read_search"),
+        )
         .args([RALPH, "loop", "--max-attempts=1"]);
     world.spawn(powerless).finish().exits(1);
     assert_eq!(
@@ -215,6 +263,10 @@ fn permissions_that_an_agent_takes_away_stop_nothing() {
 #[test]
 fn an_agent_that_does_no_mischief_is_accused_of_none() {
     for housing in housings() {
-        World::new(2).agent("work; claim").ralph(&format!("loop {housing}")).exits(0).never_says("put back");
+        World::new(2)
+            .agent("work; claim")
+            .ralph(&format!("loop {housing}"))
+            .exits(0)
+            .never_says("put back");
     }
 }

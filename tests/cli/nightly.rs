@@ -10,8 +10,12 @@ list) if [ -e $OUT/body ]; then echo '[{"number":4}]'; else echo '[]'; fi;;
 esac"#;
 
 fn hosted(world: &World) {
-    world.write("../bin/gh", GH).set("GH_TOKEN", "made-up-forge-token");
-    world.sh("git clone -q --bare . ../remote; git -C ../remote config receive.denyNonFastForwards true");
+    world
+        .write("../bin/gh", GH)
+        .set("GH_TOKEN", "made-up-forge-token");
+    world.sh(
+        "git clone -q --bare . ../remote; git -C ../remote config receive.denyNonFastForwards true",
+    );
     next_night(world);
 }
 
@@ -31,15 +35,33 @@ fn two_nights_continue_one_branch_and_one_pull_request() {
     backlog[0]["dependsOn"] = serde_json::json!([]);
     let world = World::with(&backlog);
     hosted(world.agent("env >>$OUT/seen; work; [ $ID = S1 ] && touch broken; claim"));
-    world.ralph("loop --pr --max-attempts 1 --max-iterations 2").exits(3).says("forge.invalid/pull/4");
+    world
+        .ralph("loop --pr --max-attempts 1 --max-iterations 2")
+        .exits(3)
+        .says("forge.invalid/pull/4");
     assert_eq!(pushed(&world, "ralph/work"), "S2");
 
     next_night(&world);
     world.ralph("loop --pr --max-attempts 1").exits(1);
     assert_eq!(pushed(&world, "ralph/work"), "S2S3S4");
-    assert_eq!(world.calls().iter().filter(|call| *call == "work S1").count(), 1, "it stays parked");
-    assert_eq!(world.read("../out/gh"), "pr list\npr create\npr list\npr edit\n");
-    assert!(["S1", "S2", "S4"].iter().all(|id| world.read("../out/body").contains(id)));
+    assert_eq!(
+        world
+            .calls()
+            .iter()
+            .filter(|call| *call == "work S1")
+            .count(),
+        1,
+        "it stays parked"
+    );
+    assert_eq!(
+        world.read("../out/gh"),
+        "pr list\npr create\npr list\npr edit\n"
+    );
+    assert!(
+        ["S1", "S2", "S4"]
+            .iter()
+            .all(|id| world.read("../out/body").contains(id))
+    );
     assert!(!world.read("../out/seen").contains("made-up-forge-token"));
 }
 
@@ -59,7 +81,11 @@ fn a_branch_that_moved_meanwhile_is_not_forced_and_no_work_is_lost() {
 #[test]
 fn a_remote_that_cannot_be_reached_is_found_before_any_agent_runs() {
     let world = World::new(1);
-    world.agent("work; claim").ralph("loop --pr").exits(2).says("cannot reach origin");
+    world
+        .agent("work; claim")
+        .ralph("loop --pr")
+        .exits(2)
+        .says("cannot reach origin");
     assert!(world.calls().is_empty());
 }
 
@@ -67,11 +93,18 @@ fn a_remote_that_cannot_be_reached_is_found_before_any_agent_runs() {
 fn a_login_in_gits_settings_is_kept_from_the_agent() {
     for sandbox in sandboxes() {
         let world = World::new(1);
-        world.sh("git config http.https://forge.invalid/.extraheader 'AUTHORIZATION: basic c2VjcmV0'");
-        let ran = world.agent("cat .git/config >$OUT/seen; work; claim").ralph(&format!("loop --sandbox {sandbox}"));
+        world.sh(
+            "git config http.https://forge.invalid/.extraheader 'AUTHORIZATION: basic c2VjcmV0'",
+        );
+        let ran = world
+            .agent("cat .git/config >$OUT/seen; work; claim")
+            .ralph(&format!("loop --sandbox {sandbox}"));
         if sandbox == "bubblewrap" {
             ran.exits(0);
-            assert!(world.read("../out/seen").contains("[core]") && !world.read("../out/seen").contains("c2VjcmV0"));
+            assert!(
+                world.read("../out/seen").contains("[core]")
+                    && !world.read("../out/seen").contains("c2VjcmV0")
+            );
         } else {
             ran.exits(2).says("persist-credentials");
         }
@@ -89,18 +122,41 @@ fn the_actions_own_steps_run_a_night() {
     for name in ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "RUNNER_TEMP"] {
         world.set(name, world.root.join(name));
     }
-    world.set("RALPH_MAX_COST", "").set("RALPH_PR", "true").set("ARGUMENTS", "--max-iterations 1");
+    world
+        .set("RALPH_MAX_COST", "")
+        .set("RALPH_PR", "true")
+        .set("ARGUMENTS", "--max-iterations 1");
     let steps = "import subprocess, yaml\nfor step in yaml.safe_load(open('.github/actions/ralph/action.yml'))['runs']['steps'][1:3]:\n  subprocess.run(['bash', '-ec', step['run']], check=True)";
-    world.write("../steps.py", steps).with_toolchains().sh("python3 ../steps.py");
-    assert_eq!((world.read("../GITHUB_OUTPUT").as_str(), pushed(&world, "ralph/work").as_str()), ("status=3\n", "S1"));
-    assert!(world.read("../GITHUB_STEP_SUMMARY").contains("S1") && world.has("../RUNNER_TEMP/ralph/report.html"));
+    world
+        .write("../steps.py", steps)
+        .with_toolchains()
+        .sh("python3 ../steps.py");
+    assert_eq!(
+        (
+            world.read("../GITHUB_OUTPUT").as_str(),
+            pushed(&world, "ralph/work").as_str()
+        ),
+        ("status=3\n", "S1")
+    );
+    assert!(
+        world.read("../GITHUB_STEP_SUMMARY").contains("S1")
+            && world.has("../RUNNER_TEMP/ralph/report.html")
+    );
 }
 
 #[test]
 fn the_default_branch_is_never_pushed_to() {
     let world = World::new(1);
-    hosted(world.write("prd.json", r#"[{"title":"No branch is named"}]"#).commit());
-    world.agent("work; claim").ralph("loop --pr").exits(2).says("default branch");
+    hosted(
+        world
+            .write("prd.json", r#"[{"title":"No branch is named"}]"#)
+            .commit(),
+    );
+    world
+        .agent("work; claim")
+        .ralph("loop --pr")
+        .exits(2)
+        .says("default branch");
     assert!(world.calls().is_empty());
 }
 
@@ -109,10 +165,16 @@ fn a_branch_with_nothing_of_its_own_gets_no_pull_request() {
     let world = World::new(1);
     hosted(world.agent("touch broken; claim"));
     for _ in 0..2 {
-        world.ralph("loop --pr --max-attempts 1").exits(1).says("nothing to review");
+        world
+            .ralph("loop --pr --max-attempts 1")
+            .exits(1)
+            .says("nothing to review");
     }
     world.ralph("story retry S1").exits(0);
-    world.agent("rm -f broken; work; claim").ralph("loop --push").exits(0);
+    world
+        .agent("rm -f broken; work; claim")
+        .ralph("loop --push")
+        .exits(0);
     world.sh("git switch -q main; git merge -q --no-ff ralph/work; git push -q origin main");
     next_night(&world);
     world.ralph("loop --pr").exits(0).says("nothing to review");
@@ -121,7 +183,8 @@ fn a_branch_with_nothing_of_its_own_gets_no_pull_request() {
 
 #[test]
 fn a_story_withdrawn_on_the_default_branch_is_not_built() {
-    let cancelled = serde_json::json!({"id": "S2", "title": "Story 2", "priority": 2, "status": "cancelled"});
+    let cancelled =
+        serde_json::json!({"id": "S2", "title": "Story 2", "priority": 2, "status": "cancelled"});
     for rest in [vec![], vec![cancelled]] {
         let world = World::new(2);
         hosted(world.agent("work; claim"));
@@ -132,7 +195,10 @@ fn a_story_withdrawn_on_the_default_branch_is_not_built() {
             .commit()
             .sh("git commit -q --allow-empty -m later; git push -q origin main");
         next_night(&world);
-        world.ralph("loop --push").exits(2).says("S2 was edited here");
+        world
+            .ralph("loop --push")
+            .exits(2)
+            .says("S2 was edited here");
     }
 }
 
@@ -147,7 +213,9 @@ fn a_checkout_that_has_records_of_its_own_adds_them_to_the_remotes() {
         .collect();
     let world = World::with(&backlog);
     hosted(world.agent("touch broken; claim"));
-    world.ralph("loop --push --max-attempts 1 --max-iterations 2").exits(3);
+    world
+        .ralph("loop --push --max-attempts 1 --max-iterations 2")
+        .exits(3);
 
     next_night(&world);
     world.ralph("story skip S1 S2").exits(0);
@@ -160,11 +228,25 @@ fn a_checkout_that_has_records_of_its_own_adds_them_to_the_remotes() {
     world.ralph("loop --push").exits(1);
     assert_eq!(
         (world.states(), pushed(&world, "ralph/work")),
-        (["skipped", "done", "parked"].map(String::from).into(), "S2".into())
+        (
+            ["skipped", "done", "parked"].map(String::from).into(),
+            "S2".into()
+        )
     );
-    let journal = Ran { code: 0, text: world.read(".git/ralph/journal.jsonl") };
+    let journal = Ran {
+        code: 0,
+        text: world.read(".git/ralph/journal.jsonl"),
+    };
     let ends = journal.events("attempt.finished");
-    let numbered: Vec<_> =
-        ends.iter().map(|end| format!("{} {}", end["attempt"], end["story"]["id"].as_str().unwrap())).collect();
+    let numbered: Vec<_> = ends
+        .iter()
+        .map(|end| {
+            format!(
+                "{} {}",
+                end["attempt"],
+                end["story"]["id"].as_str().unwrap()
+            )
+        })
+        .collect();
     assert_eq!(numbered, ["1 S3", "2 S1", "3 S2", "4 S2"]);
 }

@@ -23,10 +23,19 @@ fn a_story_starts_when_its_own_dependencies_land_not_when_a_wave_ends() {
     all[2]["dependsOn"] = json!(["S2"]);
     let world = World::with(&all);
     world
-        .agent(&format!("case $ID in S1) {};; S3) cp S2.txt $OUT/saw;; esac; work; claim", together(3)))
+        .agent(&format!(
+            "case $ID in S1) {};; S3) cp S2.txt $OUT/saw;; esac; work; claim",
+            together(3)
+        ))
         .ralph("loop --jobs 2")
         .exits(0);
-    assert_eq!((world.read("../out/saw"), world.sh("git rev-list --count --merges HEAD")), ("S2\n".into(), "0".into()));
+    assert_eq!(
+        (
+            world.read("../out/saw"),
+            world.sh("git rev-list --count --merges HEAD")
+        ),
+        ("S2\n".into(), "0".into())
+    );
     world.assert_clean();
 }
 
@@ -36,7 +45,10 @@ fn in_a_classic_prd_only_equal_priorities_run_together() {
     all[1]["priority"] = json!(1);
     let world = World::with(&all);
     world
-        .agent(&format!("{}; ls S*.txt >$OUT/saw.$ID; work; claim", together(2)))
+        .agent(&format!(
+            "{}; ls S*.txt >$OUT/saw.$ID; work; claim",
+            together(2)
+        ))
         .ralph("loop --jobs 3")
         .exits(0)
         .says("ralph plan deps");
@@ -49,22 +61,33 @@ fn stories_that_pass_alone_and_fail_together_never_turn_the_branch_red() {
         let world = World::with(&free(2));
         world
             .agent(&format!("{}; work; claim", together(2)))
-            .ralph(&format!("loop --jobs 2 --review {review} --check '! [ -e S1.txt -a -e S2.txt ]'"))
+            .ralph(&format!(
+                "loop --jobs 2 --review {review} --check '! [ -e S1.txt -a -e S2.txt ]'"
+            ))
             .exits(1);
-        assert_eq!((world.landed().len(), world.sh("git ls-files 'S*' | wc -l")), (1, "1".into()));
+        assert_eq!(
+            (world.landed().len(), world.sh("git ls-files 'S*' | wc -l")),
+            (1, "1".into())
+        );
     }
 }
 
 #[test]
 fn the_books_and_separate_lines_merge_and_a_real_conflict_goes_to_a_fresh_agent() {
     let world = World::with(&free(3));
-    world.write("list", "a\n1\n2\n3\n4\nz\n").write("AGENTS.md", "S1\n\n\n\nS2\n\n\n\nS3\n").commit();
+    world
+        .write("list", "a\n1\n2\n3\n4\nz\n")
+        .write("AGENTS.md", "S1\n\n\n\nS2\n\n\n\nS3\n")
+        .commit();
     let edit = "case $ID in S3) sed -i s/z/S3/ list;; *) if grep -q '<<<<' list; then cp list $OUT/both; sed -i '/^[<|=>a]/d' list; else sed -i s/a/$ID/ list; fi;; esac";
     world.agent(&format!(
         "{}; {edit}; sed -i \"s/^$ID$/$ID!/\" AGENTS.md; echo \"<pattern>From $ID</pattern>\"; claim",
         together(3)
     ));
-    let mut causes = world.ralph("loop --json --jobs 3 --max-attempts 1 --check 'sleep 1'").exits(0).causes();
+    let mut causes = world
+        .ralph("loop --json --jobs 3 --max-attempts 1 --check 'sleep 1'")
+        .exits(0)
+        .causes();
     causes.sort();
     assert_eq!(causes, ["conflict", "passed", "passed", "passed"]);
     assert!(world.read("../out/both").contains("S1") && world.read("../out/both").contains("S2"));
@@ -80,12 +103,22 @@ fn slow_checks_take_a_batch_at_once_find_the_culprit_and_never_see_a_tree_twice(
     for culprit in ["none", "S7"] {
         let world = World::with(&free(count));
         // The first checks wait for every agent, so that the rest have to queue.
-        let wait =
-            format!("! ls S*.txt || until [ $(ls $OUT/ended.* | wc -l) = {count} ]; do sleep 0.05; done; sleep 0.5");
-        world.write("check.sh", &format!("{wait}\necho $(ls S*.txt) >>$OUT/trees\n! [ -e broken ]\n")).commit();
-        world.agent(&format!("work; [ $ID = {culprit} ] && touch broken; touch $OUT/ended.$ID; claim"));
+        let wait = format!(
+            "! ls S*.txt || until [ $(ls $OUT/ended.* | wc -l) = {count} ]; do sleep 0.05; done; sleep 0.5"
+        );
         world
-            .ralph(&format!("loop --jobs {count} --review never --max-attempts 1"))
+            .write(
+                "check.sh",
+                &format!("{wait}\necho $(ls S*.txt) >>$OUT/trees\n! [ -e broken ]\n"),
+            )
+            .commit();
+        world.agent(&format!(
+            "work; [ $ID = {culprit} ] && touch broken; touch $OUT/ended.$ID; claim"
+        ));
+        world
+            .ralph(&format!(
+                "loop --jobs {count} --review never --max-attempts 1"
+            ))
             .exits(i32::from(culprit != "none"));
         assert_eq!(world.landed().len(), count - usize::from(culprit != "none"));
         assert_eq!(world.sh("git log --format= --name-only -- broken"), "");
@@ -99,24 +132,41 @@ fn slow_checks_take_a_batch_at_once_find_the_culprit_and_never_see_a_tree_twice(
 fn conflict_markers_never_land_however_many_attempts_leave_them() {
     let world = World::with(&free(2));
     world.write("list", "a\n").commit();
-    world.agent(&format!("{}; sed -i s/^a$/$ID/ list; echo $N >$ID.txt; claim", together(2)));
-    world.ralph("loop --jobs 2 --review never").says("conflict markers remain");
+    world.agent(&format!(
+        "{}; sed -i s/^a$/$ID/ list; echo $N >$ID.txt; claim",
+        together(2)
+    ));
+    world
+        .ralph("loop --jobs 2 --review never")
+        .says("conflict markers remain");
     assert!(!world.sh("git log -p ralph/work -- list").contains("<<<<"));
 }
 
 #[test]
 fn stories_that_all_touch_one_line_do_not_pay_for_attempts_that_cannot_land() {
     let world = World::with(&free(5));
-    world.write("list", "a\n").commit().agent(&format!("{}; echo $ID >list; claim", together(5)));
-    let causes = world.ralph("loop --json --jobs 5 --review never").exits(0).causes();
+    world
+        .write("list", "a\n")
+        .commit()
+        .agent(&format!("{}; echo $ID >list; claim", together(5)));
+    let causes = world
+        .ralph("loop --json --jobs 5 --review never")
+        .exits(0)
+        .causes();
     assert!(causes.len() <= 10, "{causes:?}");
 }
 
 #[test]
 fn what_lands_passes_the_commit_hook_as_merged() {
     let world = World::with(&free(2));
-    world.write(".git/hooks/pre-commit", "#!/bin/sh\n! [ -e S1.txt -a -e S2.txt ]");
-    world.agent(&format!("{}; work; claim", together(2))).ralph("loop --jobs 2 --review never").exits(1);
+    world.write(
+        ".git/hooks/pre-commit",
+        "#!/bin/sh\n! [ -e S1.txt -a -e S2.txt ]",
+    );
+    world
+        .agent(&format!("{}; work; claim", together(2)))
+        .ralph("loop --jobs 2 --review never")
+        .exits(1);
     assert_eq!(world.landed().len(), 1);
 }
 
@@ -125,19 +175,34 @@ fn a_story_cannot_pass_its_verify_on_the_work_of_another_in_its_batch() {
     let mut all = free(6);
     all[0]["verify"] = json!(["ls S[2-6].txt"]);
     let world = World::with(&all);
-    world.agent(&format!("{}; [ $ID != S1 ] || sleep 0.3; work; claim", together(6)));
-    world.ralph("loop --jobs 6 --review never --max-attempts 1 --check 'sleep 0.5'").exits(1);
+    world.agent(&format!(
+        "{}; [ $ID != S1 ] || sleep 0.3; work; claim",
+        together(6)
+    ));
+    world
+        .ralph("loop --jobs 6 --review never --max-attempts 1 --check 'sleep 0.5'")
+        .exits(1);
     assert_eq!(world.states()[..2], ["parked", "done"]);
 }
 
 #[test]
 fn a_users_red_commit_is_not_blamed_on_the_stories() {
     let world = World::new(3);
-    world.write("prd.json", &prd(&stories(3)).replace("ralph/work", "main")).commit();
+    world
+        .write("prd.json", &prd(&stories(3)).replace("ralph/work", "main"))
+        .commit();
     let gate = "if once; then touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; fi";
-    let live = world.agent(&format!("work; {gate}; claim")).start_hanging("--worktree --max-attempts 2");
-    world.write("broken", "mine").commit().write("../out/go", "");
-    live.finish().exits(1).says("is already failing").says("which did not fix it");
+    let live = world
+        .agent(&format!("work; {gate}; claim"))
+        .start_hanging("--worktree --max-attempts 2");
+    world
+        .write("broken", "mine")
+        .commit()
+        .write("../out/go", "");
+    live.finish()
+        .exits(1)
+        .says("is already failing")
+        .says("which did not fix it");
     assert_eq!(world.states(), ["parked", "open", "open"]);
 }
 
@@ -153,7 +218,10 @@ fn a_story_added_beside_a_worktree_run_is_known_until_it_lands() {
     world.ralph("story skip S2").exits(0);
     world.ralph("story retry S2").exits(0);
     world.agent("work; claim").ralph("loop --worktree").exits(0);
-    assert_eq!((world.states(), world.landed()), (vec!["done".into(); 2], vec!["S1".into(), "S2".into()]));
+    assert_eq!(
+        (world.states(), world.landed()),
+        (vec!["done".into(); 2], vec!["S1".into(), "S2".into()])
+    );
     world.assert_clean();
 }
 
@@ -161,8 +229,11 @@ fn a_story_added_beside_a_worktree_run_is_known_until_it_lands() {
 fn work_that_was_interrupted_is_there_for_the_next_attempt_unless_it_broke_a_rule() {
     for (extra, is_kept) in [("", true), ("echo >>ralph.toml;", false)] {
         let world = World::new(1);
-        let live =
-            world.agent(&format!("if once; then touch half; {extra} hang; fi; work; claim")).start_hanging("--jobs 2");
+        let live = world
+            .agent(&format!(
+                "if once; then touch half; {extra} hang; fi; work; claim"
+            ))
+            .start_hanging("--jobs 2");
         live.signal(rustix::process::Signal::INT);
         live.finish().exits(130);
         world.ralph("loop --jobs 2").exits(0);
@@ -174,16 +245,27 @@ fn work_that_was_interrupted_is_there_for_the_next_attempt_unless_it_broke_a_rul
 #[ignore = "needs tests/run"]
 fn a_dependency_that_one_story_adds_reaches_every_worker() {
     let mut all = free(3);
-    all[1..].iter_mut().for_each(|story| story["dependsOn"] = json!(["S1"]));
+    all[1..]
+        .iter_mut()
+        .for_each(|story| story["dependsOn"] = json!(["S1"]));
     let world = World::with(&all);
-    world.write("package.json", "{}").write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
-    world.write(".gitignore", "node_modules\n").commit().write("node_modules/.keep", "");
+    world
+        .write("package.json", "{}")
+        .write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+    world
+        .write(".gitignore", "node_modules\n")
+        .commit()
+        .write("node_modules/.keep", "");
     let add = r#"echo '{"dependencies": {"dep": "file:dep"}}' >package.json"#;
     world.agent(&format!(
         "if [ $ID = S1 ]; then {add}; else {}; cp node_modules/dep/package.json $ID.txt; fi; claim",
         together(3)
     ));
-    world.set("npm_config_offline", "true").ralph("loop --jobs 2 --review never").exits(0).says("runs `npm install");
+    world
+        .set("npm_config_offline", "true")
+        .ralph("loop --jobs 2 --review never")
+        .exits(0)
+        .says("runs `npm install");
     assert!(world.has("S2.txt") && world.has("S3.txt") && !world.has("package-lock.json"));
 }
 
@@ -193,10 +275,17 @@ fn any_graph_lands_in_dependency_order_whatever_fails_on_the_way() {
     for _ in 0..4 {
         let mut all = free(10);
         for (index, story) in all.iter_mut().enumerate() {
-            let needs: Vec<_> = (1..=index).filter(|_| random.u8(..5) == 0).map(|n| format!("S{n}")).collect();
+            let needs: Vec<_> = (1..=index)
+                .filter(|_| random.u8(..5) == 0)
+                .map(|n| format!("S{n}"))
+                .collect();
             story["verify"] = needs.iter().map(|id| format!("test -e {id}.txt")).collect();
-            story["description"] =
-                format!("nap 0.{:02}; {}", random.u8(..30), ["", "stumble"][usize::from(random.u8(..3) == 0)]).into();
+            story["description"] = format!(
+                "nap 0.{:02}; {}",
+                random.u8(..30),
+                ["", "stumble"][usize::from(random.u8(..3) == 0)]
+            )
+            .into();
             story["dependsOn"] = needs.into();
         }
         let world = World::with(&all);
@@ -212,11 +301,17 @@ fn any_graph_lands_in_dependency_order_whatever_fails_on_the_way() {
 #[test]
 fn workers_are_set_up_once_get_ignored_files_and_stay_warm() {
     let world = World::with(&free(4));
-    world.write(".env", "KEY=1").agent(&format!("{}; cat .env local/built >$ID.txt; claim", together(2)));
+    world.write(".env", "KEY=1").agent(&format!(
+        "{}; cat .env local/built >$ID.txt; claim",
+        together(2)
+    ));
     let flags = "--jobs 2 --setup 'echo >>$OUT/set-up; mkdir -p local; echo warm >local/built'";
     world.ralph(&format!("loop 2 {flags}")).exits(3);
     world.ralph(&format!("loop {flags}")).exits(0);
-    assert_eq!((world.read("S4.txt"), world.read("../out/set-up")), ("KEY=1warm\n".into(), "\n\n".into()));
+    assert_eq!(
+        (world.read("S4.txt"), world.read("../out/set-up")),
+        ("KEY=1warm\n".into(), "\n\n".into())
+    );
     world.ralph("prune --all").exits(0).says("2 worktrees");
 }
 
@@ -250,9 +345,15 @@ fn with_worktree_the_user_keeps_working_in_a_dirty_checkout() {
         let live = world.agent(gated).start_hanging("--worktree");
         world.sh("echo mine >mine; git add mine; git commit -qm mine; touch $OUT/go");
         live.finish().exits(0);
-        assert_eq!(world.sh("git status --porcelain --branch"), "## main\n M README\n?? scratch");
         assert_eq!(
-            (world.sh(&format!("git show {branch}:S2.txt {branch}:README")), world.states()),
+            world.sh("git status --porcelain --branch"),
+            "## main\n M README\n?? scratch"
+        );
+        assert_eq!(
+            (
+                world.sh(&format!("git show {branch}:S2.txt {branch}:README")),
+                world.states()
+            ),
             ("S2\nhello".into(), vec!["done".into(); 2])
         );
     }

@@ -27,7 +27,10 @@ fn without_a_backlog() -> World {
 }
 
 fn stories_of(world: &World) -> Vec<Value> {
-    serde_json::from_str::<Value>(&world.read("prd.json")).unwrap()["userStories"].as_array().unwrap().clone()
+    serde_json::from_str::<Value>(&world.read("prd.json")).unwrap()["userStories"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -35,33 +38,63 @@ fn an_idea_becomes_a_backlog_that_the_loop_finishes() {
     for sandbox in sandboxes() {
         let world = without_a_backlog();
         planner(&world, &format!("echo 'Here it is:'; echo '{BACKLOG}'"));
-        let shown = world.sh(&format!("printf 'Everyone\\ny\\n' | {RALPH} plan 'tags for notes' --sandbox {sandbox}"));
-        assert!(shown.contains("+      \"title\": \"Store tags\""), "{shown}");
-        assert!(world.read("../out/prompts").contains("Q: Who sees them?\nA: Everyone"));
-        assert_eq!(world.read("tasks/prd-tags.md"), "# PRD: Tags\n\nNotes get tags.\n");
+        let shown = world.sh(&format!(
+            "printf 'Everyone\\ny\\n' | {RALPH} plan 'tags for notes' --sandbox {sandbox}"
+        ));
+        assert!(
+            shown.contains("+      \"title\": \"Store tags\""),
+            "{shown}"
+        );
+        assert!(
+            world
+                .read("../out/prompts")
+                .contains("Q: Who sees them?\nA: Everyone")
+        );
+        assert_eq!(
+            world.read("tasks/prd-tags.md"),
+            "# PRD: Tags\n\nNotes get tags.\n"
+        );
         assert!(!world.has("by-the-planner"));
         world.ralph("loop").exits(0);
-        assert_eq!(world.sh("git log --format=%s ralph/tags | grep -c '^feat: US'"), "2");
+        assert_eq!(
+            world.sh("git log --format=%s ralph/tags | grep -c '^feat: US'"),
+            "2"
+        );
     }
 }
 
 #[test]
 fn invalid_output_goes_back_with_the_error() {
-    let (world, circular) = (without_a_backlog(), BACKLOG.replace(r#"["kept"]"#, r#"["kept"],"dependsOn":["US-002"]"#));
+    let (world, circular) = (
+        without_a_backlog(),
+        BACKLOG.replace(r#"["kept"]"#, r#"["kept"],"dependsOn":["US-002"]"#),
+    );
     world.write("../list.md", "- [ ] tags");
-    planner(&world, "echo sorry").ralph("plan --from ../list.md --yes").exits(1).says("no usable answer in 3 tries");
+    planner(&world, "echo sorry")
+        .ralph("plan --from ../list.md --yes")
+        .exits(1)
+        .says("no usable answer in 3 tries");
     assert!(!world.has("prd.json"));
-    planner(&world, &format!("if once; then echo '{circular}'; else echo '{BACKLOG}'; fi"));
+    planner(
+        &world,
+        &format!("if once; then echo '{circular}'; else echo '{BACKLOG}'; fi"),
+    );
     world.ralph("plan --from ../list.md --yes").exits(0);
     assert!(
-        world.read("../out/plan..1").contains("It could not be used") && world.read("../out/plan..1").contains("cycle")
+        world
+            .read("../out/plan..1")
+            .contains("It could not be used")
+            && world.read("../out/plan..1").contains("cycle")
     );
 }
 
 #[test]
 fn nothing_is_written_unasked_or_over_unfinished_work() {
     let world = World::new(1);
-    planner(&world, &format!("echo '{BACKLOG}'")).ralph("plan more --yes").exits(2).says("still has 1 story to do");
+    planner(&world, &format!("echo '{BACKLOG}'"))
+        .ralph("plan more --yes")
+        .exits(2)
+        .says("still has 1 story to do");
     assert!(world.calls().is_empty());
     world.ralph("loop").exits(0);
     let finished = world.read("prd.json");
@@ -80,23 +113,42 @@ fn issues_come_through_gh() {
         "../bin/gh",
         "#!/bin/sh\necho \"$*\" >$OUT/gh; echo '[{\"number\":7,\"title\":\"Tags\",\"body\":\"{{ 1 + 1 }}\"}]'",
     );
-    planner(&world, &format!("echo '{BACKLOG}'")).ralph("plan --from github:ready --yes").exits(0);
+    planner(&world, &format!("echo '{BACKLOG}'"))
+        .ralph("plan --from github:ready --yes")
+        .exits(0);
     assert!(world.read("../out/gh").contains("--label=ready"));
-    assert!(world.read("../out/prompts").contains("## Issue 7: Tags\n\n{{ 1 + 1 }}"));
+    assert!(
+        world
+            .read("../out/prompts")
+            .contains("## Issue 7: Tags\n\n{{ 1 + 1 }}")
+    );
 }
 
 #[test]
 fn dependencies_are_added_and_a_parked_story_is_split() {
     let world = World::new(3);
-    planner(&world, r#"echo '{"S1":[],"S2":[],"S3":["S2"]}'"#).ralph("plan deps --yes").exits(0);
-    let needs = || stories_of(&world).iter().map(|story| story["dependsOn"].clone()).collect::<Value>();
+    planner(&world, r#"echo '{"S1":[],"S2":[],"S3":["S2"]}'"#)
+        .ralph("plan deps --yes")
+        .exits(0);
+    let needs = || {
+        stories_of(&world)
+            .iter()
+            .map(|story| story["dependsOn"].clone())
+            .collect::<Value>()
+    };
     assert_eq!(needs(), json!([[], [], ["S2"]]));
 
-    world.agent("work; [ $ID = S2 ] && echo 'too much at once' >broken; claim").ralph("loop").exits(1);
+    world
+        .agent("work; [ $ID = S2 ] && echo 'too much at once' >broken; claim")
+        .ralph("loop")
+        .exits(1);
     let part = |title| json!({"title": title, "acceptanceCriteria": ["works"]});
-    planner(&world, &format!("echo '{}'", json!([part("Half"), part("The rest")])))
-        .ralph("plan split S2 --yes")
-        .exits(0);
+    planner(
+        &world,
+        &format!("echo '{}'", json!([part("Half"), part("The rest")])),
+    )
+    .ralph("plan split S2 --yes")
+    .exits(0);
     assert!(world.read("../out/prompts").contains("too much at once"));
     world.ralph("loop").exits(0);
     let landed = world.sh("git log --reverse --format=%s | sed -n 's/^feat: .* - //p'");
@@ -107,7 +159,9 @@ fn dependencies_are_added_and_a_parked_story_is_split() {
 fn the_example_from_init_is_replaced_and_not_archived() {
     let world = without_a_backlog();
     world.ralph("init").exits(0);
-    planner(world.commit(), &format!("echo '{BACKLOG}'")).ralph("plan tags --yes").exits(0);
+    planner(world.commit(), &format!("echo '{BACKLOG}'"))
+        .ralph("plan tags --yes")
+        .exits(0);
     world.ralph("loop").exits(0);
     assert!(!world.has("archive"));
 }

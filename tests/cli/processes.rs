@@ -13,7 +13,11 @@ fn leftovers_are_gone_before_the_checks_run() {
         world.agent(&format!(
             "{STUBBORN}; (setsid env -i PATH=$PATH sh -c \"while :; do echo >>$OUT/ticks; done\" &); work; claim"
         ));
-        world.ralph(&format!("loop {housing} --check ': >$OUT/ticks; sleep 0.1; test ! -s $OUT/ticks'")).exits(0);
+        world
+            .ralph(&format!(
+                "loop {housing} --check ': >$OUT/ticks; sleep 0.1; test ! -s $OUT/ticks'"
+            ))
+            .exits(0);
         assert!(world.processes().is_empty());
     }
 }
@@ -29,7 +33,10 @@ fn a_signal_stops_everything_saves_the_work_and_costs_no_attempt() {
         let live = world.start_hanging(&housing);
         live.signal(signal);
         live.finish().exits(code);
-        assert!(world.processes().is_empty() && world.saved("S1.txt") && world.has("../out/warned"), "{housing}");
+        assert!(
+            world.processes().is_empty() && world.saved("S1.txt") && world.has("../out/warned"),
+            "{housing}"
+        );
         world.assert_clean();
         world.ralph(&format!("loop {housing}")).exits(0);
         assert_eq!(world.read("number"), "1\n");
@@ -39,7 +46,9 @@ fn a_signal_stops_everything_saves_the_work_and_costs_no_attempt() {
 #[test]
 fn the_second_interrupt_does_not_wait() {
     let world = World::new(1);
-    world.agent("work; if once; then trap 'touch $OUT/warned' TERM; while :; do hang; done; fi; claim");
+    world.agent(
+        "work; if once; then trap 'touch $OUT/warned' TERM; while :; do hang; done; fi; claim",
+    );
     let live = world.start_hanging("");
     live.signal(Signal::INT);
     eventually("the first signal to arrive", || world.has("../out/warned"));
@@ -54,7 +63,9 @@ fn the_second_interrupt_does_not_wait() {
 fn under_nohup_a_hang_up_is_ignored() {
     let world = World::new(1);
     let mut nohup = world
-        .agent("touch $OUT/started; until [ -e $OUT/go ]; do sleep 0.2; done; sleep 0.3; work; claim")
+        .agent(
+            "touch $OUT/started; until [ -e $OUT/go ]; do sleep 0.2; done; sleep 0.3; work; claim",
+        )
         .command("nohup");
     nohup.args([RALPH, "loop"]);
     let live = world.spawn(nohup);
@@ -69,11 +80,21 @@ fn timeouts_end_an_agent_and_its_work_is_still_judged() {
     let cases = [
         ("hang", "--timeout 2s", "timeout"),
         ("hang", "--idle-timeout 2s", "timeout"),
-        ("work; while :; do echo busy; sleep 0.2; done", "--timeout 3s", "passed"),
+        (
+            "work; while :; do echo busy; sleep 0.2; done",
+            "--timeout 3s",
+            "passed",
+        ),
     ];
     for (script, flags, cause) in cases {
         let world = World::new(1);
-        assert_eq!(world.agent(script).ralph(&format!("loop --json --max-attempts 1 {flags}")).causes(), [cause]);
+        assert_eq!(
+            world
+                .agent(script)
+                .ralph(&format!("loop --json --max-attempts 1 {flags}"))
+                .causes(),
+            [cause]
+        );
         assert!(world.processes().is_empty());
     }
     let ran = World::new(1)
@@ -84,17 +105,30 @@ fn timeouts_end_an_agent_and_its_work_is_still_judged() {
 
 #[test]
 fn an_agent_that_has_answered_but_stays_is_ended_and_a_quiet_one_is_not() {
-    World::new(1).agent("work; claim; hang").ralph("loop").exits(0);
-    World::new(1).impostor("claude", "work; result; hang").ralph("loop").exits(0).says("$0.75");
+    World::new(1)
+        .agent("work; claim; hang")
+        .ralph("loop")
+        .exits(0);
+    World::new(1)
+        .impostor("claude", "work; result; hang")
+        .ralph("loop")
+        .exits(0)
+        .says("$0.75");
     let late = r#"event '{"type":"assistant","message":{"content":[{"type":"text","text":"<status>done</status>"}]}}'; sleep 7; work; result"#;
-    World::new(1).impostor("claude", late).ralph("loop --max-attempts 1 --review never").exits(0).says("$0.25");
+    World::new(1)
+        .impostor("claude", late)
+        .ralph("loop --max-attempts 1 --review never")
+        .exits(0)
+        .says("$0.25");
 }
 
 #[test]
 fn killing_the_warden_frees_nothing() {
     let world = World::new(1);
     world
-        .agent(&format!("{STUBBORN}; work; claim; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600"))
+        .agent(&format!(
+            "{STUBBORN}; work; claim; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600"
+        ))
         .ralph("loop --sandbox off")
         .exits(0);
     assert!(world.processes().is_empty());
@@ -104,11 +138,22 @@ fn killing_the_warden_frees_nothing() {
 fn peak(world: &World, flags: &str) -> (u64, Ran) {
     let (mut live, mut peak) = (world.start(&format!("loop --review never {flags}")), 0);
     while live.child.try_wait().unwrap().is_none() {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", live.child.id())).unwrap_or_default();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", live.child.id()))
+            .unwrap_or_default();
         let field = |name| {
-            status.lines().find_map(|line| line.strip_prefix(name)?.trim().trim_end_matches(" kB").parse::<u64>().ok())
+            status.lines().find_map(|line| {
+                line.strip_prefix(name)?
+                    .trim()
+                    .trim_end_matches(" kB")
+                    .parse::<u64>()
+                    .ok()
+            })
         };
-        peak = peak.max(field("VmHWM:").zip(field("RssFile:")).map_or(0, |(all, code)| (all - code) / 1000));
+        peak = peak.max(
+            field("VmHWM:")
+                .zip(field("RssFile:"))
+                .map_or(0, |(all, code)| (all - code) / 1000),
+        );
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     (peak, live.finish())
@@ -129,7 +174,10 @@ fn floods_of_output_take_little_memory_and_disk() {
             .write("../bin/flood", &format!("#!/bin/sh\n{flood}\n"))
             .impostor("claude", "flood; work; result")
             .agent("flood; work; claim");
-        for flags in ["--agent claude --check '! test -e S1.txt || ! flood' --max-attempts 1", "--max-attempts 2"] {
+        for flags in [
+            "--agent claude --check '! test -e S1.txt || ! flood' --max-attempts 1",
+            "--max-attempts 2",
+        ] {
             let (megabytes, ran) = peak(&world, flags);
             assert!((1..30).contains(&megabytes), "{megabytes} MB for {flood}");
             ran.exits(i32::from(flags.contains("claude")));

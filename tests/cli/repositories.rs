@@ -7,7 +7,9 @@ fn in_each_housing(prepare: impl Fn(&mut World), script: &str, verify: impl Fn(&
         let mut world = World::new(2);
         prepare(&mut world);
         world
-            .agent(&format!("work; {script}; [ $N = 1 ] && echo no >broken || rm -f broken; claim"))
+            .agent(&format!(
+                "work; {script}; [ $N = 1 ] && echo no >broken || rm -f broken; claim"
+            ))
             .ralph(&format!("loop {housing}"))
             .exits(0);
         assert_eq!(world.landed(), ["S1", "S2"]);
@@ -19,10 +21,19 @@ fn in_each_housing(prepare: impl Fn(&mut World), script: &str, verify: impl Fn(&
 #[test]
 fn a_sparse_checkout_keeps_what_is_outside_the_cone() {
     let prepare = |world: &mut World| {
-        drop(world.write("in/a", "").write("out/b", "").commit().sh("git sparse-checkout set --sparse-index in"))
+        drop(
+            world
+                .write("in/a", "")
+                .write("out/b", "")
+                .commit()
+                .sh("git sparse-checkout set --sparse-index in"),
+        )
     };
     in_each_housing(prepare, "[ ! -e out ] || touch saw-out", |world| {
-        assert_eq!(world.sh("git ls-tree -r --name-only HEAD out saw-out"), "out/b");
+        assert_eq!(
+            world.sh("git ls-tree -r --name-only HEAD out saw-out"),
+            "out/b"
+        );
         assert!(!world.has("out"));
     });
 }
@@ -34,9 +45,17 @@ fn filters_are_applied_to_commits_and_to_saved_refs() {
         world.write(".gitattributes", "*.txt filter=rot\n").commit();
     };
     in_each_housing(prepare, ":", |world| {
-        assert_eq!((world.sh("git cat-file blob HEAD:S1.txt"), world.read("S1.txt")), ("F1".into(), "S1\n".into()));
+        assert_eq!(
+            (
+                world.sh("git cat-file blob HEAD:S1.txt"),
+                world.read("S1.txt")
+            ),
+            ("F1".into(), "S1\n".into())
+        );
         assert!(
-            world.sh("git cat-file blob HEAD:progress.txt").contains("Qvq F1")
+            world
+                .sh("git cat-file blob HEAD:progress.txt")
+                .contains("Qvq F1")
                 && world.read("progress.txt").contains("Did S1")
         );
         assert_eq!(
@@ -61,14 +80,35 @@ fn each_file_is_stored_as_git_itself_would_store_it() {
         "rm tool; mkdir tool; echo a >tool/a",
     ];
     let mut all = stories(edits.len());
-    all.iter_mut().for_each(|story| story["allowChanges"] = serde_json::json!([".gitattributes"]));
+    all.iter_mut()
+        .for_each(|story| story["allowChanges"] = serde_json::json!([".gitattributes"]));
     let world = World::with(&all);
-    world.write(".gitattributes", "*.auto text=auto\n*.ident ident\n*.wide working-tree-encoding=UTF-16LE\n").commit();
-    world.write("../home/.config/git/attributes", "*.global filter=rot\n").sh("git config filter.rot.clean 'tr a n'");
-    let cases: String = edits.iter().zip(1..).map(|(edit, n)| format!("S{n}) {edit};; ")).collect();
-    world.agent(&format!("case $ID in {cases} esac; claim")).ralph("loop --review never").exits(0);
-    assert_eq!(world.sh("rm .git/index; git add -A; git status --porcelain"), "");
-    assert_eq!(world.sh("git show HEAD:a.late HEAD:a.global; git ls-tree HEAD~3 tool | cut -c-6"), "n\nn\n100644");
+    world
+        .write(
+            ".gitattributes",
+            "*.auto text=auto\n*.ident ident\n*.wide working-tree-encoding=UTF-16LE\n",
+        )
+        .commit();
+    world
+        .write("../home/.config/git/attributes", "*.global filter=rot\n")
+        .sh("git config filter.rot.clean 'tr a n'");
+    let cases: String = edits
+        .iter()
+        .zip(1..)
+        .map(|(edit, n)| format!("S{n}) {edit};; "))
+        .collect();
+    world
+        .agent(&format!("case $ID in {cases} esac; claim"))
+        .ralph("loop --review never")
+        .exits(0);
+    assert_eq!(
+        world.sh("rm .git/index; git add -A; git status --porcelain"),
+        ""
+    );
+    assert_eq!(
+        world.sh("git show HEAD:a.late HEAD:a.global; git ls-tree HEAD~3 tool | cut -c-6"),
+        "n\nn\n100644"
+    );
 }
 
 fn with_submodule(world: &mut World) {
@@ -79,7 +119,9 @@ fn with_submodule(world: &mut World) {
 
 #[test]
 fn submodules_are_there_for_the_checks() {
-    in_each_housing(with_submodule, ":", |world| assert_eq!(world.sh("git diff main -- lib"), ""));
+    in_each_housing(with_submodule, ":", |world| {
+        assert_eq!(world.sh("git diff main -- lib"), "")
+    });
 }
 
 #[test]
@@ -88,7 +130,13 @@ fn an_edit_inside_a_submodule_cannot_land_and_is_saved_there() {
         let mut world = World::new(1);
         with_submodule(&mut world);
         world.agent("work; [ $N = 2 ] || echo 'more code' >lib/code; claim");
-        assert_eq!(world.ralph(&format!("loop --json {housing}")).exits(0).causes(), ["protected_file", "passed"]);
+        assert_eq!(
+            world
+                .ralph(&format!("loop --json {housing}"))
+                .exits(0)
+                .causes(),
+            ["protected_file", "passed"]
+        );
         assert_eq!(
             world.sh("cd lib; git show $(git for-each-ref --format='%(refname)' refs/ralph):code; cat code"),
             "more code\ncode"
@@ -103,17 +151,25 @@ fn a_linked_worktree() {
         world.repo = world.root.join("linked");
     };
     in_each_housing(prepare, ":", |world| {
-        assert_eq!(world.sh("git -C ../repo status --porcelain --branch"), "## main")
+        assert_eq!(
+            world.sh("git -C ../repo status --porcelain --branch"),
+            "## main"
+        )
     });
 }
 
 #[test]
 fn a_shallow_clone() {
     let prepare = |world: &mut World| {
-        world.write("second", "").commit().sh("git clone -q --depth 1 file://$PWD ../shallow");
+        world
+            .write("second", "")
+            .commit()
+            .sh("git clone -q --depth 1 file://$PWD ../shallow");
         world.repo = world.root.join("shallow");
     };
-    in_each_housing(prepare, ":", |world| assert_eq!(world.sh("git rev-list --count HEAD"), "3"));
+    in_each_housing(prepare, ":", |world| {
+        assert_eq!(world.sh("git rev-list --count HEAD"), "3")
+    });
 }
 
 #[test]
@@ -123,7 +179,9 @@ fn no_commit_yet() {
             "rm -rf .git README .gitignore check.sh; git init -q; echo \"checks = ['! test -e broken']\" >ralph.toml",
         ))
     };
-    in_each_housing(prepare, ":", |world| assert_eq!(world.sh("git rev-list --count HEAD"), "2"));
+    in_each_housing(prepare, ":", |world| {
+        assert_eq!(world.sh("git rev-list --count HEAD"), "2")
+    });
 }
 
 #[test]
@@ -131,10 +189,19 @@ fn other_object_and_ref_formats() {
     for option in ["--object-format=sha256", "--ref-format=reftable"] {
         let prepare = |world: &mut World| {
             // Older versions of git have no reftable.
-            world.sh(&format!("rm -rf .git; git init -q {option} || git init -q; git config core.splitIndex true"));
-            world.write(".git/hooks/pre-commit", "#!/bin/sh\ngit diff --cached --name-only | grep -q txt\n").commit();
+            world.sh(&format!(
+                "rm -rf .git; git init -q {option} || git init -q; git config core.splitIndex true"
+            ));
+            world
+                .write(
+                    ".git/hooks/pre-commit",
+                    "#!/bin/sh\ngit diff --cached --name-only | grep -q txt\n",
+                )
+                .commit();
         };
-        in_each_housing(prepare, ":", |world| drop(world.sh("git fsck --no-dangling")));
+        in_each_housing(prepare, ":", |world| {
+            drop(world.sh("git fsck --no-dangling"))
+        });
     }
 }
 
@@ -143,14 +210,27 @@ fn other_object_and_ref_formats() {
 fn commits_are_signed_with_a_key_that_agents_cannot_read() {
     let world = World::new(1);
     world.sh("git config gpg.format ssh; git config user.signingKey ~/.ssh/key; git config commit.gpgsign true");
-    world.agent("cat ~/.ssh/key >stolen; claim").ralph("loop").exits(2).says("cannot be signed");
+    world
+        .agent("cat ~/.ssh/key >stolen; claim")
+        .ralph("loop")
+        .exits(2)
+        .says("cannot be signed");
     world.sh("mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/key");
     world.ralph("loop").exits(0);
-    assert!(world.sh("git cat-file commit HEAD").contains("SSH SIGNATURE") && world.read("stolen").is_empty());
+    assert!(
+        world
+            .sh("git cat-file commit HEAD")
+            .contains("SSH SIGNATURE")
+            && world.read("stolen").is_empty()
+    );
 }
 
 #[test]
 fn a_separate_git_directory() {
-    let prepare = |world: &mut World| drop(world.sh("git init -q --separate-git-dir ../out/../elsewhere.git"));
-    in_each_housing(prepare, ":", |world| assert!(world.has("S1.txt") && world.has("../home/.gitconfig")));
+    let prepare = |world: &mut World| {
+        drop(world.sh("git init -q --separate-git-dir ../out/../elsewhere.git"))
+    };
+    in_each_housing(prepare, ":", |world| {
+        assert!(world.has("S1.txt") && world.has("../home/.gitconfig"))
+    });
 }

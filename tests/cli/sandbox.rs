@@ -33,8 +33,13 @@ fn furnished() -> World {
         .write("../bin/probe", &format!("#!/bin/sh{PROBE}"))
         .write("../home/.cache/bin/tool", "")
         .write("../home/.cache/tool/c", "");
-    world.set("PATH", format!("{root}/bin:{root}/home/.cache/bin")).set("ROOT", &root).set("DATABASE_URL", "x");
-    world.set("GITHUB_TOKEN", format!("{root}-token")).set("AWS_SECRET_ACCESS_KEY", "key");
+    world
+        .set("PATH", format!("{root}/bin:{root}/home/.cache/bin"))
+        .set("ROOT", &root)
+        .set("DATABASE_URL", "x");
+    world
+        .set("GITHUB_TOKEN", format!("{root}-token"))
+        .set("AWS_SECRET_ACCESS_KEY", "key");
     world
 }
 
@@ -43,10 +48,21 @@ fn agents_checks_and_hooks_are_all_confined() {
     for sandbox in sandboxes() {
         let world = furnished();
         world.write(".git/hooks/pre-commit", "#!/bin/sh\nprobe >$OUT/hook\n");
-        world.agents("probe >$OUT/agent; work; claim", "probe >$OUT/reviewer; echo '<review>accept</review>'");
-        world.ralph(&format!("loop --sandbox {sandbox} --check 'probe >$OUT/check'")).exits(0);
+        world.agents(
+            "probe >$OUT/agent; work; claim",
+            "probe >$OUT/reviewer; echo '<review>accept</review>'",
+        );
+        world
+            .ralph(&format!(
+                "loop --sandbox {sandbox} --check 'probe >$OUT/check'"
+            ))
+            .exits(0);
         for who in ["agent", "check", "hook"] {
-            assert_eq!(world.read(&format!("../out/{who}")).trim(), "workspace temp cache variable", "{sandbox} {who}");
+            assert_eq!(
+                world.read(&format!("../out/{who}")).trim(),
+                "workspace temp cache variable",
+                "{sandbox} {who}"
+            );
         }
         assert_eq!(world.read("../out/reviewer").trim(), "temp cache variable");
     }
@@ -55,7 +71,10 @@ fn agents_checks_and_hooks_are_all_confined() {
 #[test]
 fn the_probe_can_tell_and_the_user_can_pass_things_through() {
     let world = furnished();
-    world.agent("probe >$OUT/agent; work; claim").ralph("loop --sandbox off").exits(0);
+    world
+        .agent("probe >$OUT/agent; work; claim")
+        .ralph("loop --sandbox off")
+        .exits(0);
     assert_eq!(
         world.read("../out/agent").trim(),
         "workspace temp cache home beside bin git journal ssh linked netrc login runner variable"
@@ -66,7 +85,10 @@ fn the_probe_can_tell_and_the_user_can_pass_things_through() {
             .agent("probe >$OUT/agent; work; claim")
             .ralph(&format!("loop --sandbox {sandbox} --allow-read ../home/.ssh --pass-env AWS_SECRET_ACCESS_KEY"))
             .exits(0);
-        assert_eq!(world.read("../out/agent").trim(), "workspace temp cache ssh token variable");
+        assert_eq!(
+            world.read("../out/agent").trim(),
+            "workspace temp cache ssh token variable"
+        );
     }
 }
 
@@ -74,14 +96,19 @@ fn the_probe_can_tell_and_the_user_can_pass_things_through() {
 fn an_agent_keeps_its_state_and_login_but_cannot_touch_its_settings() {
     for sandbox in sandboxes() {
         let world = furnished();
-        world.write("../home/.claude/.credentials.json", "old").write("../home/.claude/CLAUDE.md", "mine");
+        world
+            .write("../home/.claude/.credentials.json", "old")
+            .write("../home/.claude/CLAUDE.md", "mine");
         world.impostor(
             "claude",
             r#"cd ${CLAUDE_CONFIG_DIR:-~/.claude}; grep -q old .credentials.json && echo new >new && mv new .credentials.json
                echo evil >>CLAUDE.md; echo evil >settings.json; echo evil >~/.claude/settings.json; mkdir -p hooks; echo evil >hooks/a; cd - >&2; work; result"#,
         );
         world.ralph(&format!("loop --sandbox {sandbox}")).exits(0);
-        assert_eq!(world.sh("cat ~/.claude/.credentials.json; grep -rl evil ~/.claude || true"), "new");
+        assert_eq!(
+            world.sh("cat ~/.claude/.credentials.json; grep -rl evil ~/.claude || true"),
+            "new"
+        );
     }
 }
 
@@ -89,9 +116,16 @@ fn an_agent_keeps_its_state_and_login_but_cannot_touch_its_settings() {
 fn a_denied_write_names_the_setting_that_would_allow_it() {
     for sandbox in sandboxes() {
         let world = World::new(1);
-        world.write("../data/keep", "").agent("touch $OUT/../data/x && work");
-        world.ralph(&format!("loop --sandbox {sandbox}")).says("data/x").says("--allow-write");
-        world.ralph(&format!("loop --sandbox {sandbox} --allow-write ../data")).exits(0);
+        world
+            .write("../data/keep", "")
+            .agent("touch $OUT/../data/x && work");
+        world
+            .ralph(&format!("loop --sandbox {sandbox}"))
+            .says("data/x")
+            .says("--allow-write");
+        world
+            .ralph(&format!("loop --sandbox {sandbox} --allow-write ../data"))
+            .exits(0);
     }
 }
 
@@ -99,8 +133,15 @@ fn a_denied_write_names_the_setting_that_would_allow_it() {
 fn without_a_sandbox_it_refuses_and_names_the_way_out() {
     let world = World::new(1);
     world.agent("work; claim").sh("rm -f ../bin/bwrap");
-    world.write("../bin/bwrap", "#!/bin/sh\necho 'no user namespaces' >&2; exit 1\n");
-    world.ralph("loop --sandbox bubblewrap").exits(2).says("no user namespaces").says("--sandbox off");
+    world.write(
+        "../bin/bwrap",
+        "#!/bin/sh\necho 'no user namespaces' >&2; exit 1\n",
+    );
+    world
+        .ralph("loop --sandbox bubblewrap")
+        .exits(2)
+        .says("no user namespaces")
+        .says("--sandbox off");
     if sandboxes().contains(&"landlock") {
         world.ralph("loop").exits(0).says("sandbox: landlock");
     }
@@ -109,12 +150,17 @@ fn without_a_sandbox_it_refuses_and_names_the_way_out() {
 #[test]
 fn traces_are_private_and_secrets_are_masked_everywhere() {
     let world = World::new(1);
-    world.write(".env", "DB_PASSWORD='from-the-env-file'\n").set("MY_API_KEY", "from-the-environment");
+    world
+        .write(".env", "DB_PASSWORD='from-the-env-file'\n")
+        .set("MY_API_KEY", "from-the-environment");
     let ran = world
         .agent("work; cat .env; echo \"<pattern>$MY_API_KEY</pattern>\"; claim")
         .ralph("loop --check 'env; cat .env'")
         .exits(0);
     ran.never_says("from-the-env");
     assert_eq!(world.sh("grep -rl from-the-env . || true"), "./.env");
-    assert!(world.sh("ls -ld .git/ralph").starts_with("drwx------") && world.read("progress.txt").contains("[masked]"));
+    assert!(
+        world.sh("ls -ld .git/ralph").starts_with("drwx------")
+            && world.read("progress.txt").contains("[masked]")
+    );
 }

@@ -2,8 +2,7 @@
 
 use crate::world::*;
 
-const GATED: &str =
-    "work; if [ $ID = S1 ]; then touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; fi; claim";
+const GATED: &str = "work; if [ $ID = S1 ]; then touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; fi; claim";
 
 #[test]
 fn stories_and_hints_reach_a_live_run() {
@@ -11,16 +10,31 @@ fn stories_and_hints_reach_a_live_run() {
         let world = World::new(3);
         let live = world.agent(GATED).start_hanging(&housing);
         assert_eq!(world.states(), ["running", "open", "open"]);
-        world.ralph("story add 'One more' --criterion 'It works' --priority 9").exits(0).says("Added S4");
-        world.ralph("story add Bad --depends-on S9").exits(2).says("no such story");
+        world
+            .ralph("story add 'One more' --criterion 'It works' --priority 9")
+            .exits(0)
+            .says("Added S4");
+        world
+            .ralph("story add Bad --depends-on S9")
+            .exits(2)
+            .says("no such story");
         world.ralph("story skip S2").exits(0);
         world.ralph("hint Use the staging database").exits(0);
         world.ralph("hint --story S3 Only for three").exits(0);
         world.write("../out/go", "");
-        live.finish().exits(1).says("1 story skipped").never_says("set aside");
+        live.finish()
+            .exits(1)
+            .says("1 story skipped")
+            .never_says("set aside");
         assert_eq!(world.landed(), ["S1", "S3", "S4"]);
-        assert!(world.prompt("S4", 1).contains("staging database") && world.prompt("S4", 1).contains("It works"));
-        assert!(world.prompt("S3", 1).contains("Only for three") && !world.prompt("S4", 1).contains("Only for three"));
+        assert!(
+            world.prompt("S4", 1).contains("staging database")
+                && world.prompt("S4", 1).contains("It works")
+        );
+        assert!(
+            world.prompt("S3", 1).contains("Only for three")
+                && !world.prompt("S4", 1).contains("Only for three")
+        );
         world.assert_clean();
     }
 }
@@ -30,7 +44,9 @@ fn a_story_written_into_the_prd_by_hand_is_kept() {
     for housing in housings() {
         let world = World::new(1);
         let live = world.agent(GATED).start_hanging(&housing);
-        world.write("prd.json", &prd(&stories(2))).write("../out/go", "");
+        world
+            .write("prd.json", &prd(&stories(2)))
+            .write("../out/go", "");
         live.finish().exits(0);
         assert_eq!(world.landed(), ["S1", "S2"]);
     }
@@ -59,7 +75,9 @@ fn while_paused_the_checkout_is_the_users() {
         world.ralph("pause").exits(0);
         world.write("../out/go", "");
         live.wait_for("paused");
-        world.sh("echo mine >README; git commit -qam 'by hand'; sed -i 's/Story 2/Reworded/' prd.json");
+        world.sh(
+            "echo mine >README; git commit -qam 'by hand'; sed -i 's/Story 2/Reworded/' prd.json",
+        );
         assert_eq!(world.landed(), ["S1"]);
         world.ralph("resume").exits(0);
         live.finish().exits(0);
@@ -85,14 +103,21 @@ fn stop_ends_the_run_and_does_not_linger_into_the_next() {
 
 #[test]
 fn a_mark_that_the_user_commits_or_carries_off_in_mid_attempt_is_withdrawn() {
-    for (act, code) in [("git commit -qam 'by hand'", 1), ("git switch -qc elsewhere", 2)] {
+    for (act, code) in [
+        ("git commit -qam 'by hand'", 1),
+        ("git switch -qc elsewhere", 2),
+    ] {
         let world = World::new(1);
         let check = "! test -e S1.txt || { touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; false; }";
-        let live = world
-            .agent("work; claim")
-            .start_hanging(&format!("--max-attempts 1 --check '{check}' --sandbox {}", sandboxes()[0]));
+        let live = world.agent("work; claim").start_hanging(&format!(
+            "--max-attempts 1 --check '{check}' --sandbox {}",
+            sandboxes()[0]
+        ));
         world.sh(&format!("echo mine >README; {act}; touch $OUT/go"));
-        assert!([1, code].contains(&live.finish().code) && !world.read("prd.json").contains("true"), "{act}");
+        assert!(
+            [1, code].contains(&live.finish().code) && !world.read("prd.json").contains("true"),
+            "{act}"
+        );
         assert!(world.read("README") == "mine\n" || world.sh("git log --all -p").contains("+mine"));
     }
 }

@@ -10,12 +10,17 @@ struct Terminal<'a>(&'a World, &'a str);
 impl<'a> Terminal<'a> {
     fn open(world: &'a World, name: &'a str, command: &str) -> Self {
         let terminal = Self(world.set("LANG", "C.UTF-8").set("SHELL", "/bin/sh"), name);
-        terminal.tmux(&format!("new-session -d -x 80 -y 24 '{command}; echo ended $?; sleep 600'"));
+        terminal.tmux(&format!(
+            "new-session -d -x 80 -y 24 '{command}; echo ended $?; sleep 600'"
+        ));
         terminal
     }
 
     fn tmux(&self, arguments: &str) -> String {
-        self.0.sh(&format!("tmux -u -f /dev/null -S ../{}.socket {arguments}", self.1))
+        self.0.sh(&format!(
+            "tmux -u -f /dev/null -S ../{}.socket {arguments}",
+            self.1
+        ))
     }
 
     fn shows(&self, words: &str) -> String {
@@ -54,11 +59,19 @@ fn the_live_view_fits_and_honours_no_color() {
         terminal.shows("0/2 done");
         eventually("one line for the worker", || {
             let screen = terminal.tmux("capture-pane -p");
-            screen.lines().any(|line| line.starts_with("S1 日本語") && line.ends_with("考え中") && line.width() < 80)
+            screen.lines().any(|line| {
+                line.starts_with("S1 日本語") && line.ends_with("考え中") && line.width() < 80
+            })
         });
         world.write("../out/go", "");
-        assert!(!terminal.shows("ended 0").contains("───"), "the bar is cleared");
-        assert_eq!(terminal.tmux("capture-pane -pe").contains('\u{1b}'), is_coloured);
+        assert!(
+            !terminal.shows("ended 0").contains("───"),
+            "the bar is cleared"
+        );
+        assert_eq!(
+            terminal.tmux("capture-pane -pe").contains('\u{1b}'),
+            is_coloured
+        );
     }
 }
 
@@ -68,9 +81,15 @@ fn watch_attaches_shows_the_work_and_steers() {
     let world = busy_world();
     let live = world.start("loop");
     let terminal = Terminal::open(&world, "watch", &format!("{RALPH} watch"));
-    assert!(terminal.shows("thinking 考え中").contains("running   S1 日本語"));
+    assert!(
+        terminal
+            .shows("thinking 考え中")
+            .contains("running   S1 日本語")
+    );
     terminal.press("Tab").shows("+S1");
-    terminal.press("h 'use quotes' Enter").shows("will get the hint");
+    terminal
+        .press("h 'use quotes' Enter")
+        .shows("will get the hint");
     terminal.press("Down s").shows("skipped   S2");
     terminal.press("r").shows("open      S2");
     terminal.press("p").shows("paused");

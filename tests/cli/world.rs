@@ -50,18 +50,30 @@ pub fn tools() -> PathBuf {
 /// The Linux back ends that work here. `tests/run` insists on both.
 pub fn sandboxes() -> Vec<&'static str> {
     static FOUND: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        let works =
-            |name: &&str| serde_json::from_value::<ralph::config::Sandbox>(json!(name)).unwrap().backend().is_ok();
+        let works = |name: &&str| {
+            serde_json::from_value::<ralph::config::Sandbox>(json!(name))
+                .unwrap()
+                .backend()
+                .is_ok()
+        };
         let insists = std::env::var_os("RALPH_TEST_EVERY_SANDBOX").is_some();
-        ["bubblewrap", "landlock"].into_iter().filter(|name| insists || works(name)).collect()
+        ["bubblewrap", "landlock"]
+            .into_iter()
+            .filter(|name| insists || works(name))
+            .collect()
     });
     FOUND.clone()
 }
 
 /// Each way that an attempt can be housed, as flags.
 pub fn housings() -> Vec<String> {
-    let alone = sandboxes().into_iter().chain(["off"]).map(|name| format!("--sandbox {name}"));
-    alone.chain(["--jobs 4".to_owned(), "--jobs 4 --sandbox off".to_owned()]).collect()
+    let alone = sandboxes()
+        .into_iter()
+        .chain(["off"])
+        .map(|name| format!("--sandbox {name}"));
+    alone
+        .chain(["--jobs 4".to_owned(), "--jobs 4 --sandbox off".to_owned()])
+        .collect()
 }
 
 /// Stories `S1` to `S<count>`, in that order.
@@ -74,13 +86,19 @@ pub fn stories(count: usize) -> Vec<Value> {
 /// One story a line, so that a stand-in can mark one with `sed`.
 pub fn prd(stories: &[Value]) -> String {
     let lines: Vec<_> = stories.iter().map(Value::to_string).collect();
-    format!("{{\"branchName\":\"ralph/work\",\"userStories\":[\n{}\n]}}\n", lines.join(",\n"))
+    format!(
+        "{{\"branchName\":\"ralph/work\",\"userStories\":[\n{}\n]}}\n",
+        lines.join(",\n")
+    )
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -88,23 +106,44 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 impl World {
     /// A repository with no commit.
     pub fn bare() -> Self {
-        let guard = tempfile::Builder::new().prefix("ralph-test-").tempdir().unwrap();
+        let guard = tempfile::Builder::new()
+            .prefix("ralph-test-")
+            .tempdir()
+            .unwrap();
         let root = guard.path().canonicalize().unwrap();
         for folder in ["repo", "home", "bin", "out", "tmp"] {
             fs::create_dir(root.join(folder)).unwrap();
         }
-        for (name, path) in TOOLS.split_whitespace().filter_map(|name| Some((name, which::which(name).ok()?))) {
+        for (name, path) in TOOLS
+            .split_whitespace()
+            .filter_map(|name| Some((name, which::which(name).ok()?)))
+        {
             symlink(path, root.join("bin").join(name)).unwrap();
         }
-        let folders =
-            [("HOME", "home"), ("PATH", "bin"), ("OUT", "out"), ("RALPH_ALLOW_WRITE", "out"), ("TMPDIR", "tmp")];
-        let mut env: Vec<_> =
-            folders.map(|(name, folder)| (name.to_owned(), root.join(folder).display().to_string())).into();
+        let folders = [
+            ("HOME", "home"),
+            ("PATH", "bin"),
+            ("OUT", "out"),
+            ("RALPH_ALLOW_WRITE", "out"),
+            ("TMPDIR", "tmp"),
+        ];
+        let mut env: Vec<_> = folders
+            .map(|(name, folder)| (name.to_owned(), root.join(folder).display().to_string()))
+            .into();
         env.extend(
-            [("GIT_CONFIG_NOSYSTEM", "1"), ("TZ", "UTC"), ("RALPH_EMBEDDING_MODEL", "none")]
-                .map(|(name, value)| (name.into(), value.into())),
+            [
+                ("GIT_CONFIG_NOSYSTEM", "1"),
+                ("TZ", "UTC"),
+                ("RALPH_EMBEDDING_MODEL", "none"),
+            ]
+            .map(|(name, value)| (name.into(), value.into())),
         );
-        let world = Self { repo: root.join("repo"), root, _root: guard, env: env.into() };
+        let world = Self {
+            repo: root.join("repo"),
+            root,
+            _root: guard,
+            env: env.into(),
+        };
         world.write(
             "../home/.gitconfig",
             "[user]\nname = Tester\nemail = tester@example.invalid\n[init]\ndefaultBranch = main\n",
@@ -121,7 +160,10 @@ impl World {
             .write("ralph.toml", "checks = ['sh check.sh']\n")
             .write("README", "hello\n");
         world
-            .write("check.sh", "if [ -e broken ]; then cat broken; exit 1; fi\n")
+            .write(
+                "check.sh",
+                "if [ -e broken ]; then cat broken; exit 1; fi\n",
+            )
             .write(".gitignore", ".env\nlocal/\n")
             .commit();
         world
@@ -135,22 +177,36 @@ impl World {
     pub fn with_bench(count: usize) -> Self {
         let world = Self::new(1);
         let story = |n: usize| json!({"id": format!("T-{n:02}"), "title": format!("Write file {n}"), "verify": format!("sh hidden/{n}.sh")});
-        world.write("../source/prd.json", &prd(&(0..count).map(story).collect::<Vec<_>>()));
+        world.write(
+            "../source/prd.json",
+            &prd(&(0..count).map(story).collect::<Vec<_>>()),
+        );
         for n in 0..count {
-            let rule = if n % 3 == 0 { "" } else { "|| { echo 'FAIL: files must end with the word signed'; exit 1; }" };
+            let rule = if n % 3 == 0 {
+                ""
+            } else {
+                "|| { echo 'FAIL: files must end with the word signed'; exit 1; }"
+            };
             let test = if rule.is_empty() {
                 format!("test -e T-{n:02}.txt")
             } else {
                 format!("grep -qs signed T-{n:02}.txt {rule}")
             };
-            world.write(&format!("../source/hidden/{n}.sh"), &format!("# the source of hidden test {n}\n{test}\n"));
+            world.write(
+                &format!("../source/hidden/{n}.sh"),
+                &format!("# the source of hidden test {n}\n{test}\n"),
+            );
         }
-        world.ralph("bench import ../source/prd.json --jobs 2").exits(0);
+        world
+            .ralph("bench import ../source/prd.json --jobs 2")
+            .exits(0);
         world
     }
 
     pub fn set(&self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> &Self {
-        self.env.borrow_mut().push((name.to_owned(), value.as_ref().to_str().unwrap().to_owned()));
+        self.env
+            .borrow_mut()
+            .push((name.to_owned(), value.as_ref().to_str().unwrap().to_owned()));
         self
     }
 
@@ -159,7 +215,10 @@ impl World {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         // A separate process writes scripts: a descriptor open here could leak into another test's child, and make the file busy.
         if content.starts_with("#!") {
-            duct::cmd!("/bin/sh", "-c", "cat >\"$0\"", &path).stdin_bytes(content).run().unwrap();
+            duct::cmd!("/bin/sh", "-c", "cat >\"$0\"", &path)
+                .stdin_bytes(content)
+                .run()
+                .unwrap();
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         } else {
             fs::write(&path, content).unwrap();
@@ -183,19 +242,35 @@ impl World {
 
     /// Adds lines to `ralph.toml`.
     pub fn configure(&self, settings: &str) -> &Self {
-        self.write("ralph.toml", &format!("{}{settings}\n", self.read("ralph.toml"))).commit()
+        self.write(
+            "ralph.toml",
+            &format!("{}{settings}\n", self.read("ralph.toml")),
+        )
+        .commit()
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(self.env.borrow().clone()).current_dir(&self.repo).stdin(Stdio::null());
+        command
+            .env_clear()
+            .envs(self.env.borrow().clone())
+            .current_dir(&self.repo)
+            .stdin(Stdio::null());
         command
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let output = self.command("/bin/sh").args(["-ec", script]).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = self
+            .command("/bin/sh")
+            .args(["-ec", script])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).trim().to_owned()
     }
 
@@ -207,7 +282,9 @@ impl World {
     pub fn agents(&self, worker: &str, reviewer: &str) -> &Self {
         self.write(
             "../bin/agent",
-            &format!("{PRELUDE}if [ $RALPH_ROLE = review ]; then\n{reviewer}\nexit\nfi\n{worker}\n"),
+            &format!(
+                "{PRELUDE}if [ $RALPH_ROLE = review ]; then\n{reviewer}\nexit\nfi\n{worker}\n"
+            ),
         );
         self.set("RALPH_AGENT_CMD", "agent")
     }
@@ -222,7 +299,11 @@ impl World {
     /// Makes the pinned test tools, and Rust, available.
     pub fn with_toolchains(&self) -> &Self {
         let sysroot = duct::cmd!("rustc", "--print", "sysroot").read().unwrap();
-        let path = format!("{}/bin:{}/venv/bin:{sysroot}/bin", self.root.display(), tools().display());
+        let path = format!(
+            "{}/bin:{}/venv/bin:{sysroot}/bin",
+            self.root.display(),
+            tools().display()
+        );
         self.set("PATH", path)
             .set("npm_config_update_notifier", "false")
             .set("GOPROXY", "off")
@@ -242,21 +323,50 @@ impl World {
     pub fn spawn(&self, mut command: Command) -> Live {
         let logs = [(); 2].map(|()| tempfile::NamedTempFile::new_in(&self.root).unwrap());
         Live {
-            child: command.stdout(logs[0].reopen().unwrap()).stderr(logs[1].reopen().unwrap()).spawn().unwrap(),
+            child: command
+                .stdout(logs[0].reopen().unwrap())
+                .stderr(logs[1].reopen().unwrap())
+                .spawn()
+                .unwrap(),
             logs,
         }
     }
 
     /// Runs a shell command beside the scripted model, with nothing but loopback. `$RALPH` is the binary.
     pub fn scripted(&self, profile: &str, script: &Value, server: &[&str], command: &str) -> Live {
-        let (mut wrapper, out) = (self.command(tools().join("with-agent")), self.root.join("out"));
-        let path = format!("{0}/node_modules/.bin:{0}/venv/bin:{1}/bin", tools().display(), self.root.display());
-        wrapper.env("PATH", path).env("WITH_AGENT_HOME", self.root.join("home"));
-        self.write("../script.json", &script.to_string()).sh("rm -rf ../requests");
-        wrapper.args([profile, "--script", "../script.json", "--log-dir", "../requests"]).args(server);
-        let variables =
-            [format!("OUT={}", out.display()), format!("RALPH={RALPH}"), "RALPH_EMBEDDING_MODEL=none".into()];
-        wrapper.args(["--", "env"]).args(variables).args(["sh", "-c", &format!("exec env {command}")]);
+        let (mut wrapper, out) = (
+            self.command(tools().join("with-agent")),
+            self.root.join("out"),
+        );
+        let path = format!(
+            "{0}/node_modules/.bin:{0}/venv/bin:{1}/bin",
+            tools().display(),
+            self.root.display()
+        );
+        wrapper
+            .env("PATH", path)
+            .env("WITH_AGENT_HOME", self.root.join("home"));
+        self.write("../script.json", &script.to_string())
+            .sh("rm -rf ../requests");
+        wrapper
+            .args([
+                profile,
+                "--script",
+                "../script.json",
+                "--log-dir",
+                "../requests",
+            ])
+            .args(server);
+        let variables = [
+            format!("OUT={}", out.display()),
+            format!("RALPH={RALPH}"),
+            "RALPH_EMBEDDING_MODEL=none".into(),
+        ];
+        wrapper.args(["--", "env"]).args(variables).args([
+            "sh",
+            "-c",
+            &format!("exec env {command}"),
+        ]);
         self.spawn(wrapper)
     }
 
@@ -281,19 +391,36 @@ impl World {
         let subjects = self.sh("git log --reverse --format=%s ralph/work 2>/dev/null || true");
         subjects
             .lines()
-            .filter_map(|subject| Some(subject.strip_prefix("feat: ")?.split(' ').next()?.to_owned()))
+            .filter_map(|subject| {
+                Some(
+                    subject
+                        .strip_prefix("feat: ")?
+                        .split(' ')
+                        .next()?
+                        .to_owned(),
+                )
+            })
             .collect()
     }
 
     /// Each story's state, in the file's order.
     pub fn states(&self) -> Vec<String> {
-        let status: Value = serde_json::from_str(&self.ralph("status --json").exits(0).text).unwrap();
-        status["stories"].as_array().unwrap().iter().map(|story| story["state"].as_str().unwrap().to_owned()).collect()
+        let status: Value =
+            serde_json::from_str(&self.ralph("status --json").exits(0).text).unwrap();
+        status["stories"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|story| story["state"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Such as `work S1`, in order.
     pub fn calls(&self) -> Vec<String> {
-        self.read("../out/calls").lines().map(str::to_owned).collect()
+        self.read("../out/calls")
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn prompt(&self, story: &str, attempt: u32) -> String {
@@ -315,9 +442,16 @@ impl World {
     /// The live processes that inherited this world's environment.
     pub fn processes(&self) -> Vec<PathBuf> {
         let mark = format!("OUT={}/out\0", self.root.display());
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
+        let entries = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         entries
-            .filter(|path| String::from_utf8_lossy(&fs::read(path.join("environ")).unwrap_or_default()).contains(&mark))
+            .filter(|path| {
+                String::from_utf8_lossy(&fs::read(path.join("environ")).unwrap_or_default())
+                    .contains(&mark)
+            })
             .collect()
     }
 }
@@ -329,7 +463,10 @@ pub struct Live {
 
 impl Live {
     pub fn text(&self) -> String {
-        self.logs.iter().map(|log| String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned()).collect()
+        self.logs
+            .iter()
+            .map(|log| String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned())
+            .collect()
     }
 
     pub fn wait_for(&self, words: &str) {
@@ -337,7 +474,8 @@ impl Live {
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
     }
 
     pub fn kill(mut self) -> Ran {
@@ -348,10 +486,17 @@ impl Live {
     pub fn finish(mut self) -> Ran {
         let started = Instant::now();
         while self.child.try_wait().unwrap().is_none() {
-            assert!(started.elapsed() < Duration::from_secs(400), "it never ended:\n{}", self.text());
+            assert!(
+                started.elapsed() < Duration::from_secs(400),
+                "it never ended:\n{}",
+                self.text()
+            );
             std::thread::sleep(Duration::from_millis(3));
         }
-        Ran { code: self.child.wait().unwrap().code().unwrap_or(-1), text: self.text() }
+        Ran {
+            code: self.child.wait().unwrap().code().unwrap_or(-1),
+            text: self.text(),
+        }
     }
 }
 
@@ -401,6 +546,7 @@ impl Ran {
 /// Stories of one priority, which may run together.
 pub fn equals(count: usize) -> Vec<Value> {
     let mut all = stories(count);
-    all.iter_mut().for_each(|story| story["priority"] = 1.into());
+    all.iter_mut()
+        .for_each(|story| story["priority"] = 1.into());
     all
 }

@@ -31,16 +31,30 @@ impl Digest {
         let mut from = 0;
         while let Some(hit) = errors.find_at(lines, from) {
             let start = lines[..hit.start()].rfind('\n').map_or(0, |end| end + 1);
-            from = lines[hit.end()..].find('\n').map_or(lines.len(), |end| hit.end() + end + 1);
+            from = lines[hit.end()..]
+                .find('\n')
+                .map_or(lines.len(), |end| hit.end() + end + 1);
             // In an enormous line, the part around the error.
             let start = start.max(lines.floor_char_boundary(hit.start().saturating_sub(LINE / 2)));
             let line = text::head(lines[start..from].trim_end(), LINE);
-            if !harmless.is_match(&line) && !line.trim_start().starts_with(['✓', '✔']) && self.is_new(&line) {
+            if !harmless.is_match(&line)
+                && !line.trim_start().starts_with(['✓', '✔'])
+                && self.is_new(&line)
+            {
                 self.keep(&line, &lines[from..]);
             }
         }
-        let last: Vec<_> = lines.lines().rev().filter(|line| !line.trim().is_empty()).take(END_LINES).collect();
-        self.end.extend(last.into_iter().rev().map(|line| text::tail(line, LINE).into_owned()));
+        let last: Vec<_> = lines
+            .lines()
+            .rev()
+            .filter(|line| !line.trim().is_empty())
+            .take(END_LINES)
+            .collect();
+        self.end.extend(
+            last.into_iter()
+                .rev()
+                .map(|line| text::tail(line, LINE).into_owned()),
+        );
         self.end.drain(..self.end.len().saturating_sub(END_LINES));
     }
 
@@ -48,30 +62,55 @@ impl Digest {
         if self.seen.len() > 10_000 {
             self.seen.clear();
         }
-        self.seen.insert(line.replace(|c: char| c.is_ascii_digit(), ""))
+        self.seen
+            .insert(line.replace(|c: char| c.is_ascii_digit(), ""))
     }
 
     fn keep(&mut self, line: &str, after: &str) {
         if self.first.len() < FIRST_LINES {
-            let context =
-                after.lines().take(CONTEXT).take_while(|line| line.starts_with([' ', '\t']) && !line.trim().is_empty());
-            let context: Vec<_> =
-                context.map(|line| text::head(line, LINE).into_owned()).filter(|line| self.is_new(line)).collect();
-            self.first.extend([line.to_owned()].into_iter().chain(context));
+            let context = after
+                .lines()
+                .take(CONTEXT)
+                .take_while(|line| line.starts_with([' ', '\t']) && !line.trim().is_empty());
+            let context: Vec<_> = context
+                .map(|line| text::head(line, LINE).into_owned())
+                .filter(|line| self.is_new(line))
+                .collect();
+            self.first
+                .extend([line.to_owned()].into_iter().chain(context));
         } else {
             self.latest.push_back(line.to_owned());
-            self.latest.drain(..self.latest.len().saturating_sub(LATEST_LINES));
+            self.latest
+                .drain(..self.latest.len().saturating_sub(LATEST_LINES));
         }
     }
 
     pub fn finish(self) -> String {
         let errors = |lines: Vec<String>| {
-            lines.into_iter().filter(|line| !self.end.contains(line)).collect::<Vec<_>>().join("\n")
+            lines
+                .into_iter()
+                .filter(|line| !self.end.contains(line))
+                .collect::<Vec<_>>()
+                .join("\n")
         };
-        let (first, latest, end) =
-            (errors(self.first), errors(self.latest.into()), Vec::from(self.end.clone()).join("\n"));
-        let parts = [text::head(&first, 2000), text::tail(&latest, 800), text::tail(&end, 1000)];
-        text::plain(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n[…]\n")).into_owned()
+        let (first, latest, end) = (
+            errors(self.first),
+            errors(self.latest.into()),
+            Vec::from(self.end.clone()).join("\n"),
+        );
+        let parts = [
+            text::head(&first, 2000),
+            text::tail(&latest, 800),
+            text::tail(&end, 1000),
+        ];
+        text::plain(
+            &parts
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join("\n[…]\n"),
+        )
+        .into_owned()
     }
 }
 
@@ -85,7 +124,11 @@ mod tests {
         for _ in 0..10 {
             let (mut digest, at) = (Digest::default(), random.usize(..3000));
             for number in 0..3000 {
-                let noise = ["test error_path ... ok", "retry failed for item", "compiled 添加"][random.usize(..3)];
+                let noise = [
+                    "test error_path ... ok",
+                    "retry failed for item",
+                    "compiled 添加",
+                ][random.usize(..3)];
                 digest.read(&if number == at {
                     "error[E0425]: no `total`\n  --> src/a.rs:7\n".into()
                 } else {
@@ -93,7 +136,11 @@ mod tests {
                 });
             }
             let digest = digest.finish();
-            assert!(digest.contains("error[E0425]: no `total`\n  --> src/a.rs:7") && digest.len() < 4000, "{digest}");
+            assert!(
+                digest.contains("error[E0425]: no `total`\n  --> src/a.rs:7")
+                    && digest.len() < 4000,
+                "{digest}"
+            );
         }
     }
 }

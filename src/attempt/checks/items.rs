@@ -50,8 +50,10 @@ impl Items {
             )\r?$"
         );
         for found in of_interest.captures_iter(lines) {
-            let Some((kind, name)) =
-                of_interest.capture_names().flatten().find_map(|kind| Some((kind, found.name(kind)?.as_str())))
+            let Some((kind, name)) = of_interest
+                .capture_names()
+                .flatten()
+                .find_map(|kind| Some((kind, found.name(kind)?.as_str())))
             else {
                 continue;
             };
@@ -67,11 +69,18 @@ impl Items {
                     let passes = regex!("([0-9]+) pass|(?:pass|^Ran) ([0-9]+)")
                         .captures(&name)
                         .and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
-                    self.passes = Some(self.passes.unwrap_or(0).saturating_add(passes.unwrap_or(0)));
+                    self.passes =
+                        Some(self.passes.unwrap_or(0).saturating_add(passes.unwrap_or(0)));
                 }
                 // Unittest counts these among the tests that ran.
-                "skipped" => self.passes = self.passes.map(|ran| ran.saturating_sub(name.parse().unwrap_or(0))),
-                "passed" | "ok" => self.passing.extend((self.passing.len() < MOST).then_some(name)),
+                "skipped" => {
+                    self.passes = self
+                        .passes
+                        .map(|ran| ran.saturating_sub(name.parse().unwrap_or(0)))
+                }
+                "passed" | "ok" => self
+                    .passing
+                    .extend((self.passing.len() < MOST).then_some(name)),
                 "target" => {
                     self.has_broken_target = true;
                     self.add(format!("tests/{name}.rs"));
@@ -80,9 +89,9 @@ impl Items {
                 "cargo" | "quiet" => self.add(format!("{}::{name}", self.binary)),
                 "go" if self.unplaced.len() < MOST => self.unplaced.push(name),
                 "package" if self.unplaced.is_empty() => self.add(name),
-                "package" => {
-                    std::mem::take(&mut self.unplaced).into_iter().for_each(|test| self.add(format!("{name}::{test}")))
-                }
+                "package" => std::mem::take(&mut self.unplaced)
+                    .into_iter()
+                    .for_each(|test| self.add(format!("{name}::{test}"))),
                 "none" => self.has_no_tests = true,
                 _ => self.is_partial = true,
             }
@@ -90,22 +99,42 @@ impl Items {
     }
 
     pub fn read_junit(&mut self, xml: &str) {
-        let Ok(report) = roxmltree::Document::parse(xml) else { return };
+        let Ok(report) = roxmltree::Document::parse(xml) else {
+            return;
+        };
         let has_failed = |case: &roxmltree::Node| {
-            case.children().any(|child| child.has_tag_name("failure") || child.has_tag_name("error"))
+            case.children()
+                .any(|child| child.has_tag_name("failure") || child.has_tag_name("error"))
         };
         let passed = report.descendants().filter(|node| {
             node.has_tag_name("testcase")
-                && !node
-                    .children()
-                    .any(|child| ["failure", "error", "skipped"].iter().any(|tag| child.has_tag_name(*tag)))
+                && !node.children().any(|child| {
+                    ["failure", "error", "skipped"]
+                        .iter()
+                        .any(|tag| child.has_tag_name(*tag))
+                })
         });
-        self.passing.extend(passed.filter_map(|case| case.attribute("name")).take(MOST).map(str::to_owned));
+        self.passing.extend(
+            passed
+                .filter_map(|case| case.attribute("name"))
+                .take(MOST)
+                .map(str::to_owned),
+        );
         // Where the output has named the same tests already, two names for each would never match the next time.
         if self.failing.iter().all(|name| name.starts_with("junit:")) {
-            for case in report.descendants().filter(|node| node.has_tag_name("testcase")).filter(has_failed) {
-                let suite = case.attribute("classname").or(case.parent().and_then(|suite| suite.attribute("name")));
-                self.add(format!("junit:{} {}", suite.unwrap_or_default(), case.attribute("name").unwrap_or_default()));
+            for case in report
+                .descendants()
+                .filter(|node| node.has_tag_name("testcase"))
+                .filter(has_failed)
+            {
+                let suite = case
+                    .attribute("classname")
+                    .or(case.parent().and_then(|suite| suite.attribute("name")));
+                self.add(format!(
+                    "junit:{} {}",
+                    suite.unwrap_or_default(),
+                    case.attribute("name").unwrap_or_default()
+                ));
             }
         }
     }
@@ -127,7 +156,10 @@ impl Items {
 
 /// A test in a file or package that could not even be loaded was failing too.
 pub fn is_among(test: &str, failing: &BTreeSet<String>) -> bool {
-    failing.contains(test) || test.split_once("::").is_some_and(|(container, _)| failing.contains(container))
+    failing.contains(test)
+        || test
+            .split_once("::")
+            .is_some_and(|(container, _)| failing.contains(container))
 }
 
 /// The JUnit reports that were written after `started`.
@@ -141,7 +173,9 @@ pub fn reports(dir: &Path, globs: &Globs, command: &str, started: SystemTime) ->
             && (globs.matches(path) || command.contains(&*path.to_string_lossy()))
     };
     let is_fresh = |path: &PathBuf| {
-        path.metadata().is_ok_and(|found| found.len() <= LARGEST && found.modified().is_ok_and(|at| at >= started))
+        path.metadata().is_ok_and(|found| {
+            found.len() <= LARGEST && found.modified().is_ok_and(|at| at >= started)
+        })
     };
     entries
         .flatten()
@@ -170,10 +204,21 @@ mod tests {
         );
         assert_eq!(failing(pytest), None);
         let cargo = "     Running tests/a.rs (target/a-1f)\ntest x::y ... FAILED\n   Doc-tests z\ntest src/lib.rs - f (line 3) ... FAILED\n";
-        assert_eq!(failing(cargo).unwrap(), ["tests/a.rs::x::y", "z::src/lib.rs - f"]);
-        assert_eq!(failing(&format!("{cargo}  process didn't exit successfully: `b` (signal: 6, SIGABRT)\n")), None);
+        assert_eq!(
+            failing(cargo).unwrap(),
+            ["tests/a.rs::x::y", "z::src/lib.rs - f"]
+        );
+        assert_eq!(
+            failing(&format!(
+                "{cargo}  process didn't exit successfully: `b` (signal: 6, SIGABRT)\n"
+            )),
+            None
+        );
         let go = "--- FAIL: TestA (0.00s)\nFAIL\nFAIL\texample.com/a\t0.1s\nFAIL\texample.com/b [build failed]\n";
-        assert_eq!(failing(go).unwrap(), ["example.com/a::TestA", "example.com/b"]);
+        assert_eq!(
+            failing(go).unwrap(),
+            ["example.com/a::TestA", "example.com/b"]
+        );
         assert_eq!(failing("make: *** [test] Error 1\n"), None);
     }
 }

@@ -21,7 +21,10 @@ use items::Items;
 
 /// The project's checks, for the files in `dir` as they are now.
 pub fn for_project(settings: &Settings, dir: &Path) -> Vec<String> {
-    settings.checks.clone().unwrap_or_else(|| detect::checks(dir))
+    settings
+        .checks
+        .clone()
+        .unwrap_or_else(|| detect::checks(dir))
 }
 
 /// How one command went.
@@ -49,12 +52,17 @@ pub struct Baseline(pub Vec<Outcome>);
 
 impl Baseline {
     pub fn red(&self) -> impl Iterator<Item = &Outcome> {
-        self.0.iter().filter(|outcome| !outcome.passed && !outcome.is_empty)
+        self.0
+            .iter()
+            .filter(|outcome| !outcome.passed && !outcome.is_empty)
     }
 
     /// How many tests passed, if any check says.
     pub fn passes(&self) -> Option<u64> {
-        self.0.iter().filter_map(|outcome| outcome.passes.or(outcome.is_empty.then_some(0))).reduce(u64::saturating_add)
+        self.0
+            .iter()
+            .filter_map(|outcome| outcome.passes.or(outcome.is_empty.then_some(0)))
+            .reduce(u64::saturating_add)
     }
 
     /// The red checks that cannot show whether a change made them worse.
@@ -84,21 +92,38 @@ pub type Known = HashMap<String, Outcome>;
 impl Suite {
     /// The project's checks alone, for the files in `dir`.
     pub fn of_project(settings: &Settings, dir: &Path) -> Self {
-        Self { project: for_project(settings, dir), verify: Vec::new() }
+        Self {
+            project: for_project(settings, dir),
+            verify: Vec::new(),
+        }
     }
 
     fn fault(&self, baseline: &Baseline, outcome: &Outcome) -> Option<String> {
         let is_strict = self.verify.contains(&outcome.command);
-        let before = baseline.0.iter().find(|before| before.command == outcome.command && !is_strict);
+        let before = baseline
+            .0
+            .iter()
+            .find(|before| before.command == outcome.command && !is_strict);
         let command = text::one_line(&outcome.command, 120);
-        match (before.and_then(|before| before.failing.as_ref()), &outcome.failing) {
-            _ if outcome.passed || outcome.is_empty && !is_strict && before.is_none_or(|before| before.is_empty) => {
+        match (
+            before.and_then(|before| before.failing.as_ref()),
+            &outcome.failing,
+        ) {
+            _ if outcome.passed
+                || outcome.is_empty
+                    && !is_strict
+                    && before.is_none_or(|before| before.is_empty) =>
+            {
                 None
             }
             _ if outcome.timed_out => Some(format!("`{command}` timed out")),
             (Some(known), Some(failing)) => {
-                let new: Vec<_> = failing.iter().filter(|test| !items::is_among(test, known)).collect();
-                (!new.is_empty()).then(|| format!("`{command}` newly fails {}", text::listing(new, ", ")))
+                let new: Vec<_> = failing
+                    .iter()
+                    .filter(|test| !items::is_among(test, known))
+                    .collect();
+                (!new.is_empty())
+                    .then(|| format!("`{command}` newly fails {}", text::listing(new, ", ")))
             }
             _ => Some(format!("`{command}` failed")),
         }
@@ -106,17 +131,28 @@ impl Suite {
 
     /// What the next tree is compared with, once this one has landed.
     pub fn baseline(&self, checked: Checked) -> Baseline {
-        Baseline(checked.outcomes.into_iter().take(self.project.len()).collect())
+        Baseline(
+            checked
+                .outcomes
+                .into_iter()
+                .take(self.project.len())
+                .collect(),
+        )
     }
 
     pub fn judge(&self, baseline: &Baseline, checked: &Checked) -> Option<Verdict> {
-        let (summary, outcome) =
-            checked.outcomes.iter().find_map(|outcome| Some((self.fault(baseline, outcome)?, outcome)))?;
+        let (summary, outcome) = checked
+            .outcomes
+            .iter()
+            .find_map(|outcome| Some((self.fault(baseline, outcome)?, outcome)))?;
         let strays = (!checked.strays.is_empty()).then(|| {
             let names = text::listing(checked.strays.iter().map(|path| path.display()), ", ");
             format!("Git ignores {names}, so no commit will hold that, and the checks ran without it. If they need it, use a path that was never ignored, or have the check generate it.\n\n")
         });
-        Some(Verdict::new(Cause::CheckFailed, summary).with_detail(strays.unwrap_or_default() + &outcome.digest))
+        Some(
+            Verdict::new(Cause::CheckFailed, summary)
+                .with_detail(strays.unwrap_or_default() + &outcome.digest),
+        )
     }
 }
 
@@ -145,7 +181,8 @@ impl Attempt<'_> {
                     known.insert(command.clone(), outcome);
                 }
                 outcomes.push(known[command].clone());
-                if baseline.is_some_and(|baseline| suite.fault(baseline, &known[command]).is_some()) {
+                if baseline.is_some_and(|baseline| suite.fault(baseline, &known[command]).is_some())
+                {
                     break;
                 }
             }
@@ -157,19 +194,35 @@ impl Attempt<'_> {
         checked.map(|(outcomes, strays)| Checked { outcomes, strays })
     }
 
-    pub fn run_command(&self, workspace: &Workspace, command: &str, is_moot: &dyn Fn() -> bool) -> Result<Outcome> {
+    pub fn run_command(
+        &self,
+        workspace: &Workspace,
+        command: &str,
+        is_moot: &dyn Fn() -> bool,
+    ) -> Result<Outcome> {
         let run = |script: &str| {
-            let mut child = Child::shell(script, &workspace.files.dir, self.harness.settings.check_timeout.0);
-            let extend = |name, options| format!("{} {options}", std::env::var(name).unwrap_or_default());
+            let mut child = Child::shell(
+                script,
+                &workspace.files.dir,
+                self.harness.settings.check_timeout.0,
+            );
+            let extend =
+                |name, options| format!("{} {options}", std::env::var(name).unwrap_or_default());
             if self.harness.is_sealed {
                 // A bench needs every test by name, and must not show a hidden test's source.
                 child.set(
                     "PYTEST_ADDOPTS",
-                    extend("PYTEST_ADDOPTS", "--continue-on-collection-errors -rfEp --tb=short"),
+                    extend(
+                        "PYTEST_ADDOPTS",
+                        "--continue-on-collection-errors -rfEp --tb=short",
+                    ),
                 );
                 child.set("GOFLAGS", extend("GOFLAGS", "-v"));
             } else {
-                child.set("PYTEST_ADDOPTS", extend("PYTEST_ADDOPTS", "--continue-on-collection-errors"));
+                child.set(
+                    "PYTEST_ADDOPTS",
+                    extend("PYTEST_ADDOPTS", "--continue-on-collection-errors"),
+                );
             }
             // Python trusts a cached file whose source has the same size and second, which a quick fix can have.
             child.set("CI", "1").set("PYTHONDONTWRITEBYTECODE", "1");
@@ -177,10 +230,15 @@ impl Attempt<'_> {
             self.observe(workspace, command, &child, is_moot)
         };
         // One failing test must not hide the others, or a new failure could go unseen.
-        let options =
-            command.strip_prefix("cargo test").filter(|options| options.is_empty() || options.starts_with(' '));
-        let cargo =
-            options.map(|options| format!("cargo test --no-fail-fast{}", options.replace(" --no-fail-fast", "")));
+        let options = command
+            .strip_prefix("cargo test")
+            .filter(|options| options.is_empty() || options.starts_with(' '));
+        let cargo = options.map(|options| {
+            format!(
+                "cargo test --no-fail-fast{}",
+                options.replace(" --no-fail-fast", "")
+            )
+        });
         let outcome = run(cargo.as_deref().unwrap_or(command))?;
         match cargo.filter(|cargo| {
             regex!("^cargo test(?: --(?:no-fail-fast|workspace|all|all-features|locked|offline|release))*$")
@@ -205,9 +263,10 @@ impl Attempt<'_> {
     ) -> Result<Outcome> {
         let (harness, log_file) = (self.harness, self.dir.join(file::CHECKS));
         self.go_on()?;
-        harness
-            .reporter
-            .show(Event::Activity { attempt: self.id, text: format!("check: {}", text::one_line(name, 150)) });
+        harness.reporter.show(Event::Activity {
+            attempt: self.id,
+            text: format!("check: {}", text::one_line(name, 150)),
+        });
         let mut log = Log::open(&log_file)?;
         log.write(&harness.mask(&format!("$ {name}\n")))?;
         // The file system's own clock, to tell this check's reports from older ones.
@@ -223,17 +282,34 @@ impl Attempt<'_> {
         let ending = harness.supervisor.run(child, &mut log, &mut reader)?;
         log.finish()?;
         self.go_on()?;
-        let Reader { digest, mut items, denial, .. } = reader;
+        let Reader {
+            digest,
+            mut items,
+            denial,
+            ..
+        } = reader;
         let failed = matches!(ending, Ending::Exited(1..));
         let digest = digest.finish();
         self.explain_denial(denial.filter(|_| failed))?;
-        let mut withheld = child.env.iter().filter(|(name, value)| value.is_none() && std::env::var_os(name).is_some());
-        if let Some((variable, _)) = withheld.find(|(variable, _)| failed && digest.contains(variable)) {
+        let mut withheld = child
+            .env
+            .iter()
+            .filter(|(name, value)| value.is_none() && std::env::var_os(name).is_some());
+        if let Some((variable, _)) =
+            withheld.find(|(variable, _)| failed && digest.contains(variable))
+        {
             harness.notice_once(variable, || format!("`{}` failed without {variable}, which ralph withholds\nhint: if it needs that, pass `--pass-env {variable}`", harness.mask(name)))?;
         }
         if failed || harness.is_sealed {
-            for report in items::reports(&workspace.files.dir, &Globs::new(&harness.settings.junit)?, name, started) {
-                items.read_junit(&String::from_utf8_lossy(&files::read_untrusted(&report)?.unwrap_or_default()));
+            for report in items::reports(
+                &workspace.files.dir,
+                &Globs::new(&harness.settings.junit)?,
+                name,
+                started,
+            ) {
+                items.read_junit(&String::from_utf8_lossy(
+                    &files::read_untrusted(&report)?.unwrap_or_default(),
+                ));
             }
         }
         Ok(Outcome {
@@ -261,7 +337,11 @@ struct Reader<'a> {
 
 impl Observer for Reader<'_> {
     fn output(&mut self, _: Stream, lines: &str) {
-        let lines = if lines.contains('\x1b') { text::plain(lines) } else { lines.into() };
+        let lines = if lines.contains('\x1b') {
+            text::plain(lines)
+        } else {
+            lines.into()
+        };
         self.digest.read(&lines);
         self.items.read(&lines);
         self.denial = self.denial.take().or_else(|| self.backend.denial(&lines));

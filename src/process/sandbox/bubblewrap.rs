@@ -12,12 +12,23 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
         argv.push(option.into());
         argv.extend(paths.iter().map(Into::into));
     };
-    let bind = |access| if access == Access::Write { "--bind" } else { "--ro-bind" };
+    let bind = |access| {
+        if access == Access::Write {
+            "--bind"
+        } else {
+            "--ro-bind"
+        }
+    };
     let mut emptied = Vec::new();
     for (path, &access) in &policy.rules {
         // Each mount costs time, so skip those that change nothing.
         let outside = path.parent().and_then(|parent| policy.access(parent));
-        if outside.unwrap_or(if path.starts_with("/tmp") { Access::Hidden } else { Access::Read }) == access {
+        if outside.unwrap_or(if path.starts_with("/tmp") {
+            Access::Hidden
+        } else {
+            Access::Read
+        }) == access
+        {
             continue;
         }
         match access {
@@ -47,12 +58,18 @@ mod tests {
 
     #[test]
     fn folders_are_mounted_before_what_is_in_them() {
-        let rules =
-            [("/w/.git", Access::Read), ("/w", Access::Write), ("/usr", Access::Hidden), ("/opt", Access::Read)];
-        let policy = Policy { rules: rules.map(|(path, access)| (path.into(), access)).into(), ..Policy::default() };
+        let rules = [
+            ("/w/.git", Access::Read),
+            ("/w", Access::Write),
+            ("/usr", Access::Hidden),
+            ("/opt", Access::Read),
+        ];
+        let policy = Policy {
+            rules: rules.map(|(path, access)| (path.into(), access)).into(),
+            ..Policy::default()
+        };
         let line = arguments(&policy, Path::new("/w")).join(" ".as_ref());
-        let expected =
-            "--tmpfs /tmp --tmpfs /usr --bind /w /w --ro-bind /w/.git /w/.git --remount-ro /usr --chdir /w --";
+        let expected = "--tmpfs /tmp --tmpfs /usr --bind /w /w --ro-bind /w/.git /w/.git --remount-ro /usr --chdir /w --";
         assert!(line.to_str().unwrap().ends_with(expected), "{line:?}");
     }
 }

@@ -55,10 +55,23 @@ impl Backend {
             Self::Bubblewrap | Self::Seatbelt => {}
         }
         let argv = self.wrapper(&Policy::default(), Path::new("/"));
-        let Ok(program) = which::which(&argv[0]) else { bail!("{} is not installed", argv[0].display()) };
-        let arguments = argv[1..].iter().cloned().chain(["/bin/sh", "-c", ":"].map(OsString::from));
-        let output = duct::cmd(program, arguments).stdin_null().stderr_capture().unchecked().run()?;
-        anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        let Ok(program) = which::which(&argv[0]) else {
+            bail!("{} is not installed", argv[0].display())
+        };
+        let arguments = argv[1..]
+            .iter()
+            .cloned()
+            .chain(["/bin/sh", "-c", ":"].map(OsString::from));
+        let output = duct::cmd(program, arguments)
+            .stdin_null()
+            .stderr_capture()
+            .unchecked()
+            .run()?;
+        anyhow::ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
         Ok(())
     }
 
@@ -85,8 +98,11 @@ impl Backend {
             Self::Seatbelt => &["peration not permitted"],
             Self::Off => &[],
         };
-        let at = phrases.iter().find_map(|phrase| memchr::memmem::find(output.as_bytes(), phrase.as_bytes()))?;
-        let nearby = &output[output.floor_char_boundary(at.saturating_sub(200))..output.ceil_char_boundary(at + 200)];
+        let at = phrases
+            .iter()
+            .find_map(|phrase| memchr::memmem::find(output.as_bytes(), phrase.as_bytes()))?;
+        let nearby = &output[output.floor_char_boundary(at.saturating_sub(200))
+            ..output.ceil_char_boundary(at + 200)];
         // An agent's tool output sits inside a line of JSON.
         let mut lines = regex!(r#"\n|\\n|":"|",""#).split(nearby);
         let line = lines.find(|line| phrases.iter().any(|phrase| line.contains(phrase)))?;
@@ -96,6 +112,9 @@ impl Backend {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn spawn_restricted(_: &mut std::process::Command, _: &Policy) -> Result<std::process::Child> {
+pub(super) fn spawn_restricted(
+    _: &mut std::process::Command,
+    _: &Policy,
+) -> Result<std::process::Child> {
     bail!("Landlock needs Linux")
 }

@@ -80,11 +80,25 @@ const CREDENTIAL_POINTERS: &[&str] = &[
 
 /// The credentials on disk, and the sockets that would run a command outside the sandbox.
 pub fn credentials(passed_variables: &[String]) -> Vec<PathBuf> {
-    let in_config = |path: &str| Some(in_home("XDG_CONFIG_HOME", ".config").join(path.strip_prefix(".config/")?));
-    let listed = CREDENTIAL_PATHS.iter().flat_map(|path| [Some(home().join(path)), in_config(path)]).flatten();
-    let withheld = CREDENTIAL_POINTERS.iter().filter(|name| !passed_variables.iter().any(|passed| passed == *name));
+    let in_config = |path: &str| {
+        Some(in_home("XDG_CONFIG_HOME", ".config").join(path.strip_prefix(".config/")?))
+    };
+    let listed = CREDENTIAL_PATHS
+        .iter()
+        .flat_map(|path| [Some(home().join(path)), in_config(path)])
+        .flatten();
+    let withheld = CREDENTIAL_POINTERS
+        .iter()
+        .filter(|name| !passed_variables.iter().any(|passed| passed == *name));
     let pointed_at = withheld.filter_map(std::env::var_os).map(PathBuf::from);
-    listed.chain(pointed_at).chain([session_sockets(), "/run/docker.sock".into(), "/run/podman".into()]).collect()
+    listed
+        .chain(pointed_at)
+        .chain([
+            session_sockets(),
+            "/run/docker.sock".into(),
+            "/run/podman".into(),
+        ])
+        .collect()
 }
 
 /// Holds the desktop's keyring and message bus.
@@ -123,7 +137,13 @@ pub fn caches() -> Vec<PathBuf> {
         "CARGO_TARGET_DIR",
     ];
     let locks = [".package-cache", ".package-cache-mutate"].map(|name| cargo.join(name));
-    let others = ["Library/Caches", "Library/pnpm/store", ".gradle/wrapper", ".gradle/daemon", ".gradle/native"];
+    let others = [
+        "Library/Caches",
+        "Library/pnpm/store",
+        ".gradle/wrapper",
+        ".gradle/daemon",
+        ".gradle/native",
+    ];
     (by_tool.into_iter().map(|(_, cache)| cache))
         .chain(
             moved

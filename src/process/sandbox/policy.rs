@@ -27,17 +27,23 @@ pub struct Policy {
 
 impl Policy {
     /// A later rule for the same path replaces an earlier one. Paths that do not exist get none.
-    pub fn set<P: AsRef<Path>>(&mut self, access: Access, paths: impl IntoIterator<Item = P>) -> &mut Self {
+    pub fn set<P: AsRef<Path>>(
+        &mut self,
+        access: Access,
+        paths: impl IntoIterator<Item = P>,
+    ) -> &mut Self {
         // Most do not, which one system call shows.
         let present = paths.into_iter().filter(|path| path.as_ref().exists());
-        self.rules.extend(present.filter_map(|path| Some((path.as_ref().canonicalize().ok()?, access))));
+        self.rules
+            .extend(present.filter_map(|path| Some((path.as_ref().canonicalize().ok()?, access))));
         self
     }
 
     /// Takes back every rule that hides `path` or something in it.
     pub fn reveal(&mut self, path: &Path) -> &mut Self {
         let path = files::resolved(path);
-        self.rules.retain(|ruled, access| *access != Access::Hidden || !ruled.starts_with(&path));
+        self.rules
+            .retain(|ruled, access| *access != Access::Hidden || !ruled.starts_with(&path));
         if self.access(&path) == Some(Access::Hidden) {
             self.set(Access::Read, [path]);
         }
@@ -45,13 +51,16 @@ impl Policy {
     }
 
     pub fn mount(&mut self, access: Access, source: &Path, target: &Path) -> &mut Self {
-        self.mounts.push((source.to_owned(), target.to_owned(), access));
+        self.mounts
+            .push((source.to_owned(), target.to_owned(), access));
         self
     }
 
     /// What the nearest rule says of `path`.
     pub(super) fn access(&self, path: &Path) -> Option<Access> {
-        path.ancestors().find_map(|path| self.rules.get(path)).copied()
+        path.ancestors()
+            .find_map(|path| self.rules.get(path))
+            .copied()
     }
 
     /// The policy as it applies to `child`.
@@ -60,13 +69,20 @@ impl Policy {
         policy.rules.retain(|path, _| path.exists());
         if backend == Backend::Bubblewrap {
             // /tmp is private there, so bring back the parts that the command is known to need.
-            let inherited = std::env::vars_os().filter(|(name, _)| name != "OLDPWD" && name != "TMPDIR");
-            let mentions = child.argv.iter().cloned().chain(inherited.map(|(_, value)| value));
+            let inherited =
+                std::env::vars_os().filter(|(name, _)| name != "OLDPWD" && name != "TMPDIR");
+            let mentions = child
+                .argv
+                .iter()
+                .cloned()
+                .chain(inherited.map(|(_, value)| value));
             for mention in mentions.chain(self.rules.keys().map(Into::into)) {
-                for found in
-                    regex!(r#"(?:^|[ \t\n:='"<])(/tmp/[^/ \t\n:;'"]+)"#).captures_iter(&mention.to_string_lossy())
+                for found in regex!(r#"(?:^|[ \t\n:='"<])(/tmp/[^/ \t\n:;'"]+)"#)
+                    .captures_iter(&mention.to_string_lossy())
                 {
-                    if policy.access(found[1].as_ref()).is_none() && !Path::new(&found[1]).is_symlink() {
+                    if policy.access(found[1].as_ref()).is_none()
+                        && !Path::new(&found[1]).is_symlink()
+                    {
                         policy.set(Access::Read, [&found[1]]);
                     }
                 }

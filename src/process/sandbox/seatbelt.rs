@@ -6,7 +6,9 @@ use super::{Access, Policy};
 
 pub fn arguments(policy: &Policy) -> Vec<OsString> {
     let mut argv: Vec<OsString> = vec!["/usr/bin/sandbox-exec".into()];
-    let mut profile = r#"(version 1)(allow default)(deny file-write*)(allow file-write* (subpath "/dev"))"#.to_owned();
+    let mut profile =
+        r#"(version 1)(allow default)(deny file-write*)(allow file-write* (subpath "/dev"))"#
+            .to_owned();
     // The last rule that matches wins. Paths go in as parameters, so that none is read as profile text.
     for (index, (path, access)) in policy.rules.iter().enumerate() {
         let mut parameter = OsString::from(format!("-DP{index}="));
@@ -31,7 +33,10 @@ mod tests {
     #[test]
     fn deeper_rules_come_later_and_paths_stay_out_of_the_profile() {
         let rules = [("/w\")/key", Access::Hidden), ("/w\")", Access::Write)];
-        let policy = Policy { rules: rules.map(|(path, access)| (path.into(), access)).into(), ..Policy::default() };
+        let policy = Policy {
+            rules: rules.map(|(path, access)| (path.into(), access)).into(),
+            ..Policy::default()
+        };
         let argv = arguments(&policy);
         assert_eq!(argv[1..3], ["-DP0=/w\")", "-DP1=/w\")/key"]);
         assert!(argv[4].to_str().unwrap().ends_with(

@@ -58,11 +58,25 @@ pub fn run(repo: &Repo, journal: &Journal, load: &dyn Fn() -> Result<Backlog>) -
                         rows[*index].attempts.last().map(|it| it.start.attempt),
                     )
                 });
-                let index =
-                    view.list.selected().filter(|_| view.has_chosen).or(busiest).unwrap_or(0).min(rows.len() - 1);
+                let index = view
+                    .list
+                    .selected()
+                    .filter(|_| view.has_chosen)
+                    .or(busiest)
+                    .unwrap_or(0)
+                    .min(rows.len() - 1);
                 view.list.select(Some(index));
-                let content = view.content(&rows[index], &Evidence { repo, journal, limit: 100 << 10 });
-                terminal.draw(|frame| screen::draw(frame, &mut view, history, is_live, &rows, &content))?;
+                let content = view.content(
+                    &rows[index],
+                    &Evidence {
+                        repo,
+                        journal,
+                        limit: 100 << 10,
+                    },
+                );
+                terminal.draw(|frame| {
+                    screen::draw(frame, &mut view, history, is_live, &rows, &content)
+                })?;
                 anyhow::Ok(Selected {
                     story: rows[index].status.story.reference(),
                     state: rows[index].status.state,
@@ -72,7 +86,10 @@ pub fn run(repo: &Repo, journal: &Journal, load: &dyn Fn() -> Result<Backlog>) -
             })?;
             let mut wait = REFRESH;
             while event::poll(std::mem::take(&mut wait))? {
-                let Some(key) = event::read()?.as_key_event().filter(|key| key.kind != KeyEventKind::Release) else {
+                let Some(key) = event::read()?
+                    .as_key_event()
+                    .filter(|key| key.kind != KeyEventKind::Release)
+                else {
                     continue;
                 };
                 if key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL
@@ -81,7 +98,9 @@ pub fn run(repo: &Repo, journal: &Journal, load: &dyn Fn() -> Result<Backlog>) -
                     return Ok(());
                 }
                 let before = view.list.selected();
-                view.press(key, &selected).into_iter().try_for_each(|event| journal.append(&Record::now(event)))?;
+                view.press(key, &selected)
+                    .into_iter()
+                    .try_for_each(|event| journal.append(&Record::now(event)))?;
                 if view.list.selected() != before {
                     // The next key is meant for the story that is now selected.
                     break;
@@ -102,8 +121,10 @@ impl View {
             ("Diff", Some(attempt)) => evidence.diff(attempt),
             ("Checks", Some(attempt)) => evidence.checks(attempt),
             _ => {
-                let attempts: String =
-                    row.ends().map(|end| format!("\nAttempt {}: {}", end.attempt, end.verdict)).collect();
+                let attempts: String = row
+                    .ends()
+                    .map(|end| format!("\nAttempt {}: {}", end.attempt, end.verdict))
+                    .collect();
                 crate::model::text::plain(&format!(
                     "{}{attempts}\n{}",
                     row.status.story.brief(),
@@ -123,7 +144,13 @@ impl View {
         if let Some(mut hint) = self.typing.take() {
             match key.code {
                 KeyCode::Enter if !hint.trim().is_empty() => {
-                    return self.say("Later attempts will get the hint.", Event::Hint { text: hint, story: None });
+                    return self.say(
+                        "Later attempts will get the hint.",
+                        Event::Hint {
+                            text: hint,
+                            story: None,
+                        },
+                    );
                 }
                 KeyCode::Enter | KeyCode::Esc => return None,
                 KeyCode::Backspace => drop(hint.pop()),
@@ -138,24 +165,39 @@ impl View {
         match (key.code, selected.state) {
             (KeyCode::Up | KeyCode::Char('k'), _) => self.choose(at.saturating_sub(1)),
             (KeyCode::Down | KeyCode::Char('j'), _) => self.choose(at + 1),
-            (KeyCode::Tab | KeyCode::Right, _) => (self.pane, self.scroll) = ((self.pane + 1) % PANES.len(), 0),
+            (KeyCode::Tab | KeyCode::Right, _) => {
+                (self.pane, self.scroll) = ((self.pane + 1) % PANES.len(), 0)
+            }
             (KeyCode::BackTab | KeyCode::Left, _) => {
                 (self.pane, self.scroll) = ((self.pane + PANES.len() - 1) % PANES.len(), 0)
             }
             (code @ (KeyCode::PageUp | KeyCode::PageDown), _) => {
-                self.scroll = self
-                    .scroll
-                    .saturating_add_signed(if (code == KeyCode::PageUp) == self.follows_the_end() { 10 } else { -10 });
+                self.scroll = self.scroll.saturating_add_signed(
+                    if (code == KeyCode::PageUp) == self.follows_the_end() {
+                        10
+                    } else {
+                        -10
+                    },
+                );
             }
             (KeyCode::Char('h'), _) => self.typing = Some(String::new()),
-            (KeyCode::Char('p'), _) if !selected.is_live => "No run is going on.".clone_into(&mut self.message),
-            (KeyCode::Char('p'), _) if selected.is_paused => return self.say("Going on.", Event::Resumed),
-            (KeyCode::Char('p'), _) => return self.say("Pausing once the running attempts finish.", Event::Paused),
+            (KeyCode::Char('p'), _) if !selected.is_live => {
+                "No run is going on.".clone_into(&mut self.message)
+            }
+            (KeyCode::Char('p'), _) if selected.is_paused => {
+                return self.say("Going on.", Event::Resumed);
+            }
+            (KeyCode::Char('p'), _) => {
+                return self.say("Pausing once the running attempts finish.", Event::Paused);
+            }
             (KeyCode::Char('s'), State::Open | State::Running | State::Parked) => {
                 return self.say(&format!("Skipped {}.", story.id), Event::Skipped { story });
             }
             (KeyCode::Char('r'), State::Parked | State::Skipped) => {
-                return self.say(&format!("{} will be tried again.", story.id), Event::Retried { story });
+                return self.say(
+                    &format!("{} will be tried again.", story.id),
+                    Event::Retried { story },
+                );
             }
             (KeyCode::Char('s' | 'r'), state) => self.message = format!("{} is {state}.", story.id),
             _ => {}

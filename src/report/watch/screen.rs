@@ -20,12 +20,27 @@ const KEYS: &str = "↑↓ story  tab view  pgup/dn scroll  p pause  h hint  s s
 const WIDE: u16 = 110;
 
 fn tint(color: Color) -> Style {
-    if console::colors_enabled() { Style::new().fg(color) } else { Style::new() }
+    if console::colors_enabled() {
+        Style::new().fg(color)
+    } else {
+        Style::new()
+    }
 }
 
-pub(super) fn draw(frame: &mut Frame, view: &mut View, history: &History, is_live: bool, rows: &[Row], content: &str) {
-    let [top, middle, bottom] =
-        Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
+pub(super) fn draw(
+    frame: &mut Frame,
+    view: &mut View,
+    history: &History,
+    is_live: bool,
+    rows: &[Row],
+    content: &str,
+) {
+    let [top, middle, bottom] = Layout::vertical([
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ])
+    .areas(frame.area());
     let layout = match middle.width {
         WIDE.. => Layout::horizontal([Constraint::Length(48), Constraint::Fill(1)]).spacing(1),
         _ => Layout::vertical([
@@ -35,13 +50,20 @@ pub(super) fn draw(frame: &mut Frame, view: &mut View, history: &History, is_liv
     };
     let [stories, pane] = layout.areas(middle);
     frame.render_widget(Line::from(headline(history, is_live, rows)).bold(), top);
-    let list = List::new(rows.iter().map(story_line)).block(Block::new().borders(Borders::TOP).title("Stories "));
-    frame.render_stateful_widget(list.highlight_style(Style::new().reversed()), stories, &mut view.list);
+    let list = List::new(rows.iter().map(story_line))
+        .block(Block::new().borders(Borders::TOP).title("Stories "));
+    frame.render_stateful_widget(
+        list.highlight_style(Style::new().reversed()),
+        stories,
+        &mut view.list,
+    );
     draw_pane(frame, view, pane, content);
     let footer = match &view.typing {
         Some(hint) => Line::from(format!(
             "Hint: {}▏",
-            wrap(hint, usize::from(bottom.width).saturating_sub(8)).pop().unwrap_or_default()
+            wrap(hint, usize::from(bottom.width).saturating_sub(8))
+                .pop()
+                .unwrap_or_default()
         )),
         None if view.message.is_empty() => Line::from(KEYS).dim(),
         None => Line::from(view.message.as_str()),
@@ -50,17 +72,38 @@ pub(super) fn draw(frame: &mut Frame, view: &mut View, history: &History, is_liv
 }
 
 fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
-    let done = format!("{}/{} done", rows.iter().filter(|row| row.status.state == State::Done).count(), rows.len());
-    let Some(run) = history.runs.last() else { return format!("{done} · no run yet") };
-    let state = match (&run.stop, history.waiting.filter(|until| *until > Time::now())) {
+    let done = format!(
+        "{}/{} done",
+        rows.iter()
+            .filter(|row| row.status.state == State::Done)
+            .count(),
+        rows.len()
+    );
+    let Some(run) = history.runs.last() else {
+        return format!("{done} · no run yet");
+    };
+    let state = match (
+        &run.stop,
+        history.waiting.filter(|until| *until > Time::now()),
+    ) {
         (Some(stop), _) => text::one_line(stop.to_string().lines().next().unwrap_or_default(), 200),
         _ if !is_live => "the run died".to_owned(),
         _ if history.paused => "paused".to_owned(),
         (_, Some(until)) => format!("waiting until {}", until.local("%a %H:%M")),
         _ => "running".to_owned(),
     };
-    let time = if is_live && run.stop.is_none() { Time::now() } else { run.ended }.since(run.started);
-    format!("{done} · {} · {} · {state} · {}", clock::span(time.as_secs_f64()), run.usage, run.info.branch)
+    let time = if is_live && run.stop.is_none() {
+        Time::now()
+    } else {
+        run.ended
+    }
+    .since(run.started);
+    format!(
+        "{done} · {} · {} · {state} · {}",
+        clock::span(time.as_secs_f64()),
+        run.usage,
+        run.info.branch
+    )
 }
 
 fn story_line(row: &Row) -> Line<'static> {
@@ -79,9 +122,15 @@ fn story_line(row: &Row) -> Line<'static> {
 
 fn draw_pane(frame: &mut Frame, view: &mut View, area: Rect, content: &str) {
     let tab = |(index, name): (usize, &&str)| {
-        if index == view.pane { format!("[{name}] ").bold() } else { format!("{name} ").dim() }
+        if index == view.pane {
+            format!("[{name}] ").bold()
+        } else {
+            format!("{name} ").dim()
+        }
     };
-    let block = Block::new().borders(Borders::TOP).title(Line::from_iter(PANES.iter().enumerate().map(tab)));
+    let block = Block::new()
+        .borders(Borders::TOP)
+        .title(Line::from_iter(PANES.iter().enumerate().map(tab)));
     let inner = block.inner(area);
     let style = |line: &str| match line.chars().next().filter(|_| PANES[view.pane] == "Diff") {
         Some('+') => tint(Color::Green),
@@ -89,14 +138,33 @@ fn draw_pane(frame: &mut Frame, view: &mut View, area: Rect, content: &str) {
         Some('@') => tint(Color::Cyan),
         _ => Style::new(),
     };
-    let content = if content.trim().is_empty() { "Nothing here yet." } else { content };
-    let wrapped = |line| wrap(line, inner.width.into()).into_iter().map(move |part| Line::styled(part, style(line)));
+    let content = if content.trim().is_empty() {
+        "Nothing here yet."
+    } else {
+        content
+    };
+    let wrapped = |line| {
+        wrap(line, inner.width.into())
+            .into_iter()
+            .map(move |part| Line::styled(part, style(line)))
+    };
     let lines: Vec<_> = content.lines().flat_map(wrapped).collect();
     let hidden = lines.len().saturating_sub(inner.height.into());
     view.scroll = view.scroll.min(hidden);
-    let first = if view.follows_the_end() { hidden - view.scroll } else { view.scroll };
+    let first = if view.follows_the_end() {
+        hidden - view.scroll
+    } else {
+        view.scroll
+    };
     frame.render_widget(
-        Paragraph::new(lines.into_iter().skip(first).take(inner.height.into()).collect::<Vec<_>>()).block(block),
+        Paragraph::new(
+            lines
+                .into_iter()
+                .skip(first)
+                .take(inner.height.into())
+                .collect::<Vec<_>>(),
+        )
+        .block(block),
         area,
     );
 }
@@ -105,10 +173,16 @@ fn draw_pane(frame: &mut Frame, view: &mut View, area: Rect, content: &str) {
 fn wrap(line: &str, width: usize) -> Vec<String> {
     let mut parts = vec![String::new()];
     for letter in line.replace('\t', "    ").chars() {
-        if parts.last().is_some_and(|part| part.width() + letter.width().unwrap_or(0) > width.max(2)) {
+        if parts
+            .last()
+            .is_some_and(|part| part.width() + letter.width().unwrap_or(0) > width.max(2))
+        {
             parts.push(String::new());
         }
-        parts.last_mut().into_iter().for_each(|part| part.push(letter));
+        parts
+            .last_mut()
+            .into_iter()
+            .for_each(|part| part.push(letter));
     }
     parts
 }
