@@ -6,7 +6,9 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use ralph::gate::{self, Arena, Arm, Count, Decision, Gate, Objective, Rule, Syllabus, Trial};
+use ralph::bench::gate::{
+    self, Arm, Count, Decision, Gate, Objective, RolloutSource, Rule, Syllabus, Trial,
+};
 use ralph::model::Split;
 
 const STORIES: usize = 20;
@@ -139,7 +141,7 @@ impl World {
     }
 }
 
-impl Arena for World {
+impl RolloutSource for World {
     fn size(&self, _: Split) -> usize {
         STORIES
     }
@@ -173,13 +175,13 @@ struct Gepa {
 }
 
 fn passes(
-    arena: &mut dyn Arena,
+    rollout_source: &mut dyn RolloutSource,
     split: Split,
     arm: Arm,
     stories: impl IntoIterator<Item = usize>,
 ) -> Result<usize> {
     let batch: Vec<_> = stories.into_iter().map(|story| (arm, story)).collect();
-    Ok(arena
+    Ok(rollout_source
         .run(split, &batch)?
         .iter()
         .filter(|trial| trial.passed)
@@ -187,22 +189,33 @@ fn passes(
 }
 
 impl Gate for Gepa {
-    fn start(&mut self, arena: &mut dyn Arena) -> Result<Count> {
-        self.best = passes(arena, Split::Validation, Arm::Champion, 0..STORIES)?;
+    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
+        self.best = passes(rollout_source, Split::Validation, Arm::Champion, 0..STORIES)?;
         Ok(Count::default())
     }
 
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
         let (mut minibatch, mut before) = (Vec::new(), 3);
         for _ in 0..6 {
             if before == 3 {
                 minibatch = self.random.choose_multiple(0..STORIES, 3);
-                before = passes(arena, Split::Train, Arm::Champion, minibatch.clone())?;
+                before = passes(
+                    rollout_source,
+                    Split::Train,
+                    Arm::Champion,
+                    minibatch.clone(),
+                )?;
             }
         }
-        let is_promising = passes(arena, Split::Train, Arm::Candidate, minibatch)? > before;
+        let is_promising =
+            passes(rollout_source, Split::Train, Arm::Candidate, minibatch)? > before;
         let score = if is_promising {
-            passes(arena, Split::Validation, Arm::Candidate, 0..STORIES)?
+            passes(
+                rollout_source,
+                Split::Validation,
+                Arm::Candidate,
+                0..STORIES,
+            )?
         } else {
             0
         };
@@ -215,7 +228,7 @@ impl Gate for Gepa {
         })
     }
 
-    fn most_rollouts(&self, _: &dyn Arena) -> usize {
+    fn most_rollouts(&self, _: &dyn RolloutSource) -> usize {
         21 + STORIES
     }
 }

@@ -20,13 +20,13 @@ pub mod evolve;
 
 pub mod library;
 
-pub mod audit;
-
 pub mod bench;
 
-pub mod gate;
-
 pub mod attempt;
+
+pub mod checks;
+
+pub mod context;
 
 pub mod skill;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Attempt, Workspace, equipment, file};
+use super::{AttemptContext, Workspace, file, worker_tools};
 use crate::agent::{self, Agent, Failure, FailureClass, Launch, PrivateHome, Reply, Transcript};
 use crate::model::{Event, Role, Stop, Usage, files, template};
 use crate::process::sandbox::{Access, Backend};
@@ -20,11 +20,11 @@ const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Call<'a> {
-    pub(super) role: Role,
-    pub(super) prompt: &'a str,
-    pub(super) documents: Vec<(&'static str, PathBuf)>,
+    pub role: Role,
+    pub prompt: &'a str,
+    pub documents: Vec<(&'static str, PathBuf)>,
     /// The one folder that a role which writes a skill may change.
-    pub(super) skill_dir: Option<&'a Path>,
+    pub skill_dir: Option<&'a Path>,
 }
 
 impl<'a> Call<'a> {
@@ -63,21 +63,21 @@ struct Turn {
     allowance: Option<f64>,
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// An outage costs no attempt: the files stay, and a fresh process is started when it is over.
     pub fn call(&self, workspace: &mut Workspace, call: &Call) -> Result<Answer> {
-        let harness = self.harness;
+        let context = self.context;
         let (wanted, before) = (
-            harness.agent_over(call.role, self.choice(call.role))?,
+            context.agent_over(call.role, self.choice(call.role))?,
             workspace.files.tree,
         );
         files::write(
             &self.dir.join(call.file(file::PROMPT)),
-            &*harness.mask(call.prompt),
+            &*context.mask(call.prompt),
         )?;
         let (mut false_starts, mut prompt) = (0, call.prompt.to_owned());
         loop {
-            harness.meter.exhausted().map_or(Ok(()), Err)?;
+            context.meter.exhausted().map_or(Ok(()), Err)?;
             let agent = self.available(&wanted)?;
             let Turn {
                 transcript,
@@ -97,7 +97,7 @@ impl Attempt<'_> {
             let class = transcript.failure.as_ref().map(|failure| failure.class);
             match (&transcript.failure, class) {
                 (Some(failure), Some(FailureClass::Overload | FailureClass::UsageLimit(_))) => {
-                    harness.outages.begin(&agent, failure)?
+                    context.outages.begin(&agent, failure)?
                 }
                 (Some(failure), Some(FailureClass::Login)) => {
                     return unusable(format!(
@@ -111,12 +111,12 @@ impl Attempt<'_> {
                         failure.message
                     ));
                 }
-                (_, Some(FailureClass::Allowance)) if harness.meter.exhausted().is_some() => {}
+                (_, Some(FailureClass::Allowance)) if context.meter.exhausted().is_some() => {}
                 // It spent its share. If other workers left some, it may go on.
                 (_, Some(FailureClass::Allowance))
                     if allowance.is_some() && transcript.usage.cost >= allowance =>
                 {
-                    harness.reporter.notice(format!(
+                    context.reporter.notice(format!(
                         "{agent} has spent its share of --max-cost, and starts again with a new one"
                     ))?
                 }
@@ -140,7 +140,7 @@ impl Attempt<'_> {
                     }
                 }
                 _ => {
-                    harness.outages.end(&agent);
+                    context.outages.end(&agent);
                     let (reply, last_words) =
                         (Reply::parse(&transcript.message), transcript.last_words());
                     return Ok(Answer {
@@ -162,8 +162,8 @@ impl Attempt<'_> {
     }
 
     fn turn(&self, workspace: &mut Workspace, call: &Call, agent: &Agent) -> Result<Turn> {
-        let harness = self.harness;
-        let share = harness
+        let context = self.context;
+        let share = context
             .meter
             .open(self.id, call.role, agent, || self.go_on())?;
         let (allowance, started) = (share.dollars, Instant::now());
@@ -174,7 +174,7 @@ impl Attempt<'_> {
             usage_file: &usage_file,
             brief: &workspace.brief_file(),
             max_cost: allowance,
-            has_web: !harness.is_sealed,
+            has_web: !context.is_sealed,
         })?;
         let (mut child, private_home) = self.agent_child(workspace, call, agent, argv)?;
         let has_tools = self.equip(workspace, call, agent, allowance, &mut child)?;
@@ -188,7 +188,7 @@ impl Attempt<'_> {
             tools: has_tools.then(|| workspace.brief_file()),
         };
         let mut log = Log::open(&self.dir.join(call.file(file::TRACE)))?;
-        let ending = harness.supervisor.run(&child, &mut log, &mut listener);
+        let ending = context.supervisor.run(&child, &mut log, &mut listener);
         listener.show_activity();
         let Listener {
             mut transcript,
@@ -226,7 +226,7 @@ impl Attempt<'_> {
         if matches!(ending, Ok(Ending::Exited(code)) if code == 0 || transcript.finished)
             && transcript.failure.is_none()
         {
-            harness
+            context
                 .meter
                 .ensure_measured(agent, &priced(agent, transcript.usage))?;
         }
@@ -250,7 +250,7 @@ impl Attempt<'_> {
         argv: Vec<std::ffi::OsString>,
     ) -> Result<(Child, Option<PrivateHome>)> {
         let home = agent.kind().map(agent::home);
-        let mut child = Child::new(argv, &workspace.files.dir, self.harness.settings.timeout.0);
+        let mut child = Child::new(argv, &workspace.files.dir, self.context.settings.timeout.0);
         child.stdin = call.prompt.into();
         child.set("RALPH_ROLE", call.role.to_string());
         if let Some(model) = &agent.model {
@@ -266,7 +266,7 @@ impl Attempt<'_> {
         };
         // Another agent may log in with the same key as the built-in one.
         let shared =
-            (!agent.is_builtin()).then_some(self.harness.settings.builtin.key_variable.as_str());
+            (!agent.is_builtin()).then_some(self.context.settings.builtin.key_variable.as_str());
         let logins: Vec<_> = home
             .iter()
             .flat_map(|home| home.login_variables.clone())
@@ -281,33 +281,27 @@ impl Attempt<'_> {
             policy.reveal(&path);
         }
         // On a bench it must remember nothing; and Landlock cannot keep settings read-only in a folder where new files are made.
-        let needs_own_settings = home.names_tool_servers && self.harness.settings.worker_tools;
-        if self.harness.is_sealed
-            || self.harness.backend() == Backend::Landlock
+        let needs_own_settings = home.names_tool_servers && self.context.settings.worker_tools;
+        if self.context.is_sealed
+            || self.context.backend() == Backend::Landlock
             || needs_own_settings
         {
             let private = home.isolate(&workspace.agent_home(), policy)?;
             child.set(private.variable.0, &private.variable.1);
             return Ok((child, Some(private)));
-        } else if self.harness.backend() != Backend::Off {
+        } else if self.context.backend() != Backend::Off {
             home.share(policy)?;
         }
         Ok((child, None))
     }
 
-    pub(super) fn charge(
-        &self,
-        role: Role,
-        agent: String,
-        mut usage: Usage,
-        seconds: f64,
-    ) -> Result<()> {
-        let harness = self.harness;
-        let guess = harness.meter.worst_case(&usage);
+    pub fn charge(&self, role: Role, agent: String, mut usage: Usage, seconds: f64) -> Result<()> {
+        let context = self.context;
+        let guess = context.meter.worst_case(&usage);
         usage.cost = usage.cost.or(guess);
-        harness.meter.close(self.id, role, usage);
+        context.meter.close(self.id, role, usage);
         self.usage.set(self.usage() + usage);
-        harness.reporter.emit(Event::AgentFinished {
+        context.reporter.emit(Event::AgentFinished {
             attempt: self.id,
             role,
             agent: agent.clone(),
@@ -315,16 +309,16 @@ impl Attempt<'_> {
             seconds,
         })?;
         if guess.is_some() {
-            harness.notice_once("guess", || {
+            context.notice_once("guess", || {
                 format!("{agent} ended before it reported a cost, so its tokens were charged at a high list price")
             })?;
         }
         Ok(())
     }
 
-    pub(super) fn explain_denial(&self, denial: Option<String>) -> Result<()> {
+    pub fn explain_denial(&self, denial: Option<String>) -> Result<()> {
         let Some(line) = denial else { return Ok(()) };
-        self.harness.notice_once("denial", || {
+        self.context.notice_once("denial", || {
             format!("the sandbox may have refused a write: {line}\nhint: if that path should be writable, pass `--allow-write PATH` or set `allow_write`")
         })
     }
@@ -355,7 +349,7 @@ fn never_started(agent: &Agent, transcript: &Transcript, ending: Ending, took: D
 }
 
 struct Listener<'a> {
-    attempt: &'a Attempt<'a>,
+    attempt: &'a AttemptContext<'a>,
     agent: &'a Agent,
     transcript: Transcript,
     heard: Instant,
@@ -371,9 +365,9 @@ impl Listener<'_> {
         let of_tools = self
             .tools
             .as_deref()
-            .map(equipment::tool_usage)
+            .map(worker_tools::tool_usage)
             .unwrap_or_default();
-        self.attempt.harness.meter.update(
+        self.attempt.context.meter.update(
             self.attempt.id,
             priced(self.agent, self.transcript.usage) + of_tools,
         );
@@ -387,7 +381,7 @@ impl Listener<'_> {
             .drain(..)
             .filter(|text| !text.is_empty())
         {
-            self.attempt.harness.reporter.show(Event::Activity {
+            self.attempt.context.reporter.show(Event::Activity {
                 attempt: self.attempt.id,
                 text,
             });
@@ -407,12 +401,12 @@ impl Observer for Listener<'_> {
         self.denial = self
             .denial
             .take()
-            .or_else(|| self.attempt.harness.backend().denial(lines));
+            .or_else(|| self.attempt.context.backend().denial(lines));
         self.update_meter();
     }
 
     fn has_seen_enough(&mut self) -> bool {
-        let harness = self.attempt.harness;
+        let context = self.attempt.context;
         self.show_activity();
         if self.attempt.halt().is_some() {
             return true;
@@ -420,7 +414,7 @@ impl Observer for Listener<'_> {
         if self.transcript.finished {
             return self.heard.elapsed() > LINGER;
         }
-        self.is_idle = self.heard.elapsed() > harness.settings.idle_timeout.0;
+        self.is_idle = self.heard.elapsed() > context.settings.idle_timeout.0;
         // The first refusal may only be a token that is being renewed.
         let is_refused = matches!(
             self.transcript.retrying,
@@ -433,6 +427,6 @@ impl Observer for Listener<'_> {
             ))
         );
         // An agent that reports nothing as it goes has been paid for already.
-        self.is_idle || is_refused || self.update_meter() && harness.meter.exhausted().is_some()
+        self.is_idle || is_refused || self.update_meter() && context.meter.exhausted().is_some()
     }
 }

@@ -120,7 +120,7 @@ pub fn redefines_checks(path: &Path, old: &str, new: &str, existed: bool) -> Opt
                     .into_iter()
                     .flatten()
                     .filter(|(_, body)| {
-                        !super::checks::is_placeholder(body.as_str().unwrap_or_default())
+                        !crate::checks::is_placeholder(body.as_str().unwrap_or_default())
                     })
             };
             let gains_a_hook = |name: &str| {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Harness;
+use super::RunContext;
 use crate::backlog::Story;
 use crate::git::{Change, Repo};
 use crate::model::{AgentKind, Cause, Globs, ObjectId, Verdict, regex, text};
@@ -25,7 +25,7 @@ pub struct Guard {
 impl Guard {
     /// Goes by the files in `base`: those before the agent started.
     pub fn new(
-        harness: &Harness,
+        context: &RunContext,
         repo: &Repo,
         base: ObjectId,
         checks: &[String],
@@ -33,13 +33,13 @@ impl Guard {
     ) -> Result<Self> {
         let mut paths: BTreeSet<PathBuf> = [config::FILE.into(), skill::FOLDER.into()].into();
         paths.extend(
-            harness
+            context
                 .settings
                 .prompt
                 .as_ref()
-                .and_then(|prompt| harness.repo.relative(prompt)),
+                .and_then(|prompt| context.repo.relative(prompt)),
         );
-        paths.extend(Self::settings_paths(harness));
+        paths.extend(Self::settings_paths(context));
         // A `verify` command, or a script that a check calls, may well run the very program that is to be written.
         let mut pending: Vec<_> = checks
             .iter()
@@ -53,7 +53,7 @@ impl Guard {
             pending.push((definitions, false));
         }
         while let Some((commands, is_check)) = pending.pop() {
-            for script in scripts_in(&commands, &harness.repo.root) {
+            for script in scripts_in(&commands, &context.repo.root) {
                 let entry = repo.entry(base, &script).filter(|entry| !entry.is_folder());
                 if entry.is_some()
                     && (is_check || looks_like_a_check(&script, story))
@@ -67,27 +67,27 @@ impl Guard {
                             .is_some_and(|line| line.starts_with("#!") && line.ends_with("sh"));
                     pending.extend(is_shell.then_some((content, false)));
                     // A link protects nothing unless its target is protected too.
-                    paths.extend(harness.repo.relative(&harness.repo.root.join(&script)));
+                    paths.extend(context.repo.relative(&context.repo.root.join(&script)));
                 }
             }
         }
         Ok(Self {
             paths,
-            globs: Globs::new(&harness.settings.protect)?,
+            globs: Globs::new(&context.settings.protect)?,
             allowed: Globs::new(&story.allow_changes)?,
         })
     }
 
     /// The commit hooks, git's filters and the agents' settings, where a project holds them.
-    pub(super) fn settings_paths(harness: &Harness) -> Vec<PathBuf> {
+    pub fn settings_paths(context: &RunContext) -> Vec<PathBuf> {
         let agents = AgentKind::all()
             .iter()
             .flat_map(|kind| agent::home(*kind).project_settings)
             .map(PathBuf::from);
-        let agents = agents.chain(harness.unconfined_scripts.iter().cloned());
-        let hooks = harness
+        let agents = agents.chain(context.unconfined_scripts.iter().cloned());
+        let hooks = context
             .repo
-            .relative(&harness.repo.root.join(&harness.hooks_dir))
+            .relative(&context.repo.root.join(&context.hooks_dir))
             .filter(|dir| dir != Path::new(""));
         // Husky keeps its own stubs in `_`, and the user's scripts beside it.
         agents
@@ -102,7 +102,7 @@ impl Guard {
     }
 
     /// Whether the story may change `path` or something in it.
-    pub(super) fn is_opened(path: &Path, allowed: &Globs, story: Option<&Story>) -> bool {
+    pub fn is_opened(path: &Path, allowed: &Globs, story: Option<&Story>) -> bool {
         allowed.matches(path)
             || story
                 .iter()
@@ -171,7 +171,7 @@ fn looks_like_a_check(script: &Path, story: &Story) -> bool {
 }
 
 /// The paths that `commands` execute, directly or through an interpreter.
-pub(super) fn scripts_in(commands: &str, root: &Path) -> Vec<PathBuf> {
+pub fn scripts_in(commands: &str, root: &Path) -> Vec<PathBuf> {
     let is_one_of = |list: &str, word: &str| {
         list.split(' ')
             .any(|known| known == word.rsplit('/').next().unwrap_or(word))

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::checks::Outcome;
-use super::{Attempt, Workspace};
+use super::{AttemptContext, Workspace};
+use crate::checks::Outcome;
 use crate::git::Disposable;
 use crate::model::{Cause, ObjectId, Verdict, files};
 use crate::process::Child;
@@ -15,7 +15,7 @@ const BEFORE_COMMIT: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-ms
 
 /// The hooks, for a commit on `branch` after `head`.
 pub struct Hooks<'a> {
-    pub attempt: &'a Attempt<'a>,
+    pub attempt: &'a AttemptContext<'a>,
     pub branch: &'a str,
     pub head: Option<ObjectId>,
 }
@@ -26,7 +26,7 @@ impl Hooks<'_> {
             &workspace
                 .files
                 .dir
-                .join(&self.attempt.harness.hooks_dir)
+                .join(&self.attempt.context.hooks_dir)
                 .join(name),
         )
     }
@@ -109,29 +109,29 @@ impl Hooks<'_> {
     }
 
     fn run_one(&self, workspace: &Workspace, name: &str, message_file: &Path) -> Result<Outcome> {
-        let (harness, worktree) = (self.attempt.harness, &workspace.files);
+        let (context, worktree) = (self.attempt.context, &workspace.files);
         // Through a shell, which like git runs a script that has no `#!` line.
         let mut child = Child::new(
             ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""],
             &worktree.dir,
-            harness.settings.check_timeout.0,
+            context.settings.check_timeout.0,
         );
         let policy = self
             .attempt
             .confine(workspace, &mut child, Access::Write, &[])?;
-        let mut hook = worktree.dir.join(&harness.hooks_dir).join(name);
+        let mut hook = worktree.dir.join(&context.hooks_dir).join(name);
         let mut disposable = None;
-        if harness.backend() == Backend::Off {
+        if context.backend() == Backend::Off {
             worktree.publish_index(worktree.tree)?;
         } else {
             let made = Disposable::stand_in(
                 worktree,
                 workspace.scratch.join("git"),
                 (self.branch, self.head),
-                harness.backend(),
+                context.backend(),
                 policy,
             )?;
-            if harness.hooks_dir == harness.repo.common_dir.join("hooks") {
+            if context.hooks_dir == context.repo.common_dir.join("hooks") {
                 hook = made.hook(name);
             }
             disposable = Some(made);

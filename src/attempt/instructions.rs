@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Attempt, Call, Workspace};
+use super::{AttemptContext, Call, Workspace};
 use crate::backlog::Story;
 use crate::model::{Role, files, text};
 use crate::process::sandbox::Access;
@@ -33,7 +33,7 @@ impl Instructions {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     pub fn instructions(
         &self,
         workspace: &Workspace,
@@ -97,13 +97,13 @@ impl Attempt<'_> {
         files::remove(&log_file)?;
         let mut log = Log::open(&log_file)?;
         let ending = self
-            .harness
+            .context
             .supervisor
             .run(&child, &mut log, &mut printed)?;
         log.finish()?;
         self.go_on()?;
         if ending != Ending::Exited(0) {
-            self.harness.notice_once("context", || {
+            self.context.notice_once("context", || {
                 format!(
                     "the skill's {} failed; see {}",
                     skill::CONTEXT_SCRIPT,
@@ -116,7 +116,7 @@ impl Attempt<'_> {
     }
 }
 
-struct Printed<'a>(&'a Attempt<'a>, String);
+struct Printed<'a>(&'a AttemptContext<'a>, String);
 
 impl Observer for Printed<'_> {
     fn output(&mut self, stream: Stream, lines: &str) {

@@ -2,20 +2,16 @@
 //!
 //! The steps know nothing of branches or landing, so anything that scores a story can use them.
 
-mod budget;
 mod call;
-pub mod checks;
-mod equipment;
 pub mod evidence;
-mod guard;
-mod harness;
+pub mod guard;
 mod hooks;
 mod instructions;
 mod keeper;
-mod outage;
 pub mod prompt;
-mod provision;
+pub mod provision;
 mod review;
+mod worker_tools;
 mod workspace;
 
 use std::cell::Cell;
@@ -29,17 +25,17 @@ use crate::config::AgentChoice;
 use crate::journal::Hold;
 use crate::model::{AttemptId, Cause, ObjectId, Role, Stop, Usage, Verdict, text};
 use crate::process::Ending;
-pub use budget::Meter;
+
+pub use crate::context::{RunContext, base_policy};
 pub use call::{Answer, Call};
-pub use equipment::tool_files;
 pub use evidence::Evidence;
 pub use guard::Guard;
-pub use harness::{Harness, base_policy};
 pub use hooks::Hooks;
 pub use instructions::Instructions;
 pub use keeper::Keeper;
 pub use provision::SetupFailed;
 pub use review::Showing;
+pub use worker_tools::tool_files;
 pub use workspace::Workspace;
 
 /// The names of the files in an attempt's folder.
@@ -50,8 +46,8 @@ pub mod file {
     pub const DIFF: &str = "diff.patch";
 }
 
-pub struct Attempt<'a> {
-    pub harness: &'a Harness,
+pub struct AttemptContext<'a> {
+    pub context: &'a RunContext,
     /// 0 for what a run does before any story.
     pub id: AttemptId,
     /// Which of the story's attempts this is, from 1.
@@ -66,14 +62,19 @@ pub struct Attempt<'a> {
     usage: Cell<Usage>,
 }
 
-impl<'a> Attempt<'a> {
-    pub fn new(harness: &'a Harness, id: AttemptId, number: u32, story: Option<&'a Story>) -> Self {
+impl<'a> AttemptContext<'a> {
+    pub fn new(
+        context: &'a RunContext,
+        id: AttemptId,
+        number: u32,
+        story: Option<&'a Story>,
+    ) -> Self {
         Self {
-            harness,
+            context,
             id,
             number,
             story,
-            dir: harness.reporter.journal.attempt_dir(id),
+            dir: context.reporter.journal.attempt_dir(id),
             worker: None,
             hidden: &[],
             usage: Cell::default(),
@@ -81,8 +82,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// For what a run does apart from any story, such as taking the baseline.
-    pub fn preliminary(harness: &'a Harness) -> Self {
-        Self::new(harness, 0, 0, None)
+    pub fn preliminary(context: &'a RunContext) -> Self {
+        Self::new(context, 0, 0, None)
     }
 
     fn choice(&self, role: Role) -> AgentChoice {
@@ -109,12 +110,12 @@ impl<'a> Attempt<'a> {
     /// Why this attempt must end now, if it must.
     pub fn halt(&self) -> Option<Stop> {
         let is_skipped = |story: &Story| {
-            self.harness
+            self.context
                 .reporter
                 .journal
                 .history(|history| history.hold(&story.key) == Some(&Hold::Skipped))
         };
-        self.harness.halt().or_else(|| {
+        self.context.halt().or_else(|| {
             self.story
                 .is_some_and(is_skipped)
                 .then_some(Stop::Requested)
@@ -154,23 +155,23 @@ impl<'a> Attempt<'a> {
     pub fn settle(&self, workspace: &mut Workspace) -> Result<ObjectId> {
         let shelf = self.dir.join("set-aside");
         let undone = [
-            self.harness.enforce_custody(&shelf.join("git"))?,
+            self.context.enforce_custody(&shelf.join("git"))?,
             workspace.keeper.mend(&workspace.files.dir, &shelf)?,
         ]
         .concat();
-        if !undone.is_empty() && !self.harness.is_sealed {
+        if !undone.is_empty() && !self.context.is_sealed {
             let kept = if shelf.exists() {
                 format!("; what was there instead is in {}", shelf.display())
             } else {
                 String::new()
             };
-            self.harness
+            self.context
                 .reporter
                 .notice(format!("put back {}{kept}", text::listing(undone, ", ")))?;
         }
         let tree = workspace.files.snapshot()?;
         for shelved in std::mem::take(&mut workspace.files.shelved) {
-            self.harness.reporter.notice(format!(
+            self.context.reporter.notice(format!(
                 "a repository was made inside this one; its .git folder is now {}",
                 shelved.display()
             ))?;
@@ -181,7 +182,7 @@ impl<'a> Attempt<'a> {
     /// After a child that should have changed nothing: returns to `tree`, keeping any difference on a ref.
     pub fn undo_changes(&self, workspace: &mut Workspace, tree: ObjectId, who: &str) -> Result<()> {
         let found = self.settle(workspace)?;
-        if found != tree && self.harness.is_sealed {
+        if found != tree && self.context.is_sealed {
             workspace.files.checkout(tree)?;
         } else if found != tree {
             let repo = &workspace.files.repo;
@@ -197,7 +198,7 @@ impl<'a> Attempt<'a> {
                     .map(|change| change.path.display()),
                 ", ",
             );
-            self.harness.notice_once(who, || {
+            self.context.notice_once(who, || {
                 format!("{paths} changed while {who} ran; that is left out of commits, and kept on {saved}")
             })?;
             workspace.files.checkout(tree)?;

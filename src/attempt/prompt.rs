@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Instructions;
-use super::checks::Baseline;
 use crate::agent::Reply;
 use crate::backlog::{Backlog, Standing, Story};
+use crate::checks::Baseline;
 use crate::memory::{patterns, progress};
 use crate::model::{Verdict, template, text};
 use crate::skill::Skill;

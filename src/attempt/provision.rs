@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Attempt, Workspace};
+use super::{AttemptContext, Workspace};
 use crate::model::{Globs, files, fingerprint};
 
 /// When one of these changes, what is installed may be out of date.
@@ -38,14 +38,14 @@ const SET_UP: &str = "ralph-set-up";
 /// Where tools keep what they have compiled. On a bench, that is later code.
 const TOOL_CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".vitest"];
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// Copies the chosen ones among the checkout's `ignored` paths. A folder is copied again only when a manifest has changed.
     pub fn copy_ignored(&self, workspace: &Workspace, ignored: &BTreeSet<PathBuf>) -> Result<()> {
-        let (checkout, dir) = (&self.harness.repo.root, &workspace.files.dir);
+        let (checkout, dir) = (&self.context.repo.root, &workspace.files.dir);
         if ignored.is_empty() {
             return Ok(());
         }
-        let chosen = Globs::new(&self.harness.settings.copy)?;
+        let chosen = Globs::new(&self.context.settings.copy)?;
         let (stamp, stamp_file) = (
             manifests_in(checkout)?,
             workspace.files.git_dir.join("ralph-copied"),
@@ -53,7 +53,7 @@ impl Attempt<'_> {
         let is_current = files::read_text(&stamp_file)? == stamp;
         files::remove(&stamp_file)?;
         let named = self
-            .harness
+            .context
             .settings
             .copy
             .iter()
@@ -63,7 +63,7 @@ impl Attempt<'_> {
         });
         let paths: BTreeSet<_> = ignored
             .iter()
-            .filter(|path| chosen.matches(path) || path.starts_with(&self.harness.hooks_dir))
+            .filter(|path| chosen.matches(path) || path.starts_with(&self.context.hooks_dir))
             .cloned()
             .chain(within_ignored)
             .collect();
@@ -80,7 +80,7 @@ impl Attempt<'_> {
                     },
                     &to,
                 )?;
-                if self.harness.is_sealed && path.ends_with("node_modules") {
+                if self.context.is_sealed && path.ends_with("node_modules") {
                     TOOL_CACHES
                         .iter()
                         .try_for_each(|cache| files::remove(&to.join(cache)))?;
@@ -102,15 +102,15 @@ impl Attempt<'_> {
     /// Runs the set-up command, unless it has already run on these manifests.
     /// Without one, it brings the copied dependencies up to date once a story has changed them.
     pub fn set_up(&self, workspace: &mut Workspace) -> Result<()> {
-        let (harness, dir) = (self.harness, &workspace.files.dir);
+        let (context, dir) = (self.context, &workspace.files.dir);
         let has = |paths: &str| paths.split(' ').all(|path| dir.join(path).exists());
         let usual = || {
             INSTALLERS
                 .iter()
-                .find(|(paths, _)| !harness.is_sealed && has(paths))
+                .find(|(paths, _)| !context.is_sealed && has(paths))
                 .map(|(_, command)| *command)
         };
-        let given = harness.settings.setup.as_deref();
+        let given = context.settings.setup.as_deref();
         let Some(command) = (!workspace.is_checkout)
             .then(|| given.or_else(usual))
             .flatten()
@@ -123,12 +123,12 @@ impl Attempt<'_> {
             files::read_text(&stamp_file)?,
         );
         if last == stamp
-            || given.is_none() && last.is_empty() && manifests == harness.first_manifests
+            || given.is_none() && last.is_empty() && manifests == context.first_manifests
         {
             return Ok(());
         }
         if given.is_none() {
-            harness.notice_once(SET_UP, || format!("the dependencies have changed, so each worker runs `{command}`\nhint: your checkout may need that too; `setup` names another command"))?;
+            context.notice_once(SET_UP, || format!("the dependencies have changed, so each worker runs `{command}`\nhint: your checkout may need that too; `setup` names another command"))?;
         }
         files::write(&stamp_file, "unfinished")?;
         let (tree, outcome) = (
@@ -148,7 +148,7 @@ impl Attempt<'_> {
     }
 }
 
-pub(super) fn manifests_in(dir: &Path) -> Result<String> {
+pub fn manifests_in(dir: &Path) -> Result<String> {
     let contents = MANIFESTS
         .split_whitespace()
         .map(|name| files::read_untrusted(&dir.join(name)).map(Option::unwrap_or_default));

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::checks::Baseline;
-use super::{Attempt, Call, Evidence, Workspace, file};
+use super::{AttemptContext, Call, Evidence, Workspace, file};
 use crate::agent::Reply;
 use crate::backlog::Story;
+use crate::checks::Baseline;
 use crate::config::Review;
 use crate::git::Repo;
 use crate::model::{Cause, Role, Verdict, Work, template, text};
@@ -58,7 +58,7 @@ impl Showing<'_> {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// Returns the rejection, if it is one, and the criteria that the reviewer could not try.
     pub fn review(
         &self,

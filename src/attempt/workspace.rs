@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Attempt, Guard, Harness, Keeper};
+use super::{AttemptContext, Guard, Keeper, RunContext};
 use crate::git::{self, Worktree};
 use crate::model::{AgentKind, Globs, ObjectId, files};
 use crate::process::Child;
@@ -18,7 +18,7 @@ pub struct Workspace {
     pub is_checkout: bool,
     /// Trees that were undone, for whoever wants to look at what was in them.
     pub displaced: Vec<ObjectId>,
-    pub(super) keeper: Keeper,
+    pub keeper: Keeper,
     /// For what belongs to this workspace and not in it.
     pub scratch: PathBuf,
     /// Ignored paths that an agent made and that no tool is known to generate.
@@ -26,21 +26,21 @@ pub struct Workspace {
     /// Put back before each snapshot, which would run them.
     unconfined_scripts: Vec<PathBuf>,
     /// The hooks and agent settings that lie within it.
-    pub(super) settings_paths: Vec<PathBuf>,
+    pub settings_paths: Vec<PathBuf>,
 }
 
 impl Workspace {
     /// `backups` is where small ignored files are copied. `unkept` are paths that something else looks after.
     pub fn new(
-        harness: &Harness,
+        context: &RunContext,
         files: Worktree,
         name: &str,
         backups: Option<PathBuf>,
         unkept: &[&Path],
     ) -> Result<Self> {
-        let scratch = harness.scratch().join(name);
+        let scratch = context.scratch().join(name);
         files::make_private(&scratch.join("tmp"))?;
-        let state_dir = harness.repo.relative(&harness.reporter.journal.dir);
+        let state_dir = context.repo.relative(&context.reporter.journal.dir);
         let unkept = unkept
             .iter()
             .map(|path| path.to_path_buf())
@@ -48,10 +48,10 @@ impl Workspace {
             .collect();
         let keeper = Keeper::new(
             backups.unwrap_or_else(|| scratch.join("kept")),
-            Globs::new(&harness.settings.artifacts)?,
+            Globs::new(&context.settings.artifacts)?,
             unkept,
         );
-        let is_checkout = files.dir == harness.repo.root;
+        let is_checkout = files.dir == context.repo.root;
         Ok(Self {
             files,
             is_checkout,
@@ -59,8 +59,8 @@ impl Workspace {
             keeper,
             scratch,
             strays: BTreeSet::new(),
-            unconfined_scripts: harness.unconfined_scripts.clone(),
-            settings_paths: Guard::settings_paths(harness),
+            unconfined_scripts: context.unconfined_scripts.clone(),
+            settings_paths: Guard::settings_paths(context),
         })
     }
 
@@ -78,7 +78,7 @@ impl Workspace {
         )
     }
 
-    pub(super) fn note_strays(&mut self, ignored_before: &BTreeSet<PathBuf>) {
+    pub fn note_strays(&mut self, ignored_before: &BTreeSet<PathBuf>) {
         let is_new = |path: &&PathBuf| {
             !path.ancestors().any(|path| ignored_before.contains(path))
                 && !ignored_before.iter().any(|old| old.starts_with(path))
@@ -101,7 +101,7 @@ impl Workspace {
     }
 
     /// Runs `step` without the strays, since no commit will hold them. Returns them too.
-    pub(super) fn without_strays<T>(
+    pub fn without_strays<T>(
         &mut self,
         step: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<(T, Vec<PathBuf>)> {
@@ -190,30 +190,30 @@ impl Workspace {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// Gives `child` its environment and its sandbox. `logins` are the withheld variables that it may have.
-    pub(super) fn confine<'c>(
+    pub fn confine<'c>(
         &self,
         workspace: &Workspace,
         child: &'c mut Child,
         access: Access,
         logins: &[&str],
     ) -> Result<&'c mut Policy> {
-        let (harness, dir) = (self.harness, &workspace.files.dir);
+        let (context, dir) = (self.context, &workspace.files.dir);
         let passed: Vec<_> = logins
             .iter()
             .map(|name| (*name).to_owned())
-            .chain(harness.settings.pass_env.clone())
+            .chain(context.settings.pass_env.clone())
             .collect();
         child.withhold_credentials(&passed);
         // The built-in agent could read its key through a check that it has written.
-        if harness
+        if context
             .settings
             .named_agents()
             .any(|kind| kind == Some(AgentKind::Builtin))
         {
             child.env.extend(
-                harness
+                context
                     .settings
                     .guarded_key()
                     .filter(|key| !passed.contains(key))
@@ -226,7 +226,7 @@ impl Attempt<'_> {
         if !workspace.is_checkout {
             child.env.extend(
                 workspace
-                    .isolation(&harness.repo.root)
+                    .isolation(&context.repo.root)
                     .into_iter()
                     .map(|(name, value)| (name.to_owned(), Some(value))),
             );
@@ -244,7 +244,7 @@ impl Attempt<'_> {
                 .unwrap_or_default(),
         );
 
-        let policy = child.policy.insert(harness.policy.clone());
+        let policy = child.policy.insert(context.policy.clone());
         policy
             .set(Access::Hidden, self.hidden)
             .set(Access::Read, [&workspace.scratch])
@@ -265,7 +265,7 @@ impl Attempt<'_> {
         policy.set(
             Access::Read,
             read_only
-                .filter(|path| harness.backend() != Backend::Landlock || !path.starts_with(dir)),
+                .filter(|path| context.backend() != Backend::Landlock || !path.starts_with(dir)),
         );
         Ok(policy)
     }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::{Bench, MANIFEST, Skipped, Task, VERSION};
-use super::{Stage, lab};
-use crate::attempt::checks::{self, Baseline, Known, Outcome, Suite};
-use crate::attempt::{Attempt, Harness, SetupFailed, Workspace};
+use super::{Stage, rollout_runner};
+use crate::attempt::{AttemptContext, RunContext, SetupFailed, Workspace};
 use crate::backlog;
-use crate::git::{Entry, Repo};
+use crate::checks::{self, Baseline, Known, Outcome, Suite};
+use crate::git::{Repo, TreeEntry};
 use crate::journal::{self, RunLock};
 use crate::model::{Event, ObjectId, Split, files, fingerprint, regex, text};
 use crate::skill;
@@ -23,7 +23,7 @@ const REPEATS: usize = 3;
 pub type Offer = Result<Task, Skipped>;
 
 pub struct Assembly<'a> {
-    pub harness: &'a Harness,
+    pub context: &'a RunContext,
     /// Reads the user's objects, and holds the new ones.
     pub draft: Arc<Repo>,
     pub bench: Bench,
@@ -40,17 +40,17 @@ pub fn skip<T>(source: &str, why: impl Into<String>) -> Result<T, Skipped> {
 }
 
 impl<'a> Assembly<'a> {
-    pub fn new(harness: &'a Harness, name: &str, sources: Vec<PathBuf>) -> Result<Self> {
+    pub fn new(context: &'a RunContext, name: &str, sources: Vec<PathBuf>) -> Result<Self> {
         ensure!(
             text::slug(name) == name,
             "`{name}` cannot be the name of a bench\nhint: use letters, digits and hyphens"
         );
-        let dir = harness.scratch().join("draft");
+        let dir = context.scratch().join("draft");
         let draft = Repo::create(
             &dir,
             &dir.join(".git"),
-            Some(&harness.repo),
-            Some(&harness.repo),
+            Some(&context.repo),
+            Some(&context.repo),
         )?;
         let marker = format!(
             "ralph-hidden-{}",
@@ -60,22 +60,22 @@ impl<'a> Assembly<'a> {
             v: VERSION,
             name: name.to_owned(),
             marker,
-            setup: harness.settings.setup.clone(),
+            setup: context.settings.setup.clone(),
             sources,
             tasks: Vec::new(),
             skipped: Vec::new(),
         };
         Ok(Self {
-            harness,
+            context,
             draft,
             bench,
-            ignored: lab::ignored_to_copy(harness)?,
-            workspaces: (0..harness.settings.jobs).map(|_| None).collect(),
+            ignored: rollout_runner::ignored_to_copy(context)?,
+            workspaces: (0..context.settings.jobs).map(|_| None).collect(),
         })
     }
 
     /// A tree of these files, with the marker in each that has comments.
-    pub fn hide(&self, hidden: impl IntoIterator<Item = (PathBuf, Entry)>) -> Result<ObjectId> {
+    pub fn hide(&self, hidden: impl IntoIterator<Item = (PathBuf, TreeEntry)>) -> Result<ObjectId> {
         let mut edits = Vec::new();
         for (path, entry) in hidden {
             let comment = match path.extension().and_then(|extension| extension.to_str()) {
@@ -117,7 +117,7 @@ impl<'a> Assembly<'a> {
         folder: &Path,
         under: &Path,
         rewrite: &dyn Fn(Vec<u8>) -> Vec<u8>,
-    ) -> Result<Vec<(PathBuf, Entry)>> {
+    ) -> Result<Vec<(PathBuf, TreeEntry)>> {
         let is_litter = |path: &Path| {
             path.iter().any(|name| {
                 [".git", "__pycache__", ".DS_Store", "node_modules"]
@@ -137,7 +137,7 @@ impl<'a> Assembly<'a> {
                     .collect();
                 found.push((
                     path,
-                    Entry::file(
+                    TreeEntry::file(
                         self.draft.store(&rewrite(content))?,
                         files::is_executable(&file),
                     ),
@@ -153,11 +153,11 @@ impl<'a> Assembly<'a> {
             .iter()
             .map(|folder| Path::new(folder).join("prd.json"));
         let chosen = self
-            .harness
+            .context
             .settings
             .prd
             .as_ref()
-            .and_then(|prd| self.harness.repo.relative(prd));
+            .and_then(|prd| self.context.repo.relative(prd));
         let prds: Vec<_> = [task.prd.clone()]
             .into_iter()
             .chain(chosen)
@@ -165,7 +165,7 @@ impl<'a> Assembly<'a> {
             .filter(|prd| self.draft.entry(task.start, prd).is_some())
             .collect();
         task.prd = prds.first().cloned().unwrap_or(task.prd);
-        let own = Entry::file(self.draft.store(task.backlog()?.text().as_bytes())?, false);
+        let own = TreeEntry::file(self.draft.store(task.backlog()?.text().as_bytes())?, false);
         let edits = || {
             prds.iter()
                 .map(|prd| (prd.clone(), (*prd == task.prd).then_some(own)))
@@ -198,11 +198,11 @@ impl<'a> Assembly<'a> {
             if tasks.is_empty() {
                 return Ok(());
             }
-            let (harness, draft, ignored) = (self.harness, &self.draft, &self.ignored);
+            let (context, draft, ignored) = (self.context, &self.draft, &self.ignored);
             let judged: Vec<_> = std::thread::scope(|scope| {
                 let validate =
                     |(worker, (task, slot)): (usize, (Task, &'_ mut Option<Workspace>))| {
-                        let attempt = Attempt::new(harness, worker as u64, 1, None);
+                        let attempt = AttemptContext::new(context, worker as u64, 1, None);
                         files::remove(&attempt.dir)?;
                         let workspace = match slot {
                             Some(workspace) => workspace,
@@ -230,7 +230,7 @@ impl<'a> Assembly<'a> {
                     |it| format!("skipped {}: {}", it.source, it.why),
                     |task: &Task| format!("admitted {} - {}", task.story.id, task.story.title),
                 );
-                harness.reporter.show(Event::Phase {
+                context.reporter.show(Event::Phase {
                     text: text::one_line(&text, 200),
                     most_rollouts: 0,
                 });
@@ -253,7 +253,7 @@ impl<'a> Assembly<'a> {
         if count == 0 {
             return Ok(self.bench);
         }
-        let benches = super::folder(&journal::state_dir(&self.harness.repo));
+        let benches = super::folder(&journal::state_dir(&self.context.repo));
         let (partial, whole) = (
             benches.join(format!(".{}", self.bench.name)),
             benches.join(&self.bench.name),
@@ -284,7 +284,7 @@ impl<'a> Assembly<'a> {
 }
 
 struct Validation<'a> {
-    attempt: &'a Attempt<'a>,
+    attempt: &'a AttemptContext<'a>,
     workspace: &'a mut Workspace,
 }
 
@@ -304,7 +304,7 @@ impl Validation<'_> {
     /// The hidden tests must fail at the start and pass on the solution, every time.
     fn measure(&mut self, mut task: Task) -> Result<Result<Task, &'static str>> {
         let repo = Arc::clone(&self.workspace.files.repo);
-        let with_hidden = |tree| lab::overlay(&repo, tree, task.hidden);
+        let with_hidden = |tree| rollout_runner::overlay(&repo, tree, task.hidden);
         let (unsolved, solved) = (
             with_hidden(task.start)?,
             task.solution.map(with_hidden).transpose()?,
@@ -315,7 +315,7 @@ impl Validation<'_> {
             .unwrap_or(task.start);
         self.workspace.files.checkout(reference)?;
         task.checks =
-            checks::for_project(&self.attempt.harness.settings, &self.workspace.files.dir);
+            checks::for_project(&self.attempt.context.settings, &self.workspace.files.dir);
         let before = Baseline(
             self.run(
                 reference,
@@ -403,7 +403,7 @@ impl Validation<'_> {
             .filter_map(|outcome| complaint.find(&outcome.digest))
             .try_for_each(|line| {
                 let (id, line) = (&task.story.id, text::one_line(line.as_str(), 200));
-                self.attempt.harness.reporter.notice(format!(
+                self.attempt.context.reporter.notice(format!(
                     "{id} can pass only if the story supplies this: {line}"
                 ))
             })

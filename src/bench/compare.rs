@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::experiment::Experiment;
-use super::{Lab, Order};
+use super::{Order, RolloutRunner};
+use crate::bench::gate::interval::{self, Interval};
+use crate::bench::gate::{Count, Trial};
 use crate::config::AgentChoice;
-use crate::gate::interval::{self, Interval};
-use crate::gate::{Count, Trial};
 use crate::model::{Event, Role, Rollout, Split, Usage, text};
 use crate::skill::Skill;
 
@@ -44,19 +44,19 @@ pub fn trial(rollout: &Rollout) -> Trial {
 }
 
 pub fn run(
-    lab: &Lab,
+    runner: &RolloutRunner,
     experiment: &mut Experiment,
     contestants: &[Contestant],
     splits: &[Split],
     repeats: usize,
 ) -> Result<Comparison> {
-    let tasks = lab.bench.tasks_in(splits)?;
+    let tasks = runner.bench.tasks_in(splits)?;
     let agents = contestants
         .iter()
-        .map(|it| lab.harness.agent_over(Role::Work, it.worker.clone()))
+        .map(|it| runner.context.agent_over(Role::Work, it.worker.clone()))
         .collect::<Result<Vec<_>>>()?;
     if splits.contains(&Split::Sealed) {
-        experiment.use_sealed(lab)?;
+        experiment.use_sealed(runner)?;
     }
     // The two take turns, so that a service which drifts is fair to both.
     let turns: Vec<_> = (0..repeats)
@@ -80,7 +80,7 @@ pub fn run(
             dir,
         }
     };
-    lab.harness.reporter.emit(Event::Phase {
+    runner.context.reporter.emit(Event::Phase {
         text: format!(
             "{} on {}",
             text::count(turns.len(), "rollout"),
@@ -88,7 +88,7 @@ pub fn run(
         ),
         most_rollouts: turns.len(),
     })?;
-    let rollouts = lab.run(&turns.iter().map(order).collect::<Vec<_>>())?;
+    let rollouts = runner.run(&turns.iter().map(order).collect::<Vec<_>>())?;
     let mut counts = vec![vec![Count::default(); tasks.len()]; contestants.len()];
     turns
         .iter()

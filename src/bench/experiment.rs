@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::lab::RESULT;
-use super::{Bench, Lab, read_versioned};
-use crate::attempt::Harness;
+use super::rollout_runner::RESULT;
+use super::{Bench, RolloutRunner, read_versioned};
+use crate::attempt::RunContext;
 use crate::config::Settings;
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter, RunLock};
 use crate::model::{Rollout, Split, files, fingerprint};
-use crate::process::family;
+use crate::process::process_tree;
 use crate::process::sandbox::Backend;
 
 const VERSION: u32 = 1;
@@ -150,7 +150,7 @@ impl Experiment {
         settings: Settings,
         bench: Bench,
         display: Box<dyn Display>,
-    ) -> Result<Lab> {
+    ) -> Result<RolloutRunner> {
         Journal::unread(journal::state_dir(&repo)).create_folder()?;
         files::make_private(&self.dir)?;
         self.lock = Some(RunLock::take(&self.dir)?.with_context(|| {
@@ -160,53 +160,57 @@ impl Experiment {
             )
         })?);
         if let Some((token, scratch)) = &self.manifest.leftovers {
-            family::end_marked(token);
+            process_tree::end_marked(token);
             // A leftover that cannot be deleted is no reason to stop.
             let _ = files::remove(scratch);
         }
-        let harness = Harness::new(
+        let context = RunContext::new(
             settings,
             repo,
             Reporter::new(Journal::open(self.dir.clone())?, display),
         )?;
-        harness.meter.carry(
-            harness.reporter.journal.history(|history| history.usage),
+        context.meter.carry(
+            context.reporter.journal.history(|history| history.usage),
             Duration::from_secs_f64(self.manifest.seconds),
         );
-        self.manifest.unconfined = harness.backend() == Backend::Off;
-        self.manifest.leftovers = Some((family::token().to_owned(), harness.scratch().to_owned()));
-        let lab = Lab::new(harness, bench)?;
-        self.save(&lab)?;
+        self.manifest.unconfined = context.backend() == Backend::Off;
+        self.manifest.leftovers = Some((
+            process_tree::token().to_owned(),
+            context.scratch().to_owned(),
+        ));
+        let runner = RolloutRunner::new(context, bench)?;
+        self.save(&runner)?;
         if self.is_resumed {
-            lab.harness.reporter.notice(format!(
+            runner.context.reporter.notice(format!(
                 "resuming {}; finished rollouts are not run again",
                 self.id
             ))?;
         }
-        Ok(lab)
+        Ok(runner)
     }
 
-    pub fn save(&mut self, lab: &Lab) -> Result<()> {
-        self.manifest.seconds = lab.harness.meter.elapsed().as_secs_f64();
+    pub fn save(&mut self, runner: &RolloutRunner) -> Result<()> {
+        self.manifest.seconds = runner.context.meter.elapsed().as_secs_f64();
         files::replace_json(&self.dir.join(MANIFEST), &self.manifest)
     }
 
     /// Counts this look at the sealed stories, and warns when they have had too many.
-    pub fn use_sealed(&mut self, lab: &Lab) -> Result<()> {
+    pub fn use_sealed(&mut self, runner: &RolloutRunner) -> Result<()> {
         self.manifest.sealed = Some(fingerprint(
-            lab.bench
+            runner
+                .bench
                 .split(Split::Sealed)
                 .iter()
                 .map(|task| task.fingerprint()),
         ));
-        self.save(lab)?;
-        let uses = Self::all(&journal::state_dir(&lab.harness.repo))?
+        self.save(runner)?;
+        let uses = Self::all(&journal::state_dir(&runner.context.repo))?
             .iter()
             .filter(|other| other.manifest.sealed == self.manifest.sealed)
             .count();
         if uses > SEALED_USES {
             let advice = "hint: build the bench again once there are newer stories";
-            lab.harness.reporter.notice(format!(
+            runner.context.reporter.notice(format!(
                 "these sealed stories have now been used {uses} times, so a false win is likelier than 5%\n{advice}"
             ))?;
         }
@@ -291,12 +295,12 @@ impl Experiment {
     /// Records the outcome, if there is one, and writes the results beside it and to `exports`.
     pub fn end(
         &mut self,
-        lab: &Lab,
+        runner: &RolloutRunner,
         conclusion: Option<&impl Serialize>,
         exports: &[PathBuf],
     ) -> Result<()> {
         self.manifest.conclusion = conclusion.map(serde_json::to_value).transpose()?;
-        self.save(lab)?;
+        self.save(runner)?;
         ["results.jsonl", "results.csv"]
             .map(|name| self.dir.join(name))
             .iter()

@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
-use super::{Stage, lab};
-use crate::attempt::Attempt;
+use super::{Stage, rollout_runner};
+use crate::attempt::AttemptContext;
 use crate::backlog::schema::UserStory;
-use crate::git::Entry;
+use crate::git::TreeEntry;
 use crate::model::{ObjectId, files, template, text};
 
 const FOLDER: &str = ".harbor";
@@ -197,7 +197,7 @@ fn offer(assembly: &Assembly, folder: &Path) -> Result<Offer> {
                 |text| relocated(&text, &workdir, ROOT).into_bytes(),
             )
         };
-        let runner = Entry::file(
+        let runner = TreeEntry::file(
             draft.store(
                 template::render("bench/harbor.sh", serde_json::json!({"root": ROOT}))?.as_bytes(),
             )?,
@@ -244,14 +244,14 @@ fn offer(assembly: &Assembly, folder: &Path) -> Result<Offer> {
 /// The tree that the task's own solution leaves.
 fn solve(assembly: &Assembly, start: ObjectId, scripts: ObjectId) -> Result<ObjectId> {
     let (attempt, draft) = (
-        Attempt::new(assembly.harness, 1000, 1, None),
+        AttemptContext::new(assembly.context, 1000, 1, None),
         &assembly.draft,
     );
     let mut stage = Stage::new(
         &attempt,
         "solve",
         draft,
-        lab::overlay(draft, start, scripts)?,
+        rollout_runner::overlay(draft, start, scripts)?,
     )?;
     attempt.run_command(
         &stage.workspace,

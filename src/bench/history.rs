@@ -10,7 +10,7 @@ use super::Stage;
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
 use crate::attempt::evidence::{inline_tests, is_test_file, only_in, redefines_checks};
-use crate::attempt::{Attempt, Call};
+use crate::attempt::{AttemptContext, Call};
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
 use crate::git::{Change, Commit, Repo};
@@ -25,7 +25,7 @@ const THIN: usize = 150;
 
 /// Admits up to `limit` stories, from the newest commit back.
 pub fn build(mut assembly: Assembly, limit: usize, rewrite: bool) -> Result<Bench> {
-    let repo = &assembly.harness.repo;
+    let repo = &assembly.context.repo;
     let head = repo
         .resolve("HEAD")
         .context("there is no commit to build a bench from\nhint: try `ralph bench import`")?;
@@ -55,7 +55,7 @@ pub fn build(mut assembly: Assembly, limit: usize, rewrite: bool) -> Result<Benc
 
 fn offer(assembly: &Assembly, commit: &Commit, titles: &mut HashSet<String>) -> Result<Offer> {
     // In a partial clone, only the user's repository can fetch what is missing.
-    let (repo, source) = (&assembly.harness.repo, &commit.id.short());
+    let (repo, source) = (&assembly.context.repo, &commit.id.short());
     let Some(start) = commit.parent_tree else {
         return Ok(skip(source, "a merge or a first commit"));
     };
@@ -248,7 +248,7 @@ fn unstated_names(repo: &Repo, task: &Task) -> Result<Vec<String>> {
 /// Has an agent write a fair description. One that gives the solution away is not used.
 fn reworded(assembly: &Assembly, mut task: Task, index: usize) -> Result<Task> {
     let (attempt, draft) = (
-        Attempt::new(assembly.harness, (1000 + index) as u64, 1, None),
+        AttemptContext::new(assembly.context, (1000 + index) as u64, 1, None),
         &assembly.draft,
     );
     let diff = draft.patch(task.start, task.solution.unwrap_or(task.start), 48 << 10)?;
@@ -268,7 +268,7 @@ fn reworded(assembly: &Assembly, mut task: Task, index: usize) -> Result<Task> {
             .lines()
             .any(|line| line.len() >= 20 && !is_signature(line) && description.contains(line))
     {
-        assembly.harness.reporter.notice(format!(
+        assembly.context.reporter.notice(format!(
             "{} keeps its own words: the rewrite was empty, or quoted the solution",
             task.story.id
         ))?;

@@ -19,7 +19,7 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         "there is no folder {}\nhint: pass `--tests` with the folder of hidden tests",
         tests.display()
     );
-    let (repo, backlog) = (&assembly.harness.repo, Backlog::load(prd)?);
+    let (repo, backlog) = (&assembly.context.repo, Backlog::load(prd)?);
     let inside: Vec<_> = [prd, tests]
         .into_iter()
         .filter_map(|path| repo.relative(path))
@@ -91,7 +91,7 @@ fn hidden_for(
                     .any(|word| Path::new(word) == *path)
         })
     };
-    let (in_repo, own) = (assembly.harness.repo.relative(tests), tests.join(&story.id));
+    let (in_repo, own) = (assembly.context.repo.relative(tests), tests.join(&story.id));
     let name = tests
         .file_name()
         .map(Path::new)

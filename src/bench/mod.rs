@@ -3,11 +3,12 @@
 pub mod assemble;
 pub mod compare;
 pub mod experiment;
+pub mod gate;
 pub mod harbor;
 pub mod history;
 pub mod import;
-mod lab;
 mod rollout;
+mod rollout_runner;
 pub mod slurm;
 mod stage;
 
@@ -18,13 +19,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::attempt::checks::Baseline;
 use crate::attempt::evidence::only_in;
 use crate::backlog::Backlog;
 use crate::backlog::schema::UserStory;
+use crate::checks::Baseline;
 use crate::git::Repo;
 use crate::model::{ObjectId, Split, files, fingerprint, text};
-pub use lab::{Lab, Order, ignored_to_copy, result_in};
+pub use rollout_runner::{Order, RolloutRunner, ignored_to_copy, result_in};
 pub use stage::{Assignment, Stage};
 
 const VERSION: u32 = 1;

@@ -5,17 +5,17 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::assemble::names;
-use super::lab::{self, Lab, Order};
+use super::rollout_runner::{self, Order, RolloutRunner};
 use super::{Assignment, Stage, Task};
-use crate::attempt::checks::{Baseline, Known, Suite};
 use crate::attempt::evidence::{is_test_file, redefines_checks};
-use crate::attempt::{Attempt, SetupFailed, file};
+use crate::attempt::{AttemptContext, SetupFailed, file};
 use crate::backlog::Backlog;
+use crate::checks::{Baseline, Known, Suite};
 use crate::git::Change;
 use crate::model::{Cause, ObjectId, Rollout, Verdict, files, text};
 use crate::process::Ending;
 
-impl Lab {
+impl RolloutRunner {
     /// An outage is waited out inside the attempt. Any error leaves no result, so the rollout is run again.
     pub(super) fn roll(&self, order: &Order) -> Result<Rollout> {
         files::remove(&order.dir)?;
@@ -44,7 +44,7 @@ impl Lab {
     /// Returns where the worker worked, unless it has failed already.
     fn work(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         order: &Order,
         backlog: &Backlog,
     ) -> Result<Result<Stage, Verdict>> {
@@ -87,7 +87,7 @@ impl Lab {
     }
 
     /// Scores the worker's changes in a second tree, which holds nothing else that it left.
-    fn judge(&self, attempt: &Attempt, task: &Task, worked: Stage) -> Result<Verdict> {
+    fn judge(&self, attempt: &AttemptContext, task: &Task, worked: Stage) -> Result<Verdict> {
         let repo = &worked.workspace.files.repo;
         let tree = repo.graft(
             worked.workspace.files.tree,
@@ -125,7 +125,7 @@ impl Lab {
 
     fn run_tests(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         task: &Task,
         stage: &mut Stage,
         tree: ObjectId,
@@ -154,9 +154,11 @@ impl Lab {
             .files
             .repo
             .import(&self.store, &[task.hidden], &[])?;
-        workspace
-            .files
-            .checkout(lab::overlay(&workspace.files.repo, tree, task.hidden)?)?;
+        workspace.files.checkout(rollout_runner::overlay(
+            &workspace.files.repo,
+            tree,
+            task.hidden,
+        )?)?;
         attempt.set_up(workspace)?;
         let suite = task.hidden_suite();
         let checked = attempt.check(

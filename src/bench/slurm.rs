@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Bench, Lab, Order};
-use crate::attempt::Harness;
+use super::{Bench, Order, RolloutRunner};
+use crate::attempt::RunContext;
 use crate::config::{AgentChoice, Executor, Settings};
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter};
@@ -46,21 +46,21 @@ pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
     let roll = || {
         let repo = Repo::around(&job.root)?;
         let bench = Bench::open(&journal::state_dir(&repo), Some(&job.bench))?;
-        let lab = Lab::new(
-            Harness::new(
+        let runner = RolloutRunner::new(
+            RunContext::new(
                 job.settings,
                 repo,
                 Reporter::new(Journal::open(dir.to_owned())?, display),
             )?,
             bench,
         )?;
-        let task = lab
+        let task = runner
             .bench
             .tasks
             .iter()
             .find(|task| task.story.id == job.story)
             .context("the story has gone from the bench")?;
-        lab.roll(&Order {
+        runner.roll(&Order {
             arm: &job.arm,
             skill: &Skill::load(&dir.join("iterate"), "iterate")?,
             advice: None,
@@ -91,7 +91,7 @@ fn slurm(program: &str, arguments: &[&str]) -> Result<String> {
     crate::process::output_of(program, &duct::cmd(program, arguments).stdin_null(), advice)
 }
 
-impl Lab {
+impl RolloutRunner {
     /// Sees `orders` through, and cancels what is left if it has to stop.
     pub(super) fn run_on_slurm(&self, orders: &[&Order]) -> Result<()> {
         let mut submitted = Vec::new();
@@ -109,12 +109,12 @@ impl Lab {
     }
 
     fn attend<'a>(&self, orders: &[&'a Order], submitted: &mut Vec<Submission<'a>>) -> Result<()> {
-        let (harness, mut waiting, mut asked) = (&self.harness, orders.iter(), Instant::now());
+        let (context, mut waiting, mut asked) = (&self.context, orders.iter(), Instant::now());
 
         while waiting.len() > 0 || !submitted.is_empty() {
-            harness
+            context
                 .halt()
-                .or(harness.meter.exhausted())
+                .or(context.meter.exhausted())
                 .map_or(Ok(()), Err)?;
             while self.has_room_beside(submitted.len())
                 && let Some(order) = waiting.next()
@@ -147,13 +147,13 @@ impl Lab {
             },
             known,
         ) = (
-            &self.harness.settings,
+            &self.context.settings,
             self.jobs_charged.load(Ordering::Relaxed),
         );
         let is_affordable = max_cost.is_none() && max_tokens.is_none()
             || in_flight < RAMP * known
                 && !self
-                    .harness
+                    .context
                     .meter
                     .would_overspend((known + in_flight + 1) as f64 / known as f64);
         // One job is the default for this machine, and no reason to leave a cluster idle.
@@ -162,19 +162,19 @@ impl Lab {
 
     /// Takes over the job that an earlier process left for this order, if there is one.
     fn submit<'a>(&self, order: &'a Order, tries: usize) -> Result<Submission<'a>> {
-        let (harness, name) = (
-            &self.harness,
+        let (context, name) = (
+            &self.context,
             fingerprint([order.dir.as_os_str().as_encoded_bytes()]),
         );
         // Each job has its own folder, since one that was given up for lost may yet write there.
-        let jobs = harness.reporter.journal.dir.join("jobs").join(name);
+        let jobs = context.reporter.journal.dir.join("jobs").join(name);
         let dir = files::children(&jobs)
             .into_iter()
             .find(|dir| dir.join("id").exists());
         let dir = dir.unwrap_or_else(|| jobs.join(fastrand::u32(..).to_string()));
         let mut id = files::read_text(&dir.join("id"))?;
         if id.is_empty() {
-            let (spent, settings) = (harness.meter.spent(), harness.settings.clone());
+            let (spent, settings) = (context.meter.spent(), context.settings.clone());
             let max_cost = settings.max_cost.map(|cap| cap - spent.cost.unwrap_or(0.0));
             let max_tokens = settings
                 .max_tokens
@@ -197,7 +197,7 @@ impl Lab {
             files::replace_json(
                 &dir.join(JOB),
                 &Job {
-                    root: harness.repo.root.clone(),
+                    root: context.repo.root.clone(),
                     settings,
                     bench,
                     story,
@@ -214,7 +214,7 @@ impl Lab {
             );
             let state = format!(
                 "--export=ALL,RALPH_STATE_DIR={}",
-                journal::state_dir(&harness.repo).display()
+                journal::state_dir(&context.repo).display()
             );
             let answer = slurm(
                 "sbatch",
@@ -263,10 +263,10 @@ impl Lab {
     /// Counts what a job spent, whether or not it finished.
     fn retire(&self, Submission { dir, id, .. }: &Submission) -> Result<()> {
         let usage = Journal::open(dir.clone())?.history(|history| history.usage);
-        self.harness.meter.carry(usage, Duration::ZERO);
+        self.context.meter.carry(usage, Duration::ZERO);
         self.jobs_charged
             .fetch_add((usage != Usage::default()).into(), Ordering::Relaxed);
-        self.harness.reporter.emit(Event::AgentFinished {
+        self.context.reporter.emit(Event::AgentFinished {
             attempt: 0,
             role: Role::Work,
             agent: format!("Slurm job {id}"),
@@ -297,7 +297,7 @@ impl Lab {
                         text::tail(log.trim(), 400)
                     );
                 }
-                self.harness.reporter.notice(format!(
+                self.context.reporter.notice(format!(
                     "Slurm job {} was lost, and is submitted again",
                     submission.id
                 ))?;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::attempt::checks::Baseline;
 use crate::attempt::prompt::{Advice, Prompt};
-use crate::attempt::{Answer, Attempt, Guard, Workspace, file};
+use crate::attempt::{Answer, AttemptContext, Guard, Workspace, file};
 use crate::backlog::{Backlog, Story};
+use crate::checks::Baseline;
 use crate::git::{Repo, Worktree};
 use crate::memory;
 use crate::model::{ObjectId, files};
@@ -34,12 +34,17 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(attempt: &Attempt, name: &str, source: &Repo, tree: ObjectId) -> Result<Self> {
+    pub fn new(
+        attempt: &AttemptContext,
+        name: &str,
+        source: &Repo,
+        tree: ObjectId,
+    ) -> Result<Self> {
         let (name, repo) = Self::repository(attempt, name, source, None)?;
         repo.import(source, &[tree], &[])?;
         Ok(Self {
             workspace: Workspace::new(
-                attempt.harness,
+                attempt.context,
                 Worktree::of_fresh(&repo, tree)?,
                 &name,
                 None,
@@ -50,13 +55,13 @@ impl Stage {
 
     /// An empty workspace that can check out any tree of `lender`.
     pub(super) fn borrowing(
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         lender: &Repo,
         ignored: &BTreeSet<PathBuf>,
     ) -> Result<Workspace> {
         let (name, repo) = Self::repository(attempt, "validate", lender, Some(lender))?;
         let mut workspace = Workspace::new(
-            attempt.harness,
+            attempt.context,
             Worktree::of_fresh(&repo, repo.tree_of(None)?)?,
             &name,
             None,
@@ -69,13 +74,13 @@ impl Stage {
 
     /// Git's directory lies beside the files, where every sandbox can keep it read-only.
     fn repository(
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         name: &str,
         like: &Repo,
         lender: Option<&Repo>,
     ) -> Result<(String, Arc<Repo>)> {
         let name = format!("{}-{name}", attempt.id);
-        let scratch = attempt.harness.scratch().join(&name);
+        let scratch = attempt.context.scratch().join(&name);
         Ok((
             name,
             Repo::create(
@@ -88,14 +93,22 @@ impl Stage {
     }
 
     /// Gives it the dependencies that its checks need.
-    pub fn provision(&mut self, attempt: &Attempt, ignored: &BTreeSet<PathBuf>) -> Result<()> {
+    pub fn provision(
+        &mut self,
+        attempt: &AttemptContext,
+        ignored: &BTreeSet<PathBuf>,
+    ) -> Result<()> {
         self.workspace.files.ignore(ignored);
         attempt.copy_ignored(&self.workspace, ignored)?;
         attempt.set_up(&mut self.workspace)
     }
 
     /// Runs the worker, and keeps its changes as a patch. Also returns what it must not have changed.
-    pub fn work(&mut self, attempt: &Attempt, assignment: &Assignment) -> Result<(Answer, Guard)> {
+    pub fn work(
+        &mut self,
+        attempt: &AttemptContext,
+        assignment: &Assignment,
+    ) -> Result<(Answer, Guard)> {
         let Assignment {
             backlog,
             story,
@@ -110,7 +123,7 @@ impl Stage {
             prd.with_file_name(memory::PROGRESS_FILE),
         );
         let (repo, start) = (workspace.files.repo.clone(), workspace.files.tree);
-        let guard = Guard::new(attempt.harness, &repo, start, checks, story)?;
+        let guard = Guard::new(attempt.context, &repo, start, checks, story)?;
         let prompt = Prompt {
             instructions: &attempt.instructions(workspace, skill, story)?,
             advice: advice
@@ -122,7 +135,7 @@ impl Stage {
             protected: guard.names(&repo, start),
             hints: Vec::new(),
             earlier: None,
-            limit: attempt.harness.settings.prompt_bytes,
+            limit: attempt.context.settings.prompt_bytes,
             checks,
             baseline,
             story,

@@ -63,7 +63,7 @@ impl Shell {
         }
     }
 
-    /// What it leaves in the background goes on until the warden ends it, with the attempt.
+    /// What it leaves in the background goes on until the reaper ends it, with the attempt.
     pub fn run(&self, command: &str, variables: &mut Variables) -> Result<String> {
         let (script, output) = (
             variables.scratch_file("command.sh", command)?,

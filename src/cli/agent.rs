@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::flags::SandboxFlags;
 use crate::agent::{Brief, Endpoint, Failure, FailureClass, Report};
-use crate::attempt::{Harness, base_policy};
+use crate::attempt::{RunContext, base_policy};
 use crate::builtin::{Agent, Unfinished};
 use crate::config::{self, Settings};
 use crate::memory::PROGRESS_FILE;
@@ -122,7 +122,7 @@ fn narrate(report: &Report) {
 }
 
 pub fn is_under_runner() -> bool {
-    ["RALPH_ROLE", process::family::MARKER]
+    ["RALPH_ROLE", process::process_tree::MARKER]
         .iter()
         .all(|name| std::env::var_os(name).is_some())
 }
@@ -131,13 +131,13 @@ pub fn read_brief(file: &Path) -> Result<Brief> {
     files::read_json(file)?.with_context(|| format!("there is no brief in {}", file.display()))
 }
 
-/// Runs this same command again with a brief, under a warden and in the sandbox, as the runner would.
+/// Runs this same command again with a brief, under a reaper and in the sandbox, as the runner would.
 pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u8> {
     signals::listen()?;
     let (settings, program, scratch) = (
         &project.settings,
         process::own_program()?,
-        Harness::new_scratch()?,
+        RunContext::new_scratch()?,
     );
     let (file, limits) = (scratch.path().join("brief.json"), settings.builtin.clone());
     let (prices, max_cost, max_tokens) = (

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{AttemptFlags, RolloutFlags};
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::bench::assemble::Assembly;
 use crate::bench::compare::{self, Contestant};
 use crate::bench::experiment::Experiment;
@@ -165,13 +165,13 @@ fn make(
     // The last story's check output stays there, for when a skip needs explaining.
     let logs = project.state_dir()?.join("bench-logs");
     files::remove(&logs)?;
-    let mut harness = Harness::new(
+    let mut context = RunContext::new(
         project.settings.clone(),
         project.repo()?,
         Reporter::new(Journal::unread(logs.clone()), experiment::display(false)),
     )?;
-    harness.seal(&sources);
-    let bench = fill(Assembly::new(&harness, &making.name, sources)?)?;
+    context.seal(&sources);
+    let bench = fill(Assembly::new(&context, &making.name, sources)?)?;
     print(format!("\n{}", skips(&bench)));
     ensure!(
         !bench.tasks.is_empty(),
@@ -324,21 +324,21 @@ fn score(args: &Run) -> Result<()> {
         &bench,
         json!({"arms": arms, "splits": args.split, "repeats": args.repeats}),
     )?;
-    let lab = experiment.begin(
+    let runner = experiment.begin(
         repo,
         project.settings.clone(),
         bench,
         project.with_hooks(experiment::display(flags.json))?,
     )?;
     let outcome = compare::run(
-        &lab,
+        &runner,
         &mut experiment,
         &contestants,
         &args.split,
         args.repeats.into(),
     );
-    experiment.end(&lab, outcome.as_ref().ok(), &flags.export)?;
-    drop(lab);
+    experiment.end(&runner, outcome.as_ref().ok(), &flags.export)?;
+    drop(runner);
     let (comparison, unconfined) = (outcome?, experiment.manifest.unconfined);
     if flags.json {
         print_json(

@@ -2,9 +2,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
-use crate::attempt::{Harness, checks};
 use crate::backlog::Standing;
+use crate::checks;
 use crate::config::{Sandbox, Settings};
+use crate::context::RunContext;
 use crate::model::{Role, text};
 use crate::process::sandbox::{Backend, places};
 use crate::process::signals;
@@ -89,9 +90,9 @@ fn of_agent(project: &Project) -> Result<String> {
         sandbox: Sandbox::Off,
         ..project.settings.clone()
     };
-    let harness = Harness::new(settings, project.repo()?, project.reporter()?)?;
-    let (worker, reviewer) = (harness.agent(Role::Work)?, harness.agent(Role::Review)?);
-    let fallback = harness
+    let context = RunContext::new(settings, project.repo()?, project.reporter()?)?;
+    let (worker, reviewer) = (context.agent(Role::Work)?, context.agent(Role::Review)?);
+    let fallback = context
         .fallback()?
         .map(|agent| format!("; falls back to {agent}"))
         .unwrap_or_default();

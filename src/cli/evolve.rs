@@ -5,10 +5,10 @@ use anyhow::{Result, ensure};
 use super::flags::RolloutFlags;
 use crate::bench::Bench;
 use crate::bench::experiment::Experiment;
+use crate::bench::gate::{Objective, Rule, Syllabus};
 use crate::evolve::adoption::Adoptions;
 use crate::evolve::{self, Parent, Plan, archive};
-use crate::gate::{Objective, Rule, Syllabus};
-use crate::model::{Event, Finding, Stop, Usage, text};
+use crate::model::{Event, SearchResult, Stop, Usage, text};
 use crate::process::signals;
 use crate::project::Project;
 use crate::report::{experiment, print, print_error};
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 
     signals::listen()?;
-    let lab = experiment.begin(
+    let runner = experiment.begin(
         repo,
         project.settings.clone(),
         bench,
@@ -114,18 +114,18 @@ pub fn run(args: &Args) -> Result<u8> {
         .then_some(estimate)
         .into_iter()
         .chain(left_out)
-        .try_for_each(|note| lab.harness.reporter.notice(note))?;
-    let outcome = evolve::run(&lab, &mut experiment, &plan);
+        .try_for_each(|note| runner.context.reporter.notice(note))?;
+    let outcome = evolve::run(&runner, &mut experiment, &plan);
     // A search that could not begin is not an answer to keep.
     experiment.end(
-        &lab,
+        &runner,
         outcome
             .as_ref()
             .ok()
             .filter(|conclusion| conclusion.rollouts > 0),
         &flags.export,
     )?;
-    let usage = lab.harness.meter.spent();
+    let usage = runner.context.meter.spent();
     let (verdict, candidate, exit_code) = match &outcome {
         Ok(it) if it.rollouts == 0 && plan.rounds + plan.seeds.len() > 0 => {
             (it.verdict, None, Stop::Budget(String::new()).exit_code())
@@ -133,18 +133,18 @@ pub fn run(args: &Args) -> Result<u8> {
         Ok(it) => (
             it.verdict,
             it.candidate.clone(),
-            u8::from(it.verdict == Finding::PilotFailed),
+            u8::from(it.verdict == SearchResult::PilotFailed),
         ),
-        Err(error) => (Finding::Interrupted, None, Stop::of(error).exit_code()),
+        Err(error) => (SearchResult::Interrupted, None, Stop::of(error).exit_code()),
     };
-    lab.harness.reporter.emit(Event::Evolved {
+    runner.context.reporter.emit(Event::Evolved {
         verdict,
         candidate: candidate.clone(),
         rollouts: experiment.rollouts()?.len(),
         usage,
         exit_code,
     })?;
-    drop(lab);
+    drop(runner);
     match outcome {
         Ok(_) if flags.json => {}
         Ok(conclusion) => {

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::attempt::checks;
 use crate::backlog::schema::{Prd, UserStory};
+use crate::checks;
 use crate::config::{self, Settings};
 use crate::model::{files, text};
 use crate::project::Project;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::flags::AttemptFlags;
 use crate::library::evidence::{Action as Indicated, Evidence};
 use crate::library::exchange::{self, Form, USUAL_PLACES};
-use crate::library::{Lesson, Records, Tutor, improve, search};
+use crate::library::{LibrarySkill, Records, SkillTrainer, improve, search};
 use crate::model::{Event, SkillStatus, Stop, text};
 use crate::process::signals;
 use crate::project::Project;
@@ -74,7 +74,7 @@ pub fn run(action: &Action) -> Result<()> {
 }
 
 /// Those that are named, or else the active ones.
-fn chosen(project: &Project, names: &[String]) -> Result<Vec<Lesson>> {
+fn chosen(project: &Project, names: &[String]) -> Result<Vec<LibrarySkill>> {
     if !names.is_empty() {
         return names
             .iter()
@@ -103,7 +103,7 @@ fn find(project: &Project, query: &str, json: bool) -> Result<()> {
         .iter()
         .for_each(|notice| print_error(format!("note: {notice}")));
     let found = index.find(query, search::FEW)?;
-    let row = |(score, lesson): &(f32, &Lesson)| {
+    let row = |(score, lesson): &(f32, &LibrarySkill)| {
         vec![
             format!("{score:.2}"),
             lesson.name.clone(),
@@ -211,7 +211,10 @@ fn export(project: &Project, names: &[String], to: &Path, form: Form, force: boo
     })
 }
 
-fn study<T>(project: &Project, job: impl FnOnce(&Tutor, &Records) -> Result<T>) -> Result<T> {
+fn study<T>(
+    project: &Project,
+    job: impl FnOnce(&SkillTrainer, &Records) -> Result<T>,
+) -> Result<T> {
     signals::listen()?;
     let (outcome, usage) =
         project.study(Box::new(live::Lines::default()), Default::default(), job)?;
@@ -221,7 +224,7 @@ fn study<T>(project: &Project, job: impl FnOnce(&Tutor, &Records) -> Result<T>) 
 
 fn test(project: &Project, name: &str) -> Result<()> {
     let draft = project.library().get(name)?;
-    let lesson = study(project, |tutor, records| tutor.activate(records, draft))?;
+    let lesson = study(project, |trainer, records| trainer.activate(records, draft))?;
     let findings = lesson.findings.unwrap_or_default();
     if findings.is_empty() {
         Ok(())
@@ -266,10 +269,10 @@ fn improve(project: &Project, names: &[String]) -> Result<()> {
     }
     drop(lock);
     if !rewrites.is_empty() {
-        study(project, |tutor, records| {
+        study(project, |trainer, records| {
             rewrites
                 .iter()
-                .try_for_each(|(lesson, evidence)| tutor.rewrite(records, lesson, evidence))
+                .try_for_each(|(lesson, evidence)| trainer.rewrite(records, lesson, evidence))
         })?;
     }
     Ok(())

@@ -29,7 +29,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::model::Stop;
-use crate::process::warden;
+use crate::process::reaper;
 use crate::report::print_error;
 
 pub use init::settings_reference;
@@ -109,7 +109,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match arguments.get(1) {
-        Some(first) if first == warden::ARGUMENT => warden::main(&arguments[2..]),
+        Some(first) if first == reaper::ARGUMENT => reaper::main(&arguments[2..]),
         _ => {
             crate::git::tune_libgit2();
             run(Cli::parse_from(arguments).command)

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::ask;
 use super::flags::{AgentFlags, BudgetFlags, PrdFlag, SandboxFlags};
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::backlog::{Backlog, EXAMPLE, Standing};
 use crate::git::patch_between;
 use crate::journal::{Journal, Reporter};
@@ -91,8 +91,8 @@ pub fn run(args: &Args) -> Result<()> {
         Journal::unread(project.state_dir()?.join("planning")),
         Box::new(live::Lines::default()),
     );
-    let harness = Harness::new(project.settings.clone(), repo.clone(), reporter)?;
-    let mut planner = Planner::new(&harness)?;
+    let context = RunContext::new(project.settings.clone(), repo.clone(), reporter)?;
+    let mut planner = Planner::new(&context)?;
     let after = match (&args.action, &args.from) {
         (Some(Action::Deps(_)), _) => planner.dependencies(&Backlog::load(&path)?)?,
         (Some(Action::Split { id, .. }), _) => split(
@@ -121,10 +121,10 @@ pub fn run(args: &Args) -> Result<()> {
     print(format!(
         "\n{}\nPlanning took {}.",
         patch_between(name, shown_against, after.as_bytes())?,
-        harness.meter.spent()
+        context.meter.spent()
     ));
     // It has been paid for, so it is kept whatever happens next.
-    let proposal = harness.reporter.journal.dir.join("proposal.json");
+    let proposal = context.reporter.journal.dir.join("proposal.json");
     files::replace(&proposal, &after)?;
     if !flags.yes && !ask::agrees(&format!("Write {}?", name.display()))? {
         return Err(Stop::Stuck(format!(

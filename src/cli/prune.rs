@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::config::Span;
 use crate::model::clock::Time;
 use crate::model::{files, text};
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
         .collect();
     repo.forget(&refs)?;
     let workers = if args.all {
-        files::children(&Harness::workspaces_of(&repo))
+        files::children(&RunContext::workspaces_of(&repo))
     } else {
         Vec::new()
     };

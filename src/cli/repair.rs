@@ -6,7 +6,7 @@ use super::run_loop::RunFlags;
 use crate::bench::Bench;
 use crate::bench::experiment::Experiment;
 use crate::config::{Executor, Settings};
-use crate::library::contest;
+use crate::library::repair_comparison;
 use crate::model::clock::Time;
 use crate::model::{Event, Repair, Split};
 use crate::process::signals;
@@ -71,28 +71,28 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
         &bench,
         json!({"splits": args.split, "started": Time::now()}),
     )?;
-    let lab = experiment.begin(
+    let runner = experiment.begin(
         repo,
         settings,
         bench,
         project.with_hooks(experiment::display(args.run.json))?,
     )?;
     if args.split.contains(&Split::Sealed) {
-        experiment.use_sealed(&lab)?;
+        experiment.use_sealed(&runner)?;
     }
-    let outcome = contest::run(&lab, &experiment.dir, &iterate, &args.split);
-    experiment.end(&lab, outcome.as_ref().ok(), &[])?;
-    drop(lab);
-    let contest = outcome?;
+    let outcome = repair_comparison::run(&runner, &experiment.dir, &iterate, &args.split);
+    experiment.end(&runner, outcome.as_ref().ok(), &[])?;
+    drop(runner);
+    let repair_comparison = outcome?;
     if args.run.json {
-        let mut event = json!(contest);
+        let mut event = json!(repair_comparison);
         (event["type"], event["experiment"]) = ("repair.compared".into(), experiment.id.into());
         event["unconfined"] = experiment.manifest.unconfined.into();
         print_json(&event);
     } else {
         print(format!(
             "\n{}\n{}",
-            report::library::contest(&contest),
+            report::library::repair_comparison(&repair_comparison),
             super::evolve::whereabouts(&experiment)
         ));
     }

@@ -6,7 +6,7 @@ use super::library;
 use crate::bench::experiment::Experiment;
 use crate::evolve::adoption::{self, Adoptions};
 use crate::evolve::archive;
-use crate::model::{Finding, regex};
+use crate::model::{SearchResult, regex};
 use crate::project::Project;
 use crate::report::{print, table};
 use crate::skill::{self, Skill};
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<()> {
             }
             let conclusion = adoption::conclusion_behind(&state_dir, id)?;
             if !conclusion.is_some_and(|it| {
-                it.verdict == Finding::Confirmed && it.candidate.as_ref() == Some(id)
+                it.verdict == SearchResult::Confirmed && it.candidate.as_ref() == Some(id)
             }) {
                 print("note: it has not been confirmed to be better");
             }

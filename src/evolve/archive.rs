@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::gate::Decision;
-use crate::gate::interval::{self, Interval};
+use crate::bench::gate::Decision;
+use crate::bench::gate::interval::{self, Interval};
 use crate::model::{files, text};
 use crate::skill::Skill;
 

@@ -3,23 +3,23 @@
 
 pub mod adoption;
 pub mod archive;
-mod arena;
 mod propose;
+mod rollout_source;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::audit::{self, Giveaways, Rejection};
-use crate::bench::Lab;
+use crate::bench::RolloutRunner;
 use crate::bench::experiment::Experiment;
-use crate::gate::{self, Arena, Count, Decision, Gate, Objective, Rule, Syllabus};
-use crate::model::{Event, Finding, Role, Split, files};
+use crate::bench::gate::{self, Count, Decision, Gate, Objective, RolloutSource, Rule, Syllabus};
+use crate::library::audit::{self, Giveaways, Rejection};
+use crate::model::{Event, Role, SearchResult, Split, files};
 use crate::skill::Skill;
 use archive::{Archive, Candidate, Scores};
-use arena::{Field, SearchOver};
 use propose::{Edit, Proposers};
+use rollout_source::{Field, SearchOver};
 
 /// This many rounds in a row with nothing worth a rollout end the search; from the start, they fail the pilot.
 const BARREN_ROUNDS: usize = 3;
@@ -61,7 +61,7 @@ fn by_fingerprint<S: serde::Serializer>(
 
 #[derive(Serialize, Deserialize)]
 pub struct Conclusion {
-    pub verdict: Finding,
+    pub verdict: SearchResult,
     /// The last champion, if it is not the installed skill.
     pub candidate: Option<String>,
     pub why: String,
@@ -110,7 +110,7 @@ pub fn seeds_in(folder: &std::path::Path) -> Result<Vec<Skill>> {
 }
 
 /// An error leaves the evolution ready to be resumed.
-pub fn run(lab: &Lab, experiment: &mut Experiment, plan: &Plan) -> Result<Conclusion> {
+pub fn run(runner: &RolloutRunner, experiment: &mut Experiment, plan: &Plan) -> Result<Conclusion> {
     let [iterate, learn] = &plan.installed[..] else {
         unreachable!("`installed` gives two")
     };
@@ -126,16 +126,16 @@ pub fn run(lab: &Lab, experiment: &mut Experiment, plan: &Plan) -> Result<Conclu
         scores: Scores::default(),
     })?;
     let giveaways = Giveaways {
-        story_ids: lab
+        story_ids: runner
             .bench
             .tasks
             .iter()
             .map(|task| task.story.id.clone())
             .collect(),
-        lines: lab.bench.telling_lines(&lab.store)?,
+        lines: runner.bench.telling_lines(&runner.store)?,
     };
     let (field, gate) = (
-        Field::new(lab, experiment, archive, plan.max_rollouts),
+        Field::new(runner, experiment, archive, plan.max_rollouts),
         gate::for_search(plan.rule, plan.objective, plan.seed),
     );
     let random = fastrand::Rng::with_seed(plan.seed);
@@ -163,21 +163,21 @@ impl Evolution<'_> {
         let (verdict, why) = match self.search().map_err(anyhow::Error::downcast::<SearchOver>) {
             Ok(ending) => ending,
             // Nothing was tried, so nothing is concluded, and a larger budget goes on from here.
-            Err(Ok(SearchOver(arena::OUT_OF_BUDGET)))
+            Err(Ok(SearchOver(rollout_source::OUT_OF_BUDGET)))
                 if self.field.archive.candidates.len() == 1 =>
             {
                 anyhow::bail!(crate::model::Stop::Budget(
                     "the budget is too small to try a candidate and then confirm it".to_owned()
                 ))
             }
-            Err(Ok(SearchOver(why))) => (Finding::NotShownBetter, why.to_owned()),
+            Err(Ok(SearchOver(why))) => (SearchResult::NotShownBetter, why.to_owned()),
             Err(Err(error)) => return Err(error),
         };
         let champion = self.field.archive.candidates[self.champion].clone();
         let (verdict, why, evidence) = match confirmation {
             _ if self.champion == 0 => (verdict, format!("no candidate was promoted; {why}"), None),
             None => (
-                Finding::Selected,
+                SearchResult::Selected,
                 format!(
                     "the {} rule chose it, and nothing has confirmed it",
                     self.plan.rule
@@ -189,13 +189,13 @@ impl Evolution<'_> {
                     "confirming {} on the sealed stories, since {why}",
                     champion.id
                 ))?;
-                self.field.experiment.use_sealed(self.field.lab)?;
+                self.field.experiment.use_sealed(self.field.runner)?;
                 self.field.arms = [0, self.champion];
                 let decision = gate.judge(&mut self.field)?;
                 let (verdict, how) = if decision.accepted {
-                    (Finding::Confirmed, "beat")
+                    (SearchResult::Confirmed, "beat")
                 } else {
-                    (Finding::NotShownBetter, "was not shown to beat")
+                    (SearchResult::NotShownBetter, "was not shown to beat")
                 };
                 (
                     verdict,
@@ -206,7 +206,7 @@ impl Evolution<'_> {
         };
         let learned_from = [Split::Train, Split::Validation].map(|split| {
             self.field
-                .lab
+                .runner
                 .bench
                 .split(split)
                 .iter()
@@ -225,7 +225,7 @@ impl Evolution<'_> {
 
     /// Refuses what cannot work, before anything is spent.
     fn prepare(&self, confirms: bool) -> Result<()> {
-        let Lab { harness, bench, .. } = self.field.lab;
+        let RolloutRunner { context, bench, .. } = self.field.runner;
         let needed = [
             (Split::Train, self.plan.rounds > 0),
             (Split::Validation, true),
@@ -239,9 +239,9 @@ impl Evolution<'_> {
             "this bench is too small to evolve on: it has {}\nhint: aim for 10, 20 and 20",
             bench.sizes()
         );
-        let worker = harness.agent(Role::Work)?;
+        let worker = context.agent(Role::Work)?;
         [Role::Meta, Role::Learn].into_iter().try_for_each(|role| {
-            harness
+            context
                 .agent(role)
                 .map(drop)
                 .with_context(|| format!("the {role} agent"))
@@ -253,18 +253,18 @@ impl Evolution<'_> {
         bench
             .size_warning()
             .into_iter()
-            .try_for_each(|warning| harness.reporter.notice(warning))
+            .try_for_each(|warning| context.reporter.notice(warning))
     }
 
     fn announce(&self, text: String) -> Result<()> {
-        self.field.lab.harness.reporter.emit(Event::Phase {
+        self.field.runner.context.reporter.emit(Event::Phase {
             text,
             most_rollouts: self.plan.max_rollouts,
         })
     }
 
     /// Returns what to say should nothing have been promoted, and why the search ended.
-    fn search(&mut self) -> Result<(Finding, String)> {
+    fn search(&mut self) -> Result<(SearchResult, String)> {
         if let Some(ending) = self.pilot()? {
             return Ok(ending);
         }
@@ -287,9 +287,9 @@ impl Evolution<'_> {
             };
             if barren == BARREN_ROUNDS {
                 let verdict = if round == BARREN_ROUNDS {
-                    Finding::PilotFailed
+                    SearchResult::PilotFailed
                 } else {
-                    Finding::NotShownBetter
+                    SearchResult::NotShownBetter
                 };
                 return Ok((
                     verdict,
@@ -297,15 +297,18 @@ impl Evolution<'_> {
                 ));
             }
         }
-        Ok((Finding::NotShownBetter, "the rounds are over".to_owned()))
+        Ok((
+            SearchResult::NotShownBetter,
+            "the rounds are over".to_owned(),
+        ))
     }
 
     /// The first measurement of the installed skill, and whether it shows that a search would be wasted.
-    fn pilot(&mut self) -> Result<Option<(Finding, String)>> {
+    fn pilot(&mut self) -> Result<Option<(SearchResult, String)>> {
         let least = 3 * self.field.size(Split::Validation) + self.field.reserve;
         if self.plan.max_rollouts < least {
             return Ok(Some((
-                Finding::NotShownBetter,
+                SearchResult::NotShownBetter,
                 format!(
                     "confirming takes {} rollouts, so --max-rollouts must be at least {least} for any search",
                     self.field.reserve
@@ -330,19 +333,19 @@ impl Evolution<'_> {
         Ok(match self.plan.objective {
             _ if tries == 0 => None,
             _ if passes == 0 => Some((
-                Finding::PilotFailed,
+                SearchResult::PilotFailed,
                 format!(
                     "the worker passed nothing\nhint: read a trace under {}",
                     self.field.archive.folder(0).display()
                 ),
             )),
             Objective::Pass if passes == tries => {
-                Some((Finding::NotShownBetter, too_easy.to_owned()))
+                Some((SearchResult::NotShownBetter, too_easy.to_owned()))
             }
             Objective::Pass if 10 * passes >= 9 * tries => self
                 .field
-                .lab
-                .harness
+                .runner
+                .context
                 .reporter
                 .notice(too_easy.replace("is too", "may be too"))
                 .map(|()| None)?,
@@ -359,10 +362,10 @@ impl Evolution<'_> {
     }
 
     fn propose(&mut self, parent: usize) -> Result<Edit> {
-        let (lab, objective) = (self.field.lab, self.plan.objective);
+        let (runner, objective) = (self.field.runner, self.plan.objective);
         let dir = archive::folder_of(&self.field.archive.dir, &self.next_id()).join("proposal");
         let proposers = |archive| Proposers {
-            lab,
+            runner,
             archive,
             objective,
             dir: dir.clone(),
@@ -380,8 +383,8 @@ impl Evolution<'_> {
                 audit::fitness(&edited, &self.learn, &self.giveaways).map(|()| edited)
             }) {
                 Ok(learn) => self.learn = learn,
-                Err(rejection) => lab
-                    .harness
+                Err(rejection) => runner
+                    .context
                     .reporter
                     .notice(format!("the meta agent's edit is dropped: {rejection}"))?,
             }
@@ -389,7 +392,7 @@ impl Evolution<'_> {
         let training = self.train(parent)?;
         let archive = &self.field.archive;
         Proposers {
-            lab,
+            runner,
             archive,
             objective,
             dir,
@@ -477,6 +480,6 @@ impl Evolution<'_> {
             outcome: scores.outcome.clone(),
         };
         self.field.archive.score(index, scores, self.champion)?;
-        self.field.lab.harness.reporter.emit(event)
+        self.field.runner.context.reporter.emit(event)
     }
 }

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::archive::{self, Archive};
 use crate::agent::Reply;
 use crate::attempt::file;
-use crate::audit::weakness;
-use crate::bench::Lab;
-use crate::gate::Objective;
+use crate::bench::RolloutRunner;
+use crate::bench::gate::Objective;
+use crate::library::audit::weakness;
 use crate::model::{Role, Rollout, Split, files, template, text};
 use crate::skill::Skill;
 
@@ -18,7 +18,7 @@ use crate::skill::Skill;
 pub type Edit = Result<Skill, String>;
 
 pub struct Proposers<'a> {
-    pub lab: &'a Lab,
+    pub runner: &'a RolloutRunner,
     pub archive: &'a Archive,
     pub objective: Objective,
     /// Where the prompts, traces and edits go.
@@ -113,8 +113,8 @@ impl Proposers<'_> {
     ) -> Result<Edit> {
         let kept = self.dir.join(role.to_string());
         if !self.has_edit(role) {
-            let attempt = self.lab.attempt(None, &self.dir);
-            let mut stage = self.lab.empty_stage(&attempt)?;
+            let attempt = self.runner.attempt(None, &self.dir);
+            let mut stage = self.runner.empty_stage(&attempt)?;
             let desk = stage.workspace.files.dir.clone();
             let (prompt, folder) = (
                 Reply::defused(&furnish(&desk)?),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::model::{ObjectId, Stop};
-use crate::process::{family, signals};
+use crate::process::{process_tree, signals};
 
 /// Set when ralph is started from a hook or an alias; they would point git at the wrong repository.
 pub const REPOSITORY_VARIABLES: [&str; 6] = [
@@ -162,8 +162,8 @@ impl Git {
                     command.env_remove(name);
                 }
                 command.env(
-                    family::MARKER,
-                    format!("{}{}", family::token(), family::GIT),
+                    process_tree::MARKER,
+                    format!("{}{}", process_tree::token(), process_tree::GIT),
                 );
                 command.envs([
                     ("GIT_TERMINAL_PROMPT", "0"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use git2::{MergeFileInput, MergeFileOptions};
 
-use super::{Change, Entry, Repo};
+use super::{Change, Repo, TreeEntry};
 use crate::model::{ObjectId, Work, regex};
 
 pub struct Merged {
@@ -70,7 +70,12 @@ impl Repo {
         Ok(now > 0 && now > count(change.old)?)
     }
 
-    fn merge_file(&self, old: Option<Entry>, landed: Entry, new: Entry) -> Result<(Entry, bool)> {
+    fn merge_file(
+        &self,
+        old: Option<TreeEntry>,
+        landed: TreeEntry,
+        new: TreeEntry,
+    ) -> Result<(TreeEntry, bool)> {
         let ancestor = old
             .map(|old| self.blob(old.id))
             .transpose()?

@@ -4,10 +4,10 @@
 
 mod command;
 mod custody;
+mod diff;
 mod disposable;
 pub mod forge;
 mod fresh;
-mod glance;
 mod history;
 mod ignored;
 mod linked;
@@ -26,5 +26,5 @@ pub use ignored::Ignored;
 pub use merge::{Merged, patch_between};
 pub use repo::Repo;
 pub(crate) use repo::tune_libgit2;
-pub use tree::{Change, Entry};
+pub use tree::{Change, TreeEntry};
 pub use worktree::Worktree;

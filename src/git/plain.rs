@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Change, Entry, Worktree};
+use super::{Change, TreeEntry, Worktree};
 use crate::model::{ObjectId, files, lock};
 
 const MOST_FILES: usize = 8;
@@ -47,7 +47,9 @@ impl Worktree {
         let is_plain = |Change { path, old, new }: &Change| {
             lock(&self.repo.converted).get(path) == Some(&false)
                 && old.zip(*new).is_some_and(|(old, new)| {
-                    [old, new].iter().all(|it| *it == Entry::file(it.id, false))
+                    [old, new]
+                        .iter()
+                        .all(|it| *it == TreeEntry::file(it.id, false))
                 })
         };
         let mut index = changes

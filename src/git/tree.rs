@@ -19,12 +19,12 @@ const SUBMODULE: i32 = 0o160000;
 const FOLDER: i32 = 0o040000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct TreeEntry {
     pub id: ObjectId,
     mode: i32,
 }
 
-impl Entry {
+impl TreeEntry {
     fn of(entry: &git2::TreeEntry) -> Self {
         Self {
             id: ObjectId(entry.id()),
@@ -74,8 +74,8 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub path: PathBuf,
-    pub old: Option<Entry>,
-    pub new: Option<Entry>,
+    pub old: Option<TreeEntry>,
+    pub new: Option<TreeEntry>,
 }
 
 impl Repo {
@@ -92,8 +92,8 @@ impl Repo {
         self.objects().find_tree(tree.0).is_ok()
     }
 
-    pub fn entry(&self, tree: ObjectId, path: &Path) -> Option<Entry> {
-        Some(Entry::of(
+    pub fn entry(&self, tree: ObjectId, path: &Path) -> Option<TreeEntry> {
+        Some(TreeEntry::of(
             &self.objects().find_tree(tree.0).ok()?.get_path(path).ok()?,
         ))
     }
@@ -106,15 +106,15 @@ impl Repo {
             let [old, new] =
                 sides.map(|tree| tree.map(|tree| objects.find_tree(tree.0)).transpose());
             let trees = [old?, new?];
-            let mut names: BTreeMap<PathBuf, [Option<Entry>; 2]> = BTreeMap::new();
+            let mut names: BTreeMap<PathBuf, [Option<TreeEntry>; 2]> = BTreeMap::new();
             for (side, tree) in trees.iter().enumerate() {
                 for entry in tree.iter().flatten() {
                     let twin = trees[1 - side]
                         .as_ref()
                         .and_then(|other| other.get_name_bytes(entry.name_bytes()));
-                    if twin.is_none_or(|twin| Entry::of(&twin) != Entry::of(&entry)) {
+                    if twin.is_none_or(|twin| TreeEntry::of(&twin) != TreeEntry::of(&entry)) {
                         names.entry(path_of(entry.name_bytes())).or_default()[side] =
-                            Some(Entry::of(&entry));
+                            Some(TreeEntry::of(&entry));
                     }
                 }
             }
@@ -145,7 +145,7 @@ impl Repo {
     pub fn edit(
         &self,
         tree: ObjectId,
-        edits: impl IntoIterator<Item = (PathBuf, Option<Entry>)>,
+        edits: impl IntoIterator<Item = (PathBuf, Option<TreeEntry>)>,
     ) -> Result<ObjectId> {
         // Before the lock is taken, since they may be read from this repository as they are made.
         let edits: BTreeMap<_, _> = edits.into_iter().collect();
@@ -157,7 +157,10 @@ impl Repo {
         );
         let (mut removes, mut adds) = (false, false);
         for (path, new) in edits {
-            let old = original.get_path(&path).ok().map(|entry| Entry::of(&entry));
+            let old = original
+                .get_path(&path)
+                .ok()
+                .map(|entry| TreeEntry::of(&entry));
             // libgit2 replaces an entry only with one of the same kind.
             if old.is_some_and(|old| new.is_none_or(|new| new.mode != old.mode)) {
                 removals.remove(&path)?;
@@ -205,7 +208,7 @@ impl Repo {
     }
 
     /// A blob as text; empty if there is none, or it is too large to be source code.
-    pub fn text(&self, entry: Option<Entry>) -> Result<String> {
+    pub fn text(&self, entry: Option<TreeEntry>) -> Result<String> {
         const LARGEST: usize = 2 << 20;
         let is_large = |id: ObjectId| {
             self.objects()
@@ -248,7 +251,7 @@ impl Repo {
             let old = self.entry(tree, path).filter(|old| old.is_file());
             edits.push((
                 path.to_owned(),
-                Some(Entry {
+                Some(TreeEntry {
                     id,
                     mode: old.map_or(FILE, |old| old.mode),
                 }),

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::Lesson;
+use super::LibrarySkill;
 use super::evidence::{Arms, quantile};
 use super::search::{FEW, Index};
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::backlog::{Backlog, Story};
 use crate::journal::History;
 use crate::model::{AttemptId, SkillArm, SkillOffer, fingerprint, text};
@@ -15,7 +15,7 @@ const WARM_UP: u32 = 2;
 
 pub struct Choice<'a> {
     /// The one that is given in full, and then the others. Empty for the control.
-    pub shown: Vec<&'a Lesson>,
+    pub shown: Vec<&'a LibrarySkill>,
     pub offer: SkillOffer,
 }
 
@@ -62,7 +62,7 @@ impl Index {
     /// `None` if no skill is relevant. The same attempt always gets the same lot, so a dry run shows it.
     pub fn choose(
         &self,
-        harness: &Harness,
+        context: &RunContext,
         backlog: &Backlog,
         story: &Story,
         attempt: AttemptId,
@@ -70,7 +70,7 @@ impl Index {
         if self.lessons.is_empty() {
             return Ok(None);
         }
-        let (journal, control) = (&harness.reporter.journal, harness.settings.skill_control);
+        let (journal, control) = (&context.reporter.journal, context.settings.skill_control);
         let (query, remedy) = journal.history(|history| {
             (
                 query(history, story),
@@ -144,7 +144,7 @@ impl Index {
 fn query(history: &History, story: &Story) -> String {
     let failure = history
         .last_failure(&story.key)
-        .and_then(|end| crate::audit::weakness::mechanism(&end.verdict))
+        .and_then(|end| crate::library::audit::weakness::mechanism(&end.verdict))
         .map(|(example, _)| example);
     [
         vec![story.title.clone()],
@@ -159,7 +159,7 @@ fn query(history: &History, story: &Story) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gate::Trial;
+    use crate::bench::gate::Trial;
 
     /// The share of the last hundred attempts that saw the skill, and the attempt at which it was first due to retire.
     fn simulate(seed: u64, rate: impl Fn(u32) -> f64, lift: f64) -> (f64, Option<u32>) {

@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use statrs::distribution::{Beta, ContinuousCDF};
 
-use super::Lesson;
-use super::lesson::CHANGE;
-use crate::audit::weakness;
-use crate::gate::interval::Interval;
-use crate::gate::{self, Count, Trial};
+use super::LibrarySkill;
+use super::library_skill::CHANGE;
+use crate::bench::gate::interval::Interval;
+use crate::bench::gate::{self, Count, Trial};
 use crate::journal::History;
+use crate::library::audit::weakness;
 use crate::model::{
     AttemptFinished, AttemptId, Cause, SkillArm, SkillOffer, SkillStatus, display_as_serialized,
 };
@@ -88,7 +88,7 @@ pub fn posterior(count: Count) -> Interval {
 /// An interruption, a conflict or an agent's word that it is blocked says nothing about a skill.
 fn outcomes<'a>(
     history: &'a History,
-    lesson: &Lesson,
+    lesson: &LibrarySkill,
 ) -> impl Iterator<Item = (&'a SkillOffer, &'a AttemptFinished)> {
     let attempts = history
         .skills
@@ -108,7 +108,7 @@ fn trial(end: &AttemptFinished) -> Trial {
 }
 
 impl Arms {
-    pub fn of(history: &History, lesson: &Lesson) -> Self {
+    pub fn of(history: &History, lesson: &LibrarySkill) -> Self {
         let mut arms = Self::default();
         outcomes(history, lesson).for_each(|(offer, end)| arms.record(offer.arm, trial(end)));
         arms
@@ -172,7 +172,7 @@ impl Arms {
 }
 
 impl Evidence {
-    pub fn of(history: &History, lesson: &Lesson) -> Self {
+    pub fn of(history: &History, lesson: &LibrarySkill) -> Self {
         let (mut evidence, mut modes) = (Self::default(), BTreeMap::new());
         for (offer, end) in outcomes(history, lesson) {
             let trial = trial(end);
@@ -225,7 +225,7 @@ impl Evidence {
     }
 
     /// `None` for a skill that is not in use.
-    pub fn action(&self, lesson: &Lesson) -> Option<Action> {
+    pub fn action(&self, lesson: &LibrarySkill) -> Option<Action> {
         let shown = self.arms.shown;
         let recurs = |mode: &Mode| {
             mode.stories.len() >= 2 && 4 * mode.attempts.len() >= shown.tries as usize

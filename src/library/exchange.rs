@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::yaml::fields_of;
-use super::{Lesson, Library};
+use super::{Library, LibrarySkill};
 use crate::backlog::fields;
 use crate::model::{files, text};
 use crate::skill::{self, Skill};
@@ -49,7 +49,7 @@ fn is_yaml(file: &Path) -> bool {
         .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
 }
 
-pub fn read(source: &Path) -> Result<Lesson> {
+pub fn read(source: &Path) -> Result<LibrarySkill> {
     let folder = files::resolved(&std::path::absolute(source)?.with_file_name(""));
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     if !is_yaml(source) {
@@ -69,7 +69,7 @@ pub fn read(source: &Path) -> Result<Lesson> {
             })?;
             skill.files.insert(inner.to_owned(), content);
         }
-        return Lesson::from_skill(skill);
+        return LibrarySkill::from_skill(skill);
     }
     ensure!(
         source.metadata()?.len() <= skill::LARGEST,
@@ -79,7 +79,7 @@ pub fn read(source: &Path) -> Result<Lesson> {
     from_yaml(&files::read(source)?.unwrap_or_default(), &name)
 }
 
-fn from_yaml(source: &[u8], default_name: &str) -> Result<Lesson> {
+fn from_yaml(source: &[u8], default_name: &str) -> Result<LibrarySkill> {
     let mut fields = fields_of(source)?;
     let mut take = |name: &str| fields.shift_remove(name).unwrap_or_default();
     let prose = take("prose")
@@ -145,7 +145,7 @@ fn from_yaml(source: &[u8], default_name: &str) -> Result<Lesson> {
     if let Some(Value::String(name)) = fields.get_mut("name") {
         *name = name.trim().to_lowercase().replace(['_', ' '], "-");
     }
-    Lesson::assemble(
+    LibrarySkill::assemble(
         default_name,
         fields,
         prose,
@@ -154,7 +154,7 @@ fn from_yaml(source: &[u8], default_name: &str) -> Result<Lesson> {
     )
 }
 
-fn to_yaml(lesson: &Lesson) -> Result<String> {
+fn to_yaml(lesson: &LibrarySkill) -> Result<String> {
     let (mut extras, mut tools, mut others) = (lesson.extras.clone(), Vec::new(), BTreeMap::new());
     for (path, content) in &lesson.files {
         let content = str::from_utf8(content).with_context(|| {
@@ -190,9 +190,10 @@ fn to_yaml(lesson: &Lesson) -> Result<String> {
 
 impl Library {
     /// Returns whether that changed anything.
-    pub fn import(&self, lesson: &Lesson, overwrites: bool) -> Result<bool> {
+    pub fn import(&self, lesson: &LibrarySkill, overwrites: bool) -> Result<bool> {
         // What has become of it here is no difference.
-        let is_same = |own: Lesson| own.shown() == lesson.shown() && own.cases == lesson.cases;
+        let is_same =
+            |own: LibrarySkill| own.shown() == lesson.shown() && own.cases == lesson.cases;
         if !overwrites && self.get(&lesson.name).is_ok_and(is_same) {
             return Ok(false);
         }
@@ -207,7 +208,7 @@ impl Library {
     /// Writes the skill's folder under `place`. Returns whether that changed anything.
     pub fn export(
         &self,
-        lesson: &Lesson,
+        lesson: &LibrarySkill,
         place: &Path,
         form: Form,
         overwrites: bool,

@@ -3,22 +3,27 @@
 use anyhow::Result;
 
 use super::evidence::{Action, Evidence};
-use super::{Change, Commission, Lesson, Records, Trace, Tutor};
+use super::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
 use crate::model::{AttemptId, SkillStatus};
 
 const MOST_TRACES: usize = 3;
 
 /// Needs no agent.
-pub fn retired(lesson: &Lesson) -> Lesson {
-    Lesson {
+pub fn retired(lesson: &LibrarySkill) -> LibrarySkill {
+    LibrarySkill {
         status: SkillStatus::Deprecated,
         ..lesson.clone()
     }
 }
 
-impl Tutor<'_> {
+impl SkillTrainer<'_> {
     /// A patch, a split or a compression.
-    pub fn rewrite(&self, records: &Records, lesson: &Lesson, evidence: &Evidence) -> Result<()> {
+    pub fn rewrite(
+        &self,
+        records: &Records,
+        lesson: &LibrarySkill,
+        evidence: &Evidence,
+    ) -> Result<()> {
         let latest = |attempts: Vec<AttemptId>| {
             attempts
                 .into_iter()
@@ -68,8 +73,8 @@ impl Tutor<'_> {
     }
 
     /// The whole is retired only when both parts have passed.
-    fn split(&self, whole: &Lesson, sides: [(String, Vec<Trace>); 2]) -> Result<()> {
-        let mut parts: Vec<Lesson> = Vec::new();
+    fn split(&self, whole: &LibrarySkill, sides: [(String, Vec<Trace>); 2]) -> Result<()> {
+        let mut parts: Vec<LibrarySkill> = Vec::new();
         for (side, traces) in &sides {
             let mut commission =
                 Commission::new(Change::Split, Some(whole.clone()), traces.iter().collect());

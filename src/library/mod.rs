@@ -1,17 +1,18 @@
 //! The skill library: small skills on one topic each, which are chosen for a story and must earn their place.
 
+pub mod audit;
 pub mod choice;
-pub mod contest;
 #[cfg(feature = "embeddings")]
 mod embedding;
 pub mod evidence;
 pub mod exchange;
 pub mod improve;
-mod lesson;
+mod library_skill;
+pub mod repair_comparison;
 pub mod search;
 mod trace;
+mod trainer;
 mod trial;
-mod tutor;
 mod vetting;
 mod writer;
 mod yaml;
@@ -23,10 +24,10 @@ use anyhow::{Context, Result, ensure};
 use crate::config::Settings;
 use crate::model::{files, text};
 use crate::skill::{self, Skill};
-pub use lesson::Lesson;
+pub use library_skill::LibrarySkill;
 use search::Index;
 pub use trace::{Records, Trace};
-pub use tutor::Tutor;
+pub use trainer::SkillTrainer;
 pub use writer::{Change, Commission};
 
 #[derive(Clone)]
@@ -55,7 +56,7 @@ impl Library {
     }
 
     /// The skills that can be read, and what is wrong with the others.
-    pub fn all(&self) -> (Vec<Lesson>, Vec<String>) {
+    pub fn all(&self) -> (Vec<LibrarySkill>, Vec<String>) {
         let (mut lessons, mut faults) = (Vec::new(), Vec::new());
         for name in self.names() {
             self.get(&name).map_or_else(
@@ -70,7 +71,7 @@ impl Library {
     pub fn index(
         &self,
         settings: &Settings,
-        wanted: impl Fn(&Lesson) -> bool,
+        wanted: impl Fn(&LibrarySkill) -> bool,
     ) -> (Index, Vec<String>) {
         let (lessons, faults) = self.all();
         let (index, trouble) = Index::new(
@@ -113,7 +114,7 @@ impl Library {
             .unwrap_or_default()
     }
 
-    pub fn get(&self, name: &str) -> Result<Lesson> {
+    pub fn get(&self, name: &str) -> Result<LibrarySkill> {
         let folder = self.folder(name)?;
         if !folder.is_dir() {
             let names = self.names();
@@ -124,7 +125,7 @@ impl Library {
             anyhow::bail!("the library has no skill `{name}`\nhint: {advice}");
         }
         let place = || format!("{}/{name}", skill::FOLDER);
-        let lesson = Lesson::from_skill(Skill::load(&folder, name)?).with_context(place)?;
+        let lesson = LibrarySkill::from_skill(Skill::load(&folder, name)?).with_context(place)?;
         ensure!(
             lesson.name == name,
             "{}: its `name` is `{}`\nhint: give the folder and the skill the same name",
@@ -134,7 +135,7 @@ impl Library {
         Ok(lesson)
     }
 
-    pub fn save(&self, lesson: &Lesson) -> Result<()> {
+    pub fn save(&self, lesson: &LibrarySkill) -> Result<()> {
         self.put(&lesson.to_skill(), &self.folder(&lesson.name)?)
     }
 

@@ -8,7 +8,7 @@ use bm25::{Document, SearchEngine, SearchEngineBuilder};
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 
-use super::Lesson;
+use super::LibrarySkill;
 use crate::config::Settings;
 use crate::model::text;
 
@@ -27,7 +27,7 @@ const FILLER: &str = "a about add after all also an and any are as at be before 
     up use user want was we what when where which will with work would you your acceptance criteria pass typecheck story skill project code file";
 
 pub struct Index {
-    pub lessons: Vec<Lesson>,
+    pub lessons: Vec<LibrarySkill>,
     /// Of the headings and of the bodies, apart, so that a long body does not drown its heading.
     words: [SearchEngine<usize, u32, Words>; 2],
     #[cfg(feature = "embeddings")]
@@ -74,13 +74,13 @@ fn stems(text: &str) -> Vec<String> {
 }
 
 /// What a skill says that it is for.
-pub(super) fn heading(lesson: &Lesson) -> String {
+pub(super) fn heading(lesson: &LibrarySkill) -> String {
     format!("{}: {}", lesson.name.replace('-', " "), lesson.description)
 }
 
 impl Index {
-    pub fn by_words(lessons: Vec<Lesson>) -> Self {
-        let engine = |part: fn(&Lesson) -> String| {
+    pub fn by_words(lessons: Vec<LibrarySkill>) -> Self {
+        let engine = |part: fn(&LibrarySkill) -> String| {
             let documents = lessons
                 .iter()
                 .enumerate()
@@ -102,7 +102,7 @@ impl Index {
     /// With the model too, if this build has one. Also returns why it could not be used.
     #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
     pub fn new(
-        lessons: Vec<Lesson>,
+        lessons: Vec<LibrarySkill>,
         settings: &Settings,
         state_dir: &Path,
     ) -> (Self, Option<String>) {
@@ -134,7 +134,7 @@ impl Index {
     }
 
     /// The relevant skills, best first, each with its score as a share of the best.
-    pub fn find(&self, query: &str, most: usize) -> Result<Vec<(f32, &Lesson)>> {
+    pub fn find(&self, query: &str, most: usize) -> Result<Vec<(f32, &LibrarySkill)>> {
         let query = text::head(query, LONGEST_TEXT);
         let [headings, bodies] = self.words.each_ref().map(|engine| {
             let mut scores = vec![0.0; self.lessons.len()];

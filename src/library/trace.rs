@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::lesson::STORY;
-use super::{Lesson, Library};
+use super::library_skill::STORY;
+use super::{Library, LibrarySkill};
 use crate::attempt::file;
-use crate::audit::weakness;
 use crate::backlog::{Backlog, Story};
-use crate::bench::{Lab, Task};
+use crate::bench::{RolloutRunner, Task};
 use crate::git::Repo;
 use crate::journal::Journal;
+use crate::library::audit::weakness;
 use crate::model::{AttemptId, ObjectId, Rollout, SkillArm, Verdict, Work, files, regex, text};
 
 pub struct Trace<'a> {
@@ -28,7 +28,7 @@ pub struct Trace<'a> {
 }
 
 pub(super) enum Source<'a> {
-    Attempt(PathBuf, Option<Work>),
+    AttemptContext(PathBuf, Option<Work>),
     Text(&'a str),
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Exam<'a> {
     pub index: usize,
     pub prd: PathBuf,
     /// On a bench, the hidden tests judge it.
-    pub bench: Option<(&'a Lab, &'a Task)>,
+    pub bench: Option<(&'a RolloutRunner, &'a Task)>,
 }
 
 impl Exam<'_> {
@@ -84,7 +84,7 @@ impl Records<'_> {
             .flat_map(|offer| [vec![offer.skill], offer.listed].concat());
         Ok(Trace {
             name: format!("attempt-{id}"),
-            source: Source::Attempt(self.journal.attempt_dir(id), work),
+            source: Source::AttemptContext(self.journal.attempt_dir(id), work),
             verdict: Some(end.verdict),
             used: seen.map(|skill| skill.name).collect(),
             start: work.map_or_else(|| self.head(), |work| Ok(work.base))?,
@@ -139,7 +139,7 @@ impl Records<'_> {
     }
 
     /// The last failure of the story that `lesson` was written for, if it is known here.
-    pub fn origin(&self, lesson: &Lesson) -> Result<Option<Trace<'static>>> {
+    pub fn origin(&self, lesson: &LibrarySkill) -> Result<Option<Trace<'static>>> {
         lesson
             .extras
             .get(STORY)
@@ -164,7 +164,7 @@ impl Records<'_> {
 
 impl<'a> Trace<'a> {
     pub(super) fn of_rollout(
-        lab: &'a Lab,
+        runner: &'a RolloutRunner,
         task: &'a Task,
         dir: &Path,
         rollout: &Rollout,
@@ -175,7 +175,7 @@ impl<'a> Trace<'a> {
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned(),
-            source: Source::Attempt(dir.to_owned(), None),
+            source: Source::AttemptContext(dir.to_owned(), None),
             verdict: Some(rollout.verdict.clone()),
             used: Vec::new(),
             start: task.start,
@@ -183,7 +183,7 @@ impl<'a> Trace<'a> {
                 backlog: task.backlog()?,
                 index: 0,
                 prd: task.prd.clone(),
-                bench: Some((lab, task)),
+                bench: Some((runner, task)),
             }),
         })
     }
@@ -214,8 +214,8 @@ impl<'a> Trace<'a> {
 
     pub(super) fn patch(&self, store: &Repo) -> Result<String> {
         match &self.source {
-            Source::Attempt(_, Some(work)) => store.patch(work.base, work.tree, 1 << 20),
-            Source::Attempt(dir, None) => files::read_text(&dir.join(file::DIFF)),
+            Source::AttemptContext(_, Some(work)) => store.patch(work.base, work.tree, 1 << 20),
+            Source::AttemptContext(dir, None) => files::read_text(&dir.join(file::DIFF)),
             Source::Text(_) => Ok(String::new()),
         }
     }

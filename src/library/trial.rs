@@ -4,36 +4,36 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::lesson::Case;
+use super::library_skill::Case;
 use super::trace::Exam;
-use super::{Lesson, Tutor};
-use crate::attempt::checks::{self, Known, Suite};
-use crate::attempt::{Attempt, Showing, file};
+use super::{LibrarySkill, SkillTrainer};
+use crate::attempt::{AttemptContext, Showing, file};
 use crate::backlog::Backlog;
 use crate::bench::{Assignment, Order, Stage};
+use crate::checks::{self, Known, Suite};
 use crate::config::{AgentChoice, Review};
 use crate::model::{ObjectId, Verdict, Work, files};
 use crate::skill::Skill;
 
 /// The verdict, and the worker's changes as a patch.
-pub(super) type Sitting = (Verdict, String);
+pub(super) type TrialResult = (Verdict, String);
 
-impl Tutor<'_> {
+impl SkillTrainer<'_> {
     pub(super) fn try_story(
         &self,
-        lesson: &Lesson,
+        lesson: &LibrarySkill,
         exam: &Exam,
         start: ObjectId,
-    ) -> Result<Sitting> {
+    ) -> Result<TrialResult> {
         self.phase(format!("testing {} on {}", lesson.name, exam.story().id))?;
         let attempt = self.attempt(Some(exam.story()), "story");
-        let Some((lab, task)) = exam.bench else {
+        let Some((runner, task)) = exam.bench else {
             return self.sit(
                 &attempt,
                 lesson,
                 exam,
                 start,
-                checks::for_project(&self.harness.settings, &self.harness.repo.root),
+                checks::for_project(&self.context.settings, &self.context.repo.root),
             );
         };
         let (advice, dir) = (Some(&lesson.shown()), attempt.dir.clone());
@@ -45,16 +45,16 @@ impl Tutor<'_> {
             task,
             dir,
         };
-        let verdict = lab.run(&[order])?.remove(0).verdict;
+        let verdict = runner.run(&[order])?.remove(0).verdict;
         Ok((verdict, files::read_text(&attempt.dir.join(file::DIFF))?))
     }
 
     pub(super) fn try_case(
         &self,
-        lesson: &Lesson,
+        lesson: &LibrarySkill,
         case: &Case,
         start: ObjectId,
-    ) -> Result<Sitting> {
+    ) -> Result<TrialResult> {
         self.phase(format!("testing {} on {}", lesson.name, case.story.id))?;
         let given: Vec<_> = case
             .files
@@ -78,18 +78,18 @@ impl Tutor<'_> {
     }
 
     fn iterate(&self) -> Result<Skill> {
-        Skill::for_workers(&self.harness.repo.root, &self.harness.settings)
+        Skill::for_workers(&self.context.repo.root, &self.context.settings)
     }
 
     fn sit(
         &self,
-        attempt: &Attempt,
-        lesson: &Lesson,
+        attempt: &AttemptContext,
+        lesson: &LibrarySkill,
         exam: &Exam,
         start: ObjectId,
         checks: Vec<String>,
-    ) -> Result<Sitting> {
-        let (story, review) = (exam.story(), self.harness.settings.review);
+    ) -> Result<TrialResult> {
+        let (story, review) = (exam.story(), self.context.settings.review);
         let mut stage = Stage::new(attempt, "trial", self.store, start)?;
         stage.provision(attempt, &self.ignored)?;
         let suite = Suite {
@@ -108,8 +108,8 @@ impl Tutor<'_> {
             .any(|outcome| !outcome.passed);
         let before = suite.baseline(checked);
         if let Some(red) = before.opaque().next() {
-            let command = self.harness.mask(&red.command);
-            self.harness.notice_once("trial", || format!("`{command}` fails in the trial's copy of the project before any work\nhint: if it needs ignored files, name them in `copy`, or give a `setup`"))?;
+            let command = self.context.mask(&red.command);
+            self.context.notice_once("trial", || format!("`{command}` fails in the trial's copy of the project before any work\nhint: if it needs ignored files, name them in `copy`, or give a `setup`"))?;
         }
 
         let (skill, advice) = (&self.iterate()?, Some(&lesson.shown()));

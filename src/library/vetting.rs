@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::json;
 
-use super::tutor::story_ids;
-use super::{Lesson, Trace, Tutor};
+use super::trainer::story_ids;
+use super::{LibrarySkill, SkillTrainer, Trace};
 use crate::agent::Reply;
 use crate::attempt::Call;
-use crate::audit::{self, Giveaways};
 use crate::bench::Stage;
+use crate::library::audit::{self, Giveaways};
 use crate::model::{Cause, Role, SkillStatus, template, text};
 
 const MOST_CASES: usize = 5;
 
-impl Tutor<'_> {
+impl SkillTrainer<'_> {
     /// Tests a draft and then audits it. It comes back active, or as a draft with its findings.
-    pub(super) fn promote(&self, lesson: Lesson, traces: &[&Trace]) -> Result<Lesson> {
+    pub(super) fn promote(&self, lesson: LibrarySkill, traces: &[&Trace]) -> Result<LibrarySkill> {
         let findings = match self.test(&lesson, traces)? {
             Ok(solution) => self.audit(&lesson, traces, solution)?,
             Err(finding) => vec![finding],
@@ -27,7 +27,7 @@ impl Tutor<'_> {
         } else {
             SkillStatus::Draft
         };
-        Ok(Lesson {
+        Ok(LibrarySkill {
             status,
             findings: Some(findings),
             ..lesson
@@ -35,7 +35,11 @@ impl Tutor<'_> {
     }
 
     /// The lines that only the story's solution has, or else what failed.
-    fn test(&self, lesson: &Lesson, traces: &[&Trace]) -> Result<Result<Vec<String>, String>> {
+    fn test(
+        &self,
+        lesson: &LibrarySkill,
+        traces: &[&Trace],
+    ) -> Result<Result<Vec<String>, String>> {
         let (trace, cases) = (
             traces.iter().copied().find(|trace| trace.exam.is_some()),
             lesson.cases()?,
@@ -108,7 +112,7 @@ impl Tutor<'_> {
     /// The free audit, and then a fresh agent that did not write the skill. Returns what they found wrong.
     pub fn audit(
         &self,
-        lesson: &Lesson,
+        lesson: &LibrarySkill,
         traces: &[&Trace],
         solution: Vec<String>,
     ) -> Result<Vec<String>> {
@@ -130,7 +134,7 @@ impl Tutor<'_> {
             self.start(traces.first().copied())?,
         )?;
         let folder = desk.workspace.scratch.join(&lesson.name);
-        Lesson {
+        LibrarySkill {
             findings: None,
             ..lesson.clone()
         }
@@ -139,7 +143,7 @@ impl Tutor<'_> {
         let origins: Vec<_> = traces
             .iter()
             .take(3)
-            .map(|trace| self.harness.mask(&trace.summary()).into_owned())
+            .map(|trace| self.context.mask(&trace.summary()).into_owned())
             .collect();
         let values = json!({"skill": text::head(&shown.text(), 16 << 10), "folder": folder, "origins": origins});
         let prompt = Reply::defused(&template::render("prompts/audit.md", values)?);

@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::lesson::{CHANGE, STORY};
+use super::library_skill::{CHANGE, STORY};
 use super::trace::Source;
-use super::{Lesson, Trace, Tutor};
+use super::{LibrarySkill, SkillTrainer, Trace};
 use crate::agent::Reply;
 use crate::attempt::{evidence::only_in, file};
-use crate::audit::{self, Giveaways};
 use crate::bench::Stage;
+use crate::library::audit::{self, Giveaways};
 use crate::model::{Role, SkillStatus, Stop, display_as_serialized, files, template, text};
 use crate::skill::Skill;
 
@@ -36,7 +36,7 @@ display_as_serialized!(Change);
 #[derive(Clone)]
 pub struct Commission<'a> {
     pub change: Change,
-    pub parent: Option<Lesson>,
+    pub parent: Option<LibrarySkill>,
     pub traces: Vec<&'a Trace<'a>>,
     /// What is wanted, or what was wrong with the last try.
     pub notes: Vec<String>,
@@ -45,7 +45,7 @@ pub struct Commission<'a> {
 }
 
 impl<'a> Commission<'a> {
-    pub fn new(change: Change, parent: Option<Lesson>, traces: Vec<&'a Trace<'a>>) -> Self {
+    pub fn new(change: Change, parent: Option<LibrarySkill>, traces: Vec<&'a Trace<'a>>) -> Self {
         Self {
             change,
             parent,
@@ -56,9 +56,9 @@ impl<'a> Commission<'a> {
     }
 }
 
-impl Tutor<'_> {
+impl SkillTrainer<'_> {
     /// Nothing is saved. A writer that gives nothing usable is a [`Stop::Stuck`].
-    pub fn write(&self, commission: &Commission) -> Result<Lesson> {
+    pub fn write(&self, commission: &Commission) -> Result<LibrarySkill> {
         let mut commission = commission.clone();
         for _ in 0..TRIES {
             self.phase(format!("writing a skill: {}", commission.change))?;
@@ -99,7 +99,10 @@ impl Tutor<'_> {
             name: commission.name.clone().unwrap_or(BLANK.to_owned()),
             files: Default::default(),
         };
-        let skill = commission.parent.as_ref().map_or(blank, Lesson::to_skill);
+        let skill = commission
+            .parent
+            .as_ref()
+            .map_or(blank, LibrarySkill::to_skill);
         let folder = scratch.join("skill").join(&skill.name);
         let values = json!({
             "change": commission.change, "parent": commission.parent.as_ref().map(|it| &it.name), "name": commission.name, "folder": folder,
@@ -113,24 +116,24 @@ impl Tutor<'_> {
     fn lay_out(&self, trace: &Trace, dir: &Path) -> Result<serde_json::Value> {
         match &trace.source {
             Source::Text(whole) => {
-                files::write(&dir.join(file::TRACE), &*self.harness.mask(whole))?
+                files::write(&dir.join(file::TRACE), &*self.context.mask(whole))?
             }
-            Source::Attempt(from, _) => {
+            Source::AttemptContext(from, _) => {
                 let mut kept = [file::PROMPT, file::TRACE, file::CHECKS]
                     .into_iter()
                     .filter(|name| from.join(name).exists());
                 kept.try_for_each(|name| files::copy_all(&from.join(name), &dir.join(name)))?;
                 files::write(
                     &dir.join(file::DIFF),
-                    &*self.harness.mask(&trace.patch(self.store)?),
+                    &*self.context.mask(&trace.patch(self.store)?),
                 )?;
             }
         }
-        Ok(json!({"dir": dir, "summary": self.harness.mask(&trace.summary())}))
+        Ok(json!({"dir": dir, "summary": self.context.mask(&trace.summary())}))
     }
 
     /// The name, the version and the status are the runner's to set, whatever the writer said.
-    fn accept(&self, edited: Option<Skill>, commission: &Commission) -> Result<Lesson> {
+    fn accept(&self, edited: Option<Skill>, commission: &Commission) -> Result<LibrarySkill> {
         let Commission {
             change,
             parent,
@@ -138,8 +141,9 @@ impl Tutor<'_> {
             traces,
             ..
         } = commission;
-        let mut draft =
-            Lesson::from_skill(edited.ok_or_else(|| anyhow::anyhow!("it wrote no SKILL.md"))?)?;
+        let mut draft = LibrarySkill::from_skill(
+            edited.ok_or_else(|| anyhow::anyhow!("it wrote no SKILL.md"))?,
+        )?;
         let parent = parent.as_ref().filter(|parent| match change {
             Change::Generate => parent.name == draft.name,
             Change::Split => false,
@@ -156,7 +160,7 @@ impl Tutor<'_> {
             self.library.free_name(&wanted)
         };
         (draft.version, draft.status, draft.findings) = (
-            parent.map_or("1".to_owned(), Lesson::next_version),
+            parent.map_or("1".to_owned(), LibrarySkill::next_version),
             SkillStatus::Draft,
             None,
         );
@@ -186,8 +190,8 @@ impl Tutor<'_> {
     /// The free audit of an edit.
     fn screen(
         &self,
-        draft: &Lesson,
-        parent: Option<&Lesson>,
+        draft: &LibrarySkill,
+        parent: Option<&LibrarySkill>,
         commission: &Commission,
     ) -> Result<()> {
         let Commission { change, traces, .. } = commission;
@@ -198,9 +202,9 @@ impl Tutor<'_> {
                 files: Default::default(),
             },
         );
-        let old = parent.map_or(nothing, Lesson::shown);
+        let old = parent.map_or(nothing, LibrarySkill::shown);
         let giveaways = Giveaways {
-            story_ids: super::tutor::story_ids(traces),
+            story_ids: super::trainer::story_ids(traces),
             lines: Vec::new(),
         };
         let (whole, before) = (
@@ -210,7 +214,7 @@ impl Tutor<'_> {
         ensure!(
             only_in(&whole, &before)
                 .into_iter()
-                .all(|line| self.harness.mask(line) == line),
+                .all(|line| self.context.mask(line) == line),
             "it holds a secret"
         );
         let is_only_beside = parent.is_some_and(|it| {
@@ -225,7 +229,7 @@ impl Tutor<'_> {
             );
             audit::fitness(&new, &old, &giveaways)?;
         } else {
-            let is_rival = |other: &Lesson| {
+            let is_rival = |other: &LibrarySkill| {
                 commission
                     .parent
                     .as_ref()
@@ -237,7 +241,7 @@ impl Tutor<'_> {
                 .0
                 .iter()
                 .filter(|other| is_rival(other))
-                .map(Lesson::shown)
+                .map(LibrarySkill::shown)
                 .collect();
             audit::candidate(
                 &new,

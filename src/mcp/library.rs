@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Caller, Tool};
 use crate::config::{Layer, Settings, Span};
-use crate::library::{Change, Commission, Lesson, Records, Trace, Tutor};
+use crate::library::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
 use crate::model::{SkillStatus, Usage, lock, text};
 use crate::project::Project;
 use crate::report::{library, summary};
@@ -25,7 +25,7 @@ const LONGEST_CALL: Duration = Duration::from_mins(30);
 #[serde(untagged, expecting = "an attempt's id, or text")]
 #[schemars(inline)]
 enum Given {
-    Attempt(u64),
+    AttemptContext(u64),
     Text(String),
 }
 
@@ -165,15 +165,15 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
 }
 
 impl Given {
-    fn trace<'a>(&'a self, tutor: &Tutor, records: &Records) -> Result<Trace<'a>> {
+    fn trace<'a>(&'a self, trainer: &SkillTrainer, records: &Records) -> Result<Trace<'a>> {
         match self {
-            Self::Attempt(id) => records.attempt(*id),
-            Self::Text(text) => records.given(text, &tutor.library),
+            Self::AttemptContext(id) => records.attempt(*id),
+            Self::Text(text) => records.given(text, &trainer.library),
         }
     }
 
-    fn failure<'a>(&'a self, tutor: &Tutor, records: &Records) -> Result<Trace<'a>> {
-        let trace = self.trace(tutor, records)?;
+    fn failure<'a>(&'a self, trainer: &SkillTrainer, records: &Records) -> Result<Trace<'a>> {
+        let trace = self.trace(trainer, records)?;
         ensure!(
             trace.verdict.as_ref().is_none_or(|it| it.is_failure()),
             "{} did not fail\nhint: `ralph log` lists the attempts",
@@ -183,15 +183,15 @@ impl Given {
     }
 }
 
-fn describe(lesson: &Lesson, journal: &crate::journal::Journal) -> Value {
+fn describe(lesson: &LibrarySkill, journal: &crate::journal::Journal) -> Value {
     let mut about = journal.history(|history| library::describe(lesson, history));
     about["instructions"] = text::head(&lesson.body, 8000).into();
     about
 }
 
-fn draft(tutor: &Tutor, records: &Records, commission: &Commission) -> Result<Value> {
-    let draft = tutor.write(commission)?;
-    tutor
+fn draft(trainer: &SkillTrainer, records: &Records, commission: &Commission) -> Result<Value> {
+    let draft = trainer.write(commission)?;
+    trainer
         .save(&draft, &commission.change.to_string(), &[])
         .map(|()| describe(&draft, records.journal))
 }
@@ -202,7 +202,7 @@ impl Session {
         &self,
         budget: &Budget,
         caller: Caller,
-        job: impl FnOnce(&Tutor, &Records) -> Result<Value>,
+        job: impl FnOnce(&SkillTrainer, &Records) -> Result<Value>,
     ) -> Result<Value> {
         ensure!(
             budget.max_cost.is_none_or(|dollars| dollars > 0.0),
@@ -247,22 +247,22 @@ impl Session {
         }: Generate,
         caller: Caller,
     ) -> Result<Value> {
-        self.study(&budget, caller, |tutor, records| {
+        self.study(&budget, caller, |trainer, records| {
             if let Some(name) = &name {
                 ensure!(
-                    !tutor.library.folder(name)?.exists(),
+                    !trainer.library.folder(name)?.exists(),
                     "the library has a skill `{name}` already\nhint: call `refine_skill`"
                 );
             }
             draft(
-                tutor,
+                trainer,
                 records,
                 &Commission {
                     name,
                     ..Commission::new(
                         Change::Generate,
                         None,
-                        vec![&trace.failure(tutor, records)?],
+                        vec![&trace.failure(trainer, records)?],
                     )
                 },
             )
@@ -279,12 +279,12 @@ impl Session {
         }: Refine,
         caller: Caller,
     ) -> Result<Value> {
-        self.study(&budget, caller, |tutor, records| {
+        self.study(&budget, caller, |trainer, records| {
             let (parent, trace) = (
-                tutor.library.get(&name)?,
+                trainer.library.get(&name)?,
                 trace
                     .as_ref()
-                    .map(|it| it.trace(tutor, records))
+                    .map(|it| it.trace(trainer, records))
                     .transpose()?,
             );
             let feedback = feedback
@@ -299,7 +299,7 @@ impl Session {
                 "there is nothing to refine it by\nhint: give `feedback` or a `trace`"
             );
             draft(
-                tutor,
+                trainer,
                 records,
                 &Commission {
                     notes,
@@ -318,27 +318,31 @@ impl Session {
         }: Evolve,
         caller: Caller,
     ) -> Result<Value> {
-        self.study(&budget, caller, |tutor, records| {
+        self.study(&budget, caller, |trainer, records| {
             name.iter()
-                .try_for_each(|name| tutor.library.folder(name).map(drop))?;
+                .try_for_each(|name| trainer.library.folder(name).map(drop))?;
             let trace = trace
                 .as_ref()
-                .map(|it| it.failure(tutor, records))
+                .map(|it| it.failure(trainer, records))
                 .transpose()?;
             let lesson = match (&trace, name) {
                 (None, None) => {
                     anyhow::bail!("give a `trace` to learn from, or the `name` of a draft")
                 }
-                (None, Some(name)) => tutor.activate(records, tutor.library.get(&name)?)?,
-                (Some(trace), None) => tutor.evolve(Commission::new(
+                (None, Some(name)) => trainer.activate(records, trainer.library.get(&name)?)?,
+                (Some(trace), None) => trainer.evolve(Commission::new(
                     Change::Generate,
-                    tutor.nearest(trace)?,
+                    trainer.nearest(trace)?,
                     vec![trace],
                 ))?,
-                (Some(trace), Some(name)) if tutor.library.has(&name) => tutor.evolve(
-                    Commission::new(Change::Patch, Some(tutor.library.get(&name)?), vec![trace]),
-                )?,
-                (Some(trace), name) => tutor.evolve(Commission {
+                (Some(trace), Some(name)) if trainer.library.has(&name) => {
+                    trainer.evolve(Commission::new(
+                        Change::Patch,
+                        Some(trainer.library.get(&name)?),
+                        vec![trace],
+                    ))?
+                }
+                (Some(trace), name) => trainer.evolve(Commission {
                     name,
                     ..Commission::new(Change::Generate, None, vec![trace])
                 })?,
@@ -348,18 +352,18 @@ impl Session {
     }
 
     fn audit(&self, Audit { name, budget }: Audit, caller: Caller) -> Result<Value> {
-        self.study(&budget, caller, |tutor, records| {
-            let lesson = tutor.library.get(&name)?;
-            let findings = tutor.audit(
+        self.study(&budget, caller, |trainer, records| {
+            let lesson = trainer.library.get(&name)?;
+            let findings = trainer.audit(
                 &lesson,
                 &Vec::from_iter(records.origin(&lesson)?.iter()),
                 Vec::new(),
             )?;
-            let lesson = Lesson {
+            let lesson = LibrarySkill {
                 findings: Some(findings),
                 ..lesson
             };
-            tutor
+            trainer
                 .save(&lesson, "audited", &[])
                 .map(|()| describe(&lesson, records.journal))
         })
@@ -370,18 +374,18 @@ impl Session {
         FromTrace { trace, budget }: FromTrace,
         caller: Caller,
     ) -> Result<Value> {
-        self.study(&budget, caller, |tutor, records| {
-            let trace = trace.trace(tutor, records)?;
+        self.study(&budget, caller, |trainer, records| {
+            let trace = trace.trace(trainer, records)?;
             let used = trace
                 .used
                 .iter()
-                .filter_map(|name| tutor.library.get(name).ok())
+                .filter_map(|name| trainer.library.get(name).ok())
                 .filter(|it| it.status != SkillStatus::Deprecated);
             let (mut refined, mut unchanged) = (Vec::new(), Vec::new());
             for parent in used {
                 let name = parent.name.clone();
-                match tutor.unless_stuck(draft(
-                    tutor,
+                match trainer.unless_stuck(draft(
+                    trainer,
                     records,
                     &Commission::new(Change::Patch, Some(parent), vec![&trace]),
                 ))? {

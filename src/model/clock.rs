@@ -1,6 +1,6 @@
 //! The only module that knows which library tells the time.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use chrono::{DateTime, Local, SubsecRound, Utc};
 use jiff::tz::TimeZone;
@@ -57,6 +57,36 @@ impl From<SystemTime> for Time {
     }
 }
 
+/// Measures time for a timeout, leaving out any for which this process was suspended.
+///
+/// A suspended process is not told of it. So the stopwatch must be read several times a second,
+/// and it takes a longer gap between two readings for a suspension.
+pub struct Stopwatch {
+    counted: Duration,
+    last_read: Instant,
+}
+
+impl Stopwatch {
+    const LONGEST_GAP: Duration = Duration::from_millis(500);
+
+    pub fn start() -> Self {
+        Self {
+            counted: Duration::ZERO,
+            last_read: Instant::now(),
+        }
+    }
+
+    pub fn elapsed(&mut self) -> Duration {
+        self.read_at(Instant::now())
+    }
+
+    fn read_at(&mut self, now: Instant) -> Duration {
+        self.counted += (now - self.last_read).min(Self::LONGEST_GAP);
+        self.last_read = now;
+        self.counted
+    }
+}
+
 /// A time as a person states it: the day and the zone may go unsaid.
 pub struct WallTime<'a> {
     pub hour: u32,
@@ -70,7 +100,7 @@ pub struct WallTime<'a> {
 impl WallTime<'_> {
     /// The first such time that is not before `earliest`.
     pub fn next(&self, earliest: Time) -> Option<Time> {
-        // Jiff reads a zone when it is asked for. Tables that are linked in would slow the start of every warden.
+        // Jiff reads a zone when it is asked for. Tables that are linked in would slow the start of every reaper.
         let zone = self
             .zone
             .and_then(|name| TimeZone::get(name).ok())
@@ -115,5 +145,22 @@ pub fn span(seconds: f64) -> String {
         0..60 => format!("{:.1}s", seconds.abs()),
         whole @ 60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
         whole => format!("{}h{:02}m", whole / 3600, whole % 3600 / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stopwatch_counts_short_gaps_whole_and_a_suspension_as_one_short_gap() {
+        let mut stopwatch = Stopwatch::start();
+        let start = stopwatch.last_read;
+        let tick = Duration::from_millis(50);
+        assert_eq!(stopwatch.read_at(start + tick), tick);
+        assert_eq!(
+            stopwatch.read_at(start + Duration::from_hours(8)),
+            tick + Stopwatch::LONGEST_GAP
+        );
     }
 }

@@ -101,7 +101,7 @@ pub enum Event {
     },
     #[serde(rename = "evolve.finished")]
     Evolved {
-        verdict: Finding,
+        verdict: SearchResult,
         candidate: Option<String>,
         rollouts: usize,
         usage: Usage,
@@ -210,7 +210,7 @@ impl Rollout {
 /// What an evolution found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
+pub enum SearchResult {
     /// The candidate beat the installed skill on the sealed stories.
     Confirmed,
     NotShownBetter,
@@ -222,4 +222,4 @@ pub enum Finding {
     Interrupted,
 }
 
-super::display_as_serialized!(Finding, SkillArm);
+super::display_as_serialized!(SearchResult, SkillArm);

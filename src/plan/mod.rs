@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::agent::Reply;
-use crate::attempt::{Attempt, Call, Harness, Workspace, checks};
+use crate::attempt::{AttemptContext, Call, RunContext, Workspace};
 use crate::backlog::schema::{Prd, UserStory};
 use crate::backlog::{Backlog, Story};
+use crate::checks;
 use crate::git::{Ignored, Repo, Worktree};
 use crate::model::{Role, Stop, files, regex, template, text};
 use crate::skill::Skill;
@@ -22,19 +23,19 @@ const TRIES: usize = 3;
 const MOST_QUESTIONS: usize = 5;
 
 pub struct Planner<'a> {
-    attempt: Attempt<'a>,
+    attempt: AttemptContext<'a>,
     workspace: Workspace,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(harness: &'a Harness) -> Result<Self> {
-        harness.agent(Role::Plan)?;
-        let attempt = Attempt::new(harness, 0, 1, None);
+    pub fn new(context: &'a RunContext) -> Result<Self> {
+        context.agent(Role::Plan)?;
+        let attempt = AttemptContext::new(context, 0, 1, None);
         files::remove(&attempt.dir)?;
-        let files = Worktree::of_checkout(&harness.repo, Ignored::default())?;
+        let files = Worktree::of_checkout(&context.repo, Ignored::default())?;
         Ok(Self {
             attempt,
-            workspace: Workspace::new(harness, files, "plan", None, &[])?,
+            workspace: Workspace::new(context, files, "plan", None, &[])?,
         })
     }
 
@@ -46,9 +47,9 @@ impl<'a> Planner<'a> {
         mut values: Value,
         accept: impl Fn(&str) -> Result<T>,
     ) -> Result<T> {
-        let harness = self.attempt.harness;
-        values["skill"] = Skill::installed(&harness.repo.root, skill)?.body().into();
-        values["checks"] = checks::for_project(&harness.settings, &harness.repo.root)
+        let context = self.attempt.context;
+        values["skill"] = Skill::installed(&context.repo.root, skill)?.body().into();
+        values["checks"] = checks::for_project(&context.settings, &context.repo.root)
             .join("; ")
             .into();
         (values["step"], values["rejected"]) = (step.into(), Value::Null);
@@ -69,7 +70,7 @@ impl<'a> Planner<'a> {
                             .unwrap_or_default(),
                         500,
                     );
-                    harness
+                    context
                         .reporter
                         .notice(format!("the agent's answer cannot be used: {why}"))?;
                     values["rejected"] = json!({"why": why, "answer": answer});
@@ -124,7 +125,7 @@ impl<'a> Planner<'a> {
 
     /// A new PRD for `document`, on a branch that is not in use.
     pub fn backlog(&mut self, document: &str) -> Result<String> {
-        let (repo, schema) = (&self.attempt.harness.repo, schemars::schema_for!(Prd));
+        let (repo, schema) = (&self.attempt.context.repo, schemars::schema_for!(Prd));
         self.ask(
             "backlog",
             "stories",

@@ -1,12 +1,12 @@
-//! The only door to agents, checks and hooks: each runs confined, under a warden that leaves no process behind.
+//! The only door to agents, checks and hooks: each runs confined, under a reaper that leaves no process behind.
 
 mod capture;
-pub mod family;
+pub mod process_tree;
+pub mod reaper;
 pub mod sandbox;
 mod secrets;
 pub mod signals;
 mod supervisor;
-pub mod warden;
 
 pub use capture::Log;
 pub use secrets::Secrets;

@@ -1,9 +1,13 @@
 //! Ctrl-C and its kin: the first asks for a clean stop, the second exits at once.
+//! Ctrl-Z suspends the children with the runner.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use anyhow::Result;
+use rustix::process::{Signal, getpid};
 use tokio::signal::unix::{SignalKind, signal};
+
+use super::process_tree;
 
 static RECEIVED: AtomicU8 = AtomicU8::new(0);
 
@@ -34,14 +38,42 @@ pub fn listen() -> Result<()> {
             while arrivals.recv().await.is_some() {
                 // A closing terminal hangs up more than once; that is not impatience.
                 if RECEIVED.swap(number, Ordering::Relaxed) != 0 && kind != SignalKind::hangup() {
-                    // The wardens kill their children, and the next run recovers as from a crash.
+                    // The reapers kill their children, and the next run recovers as from a crash.
                     std::process::exit(128 + i32::from(number));
                 }
             }
         });
     }
+    let suspension = SignalKind::from_raw(Signal::TSTP.as_raw());
+    let mut suspensions = runtime.block_on(async { signal(suspension) })?;
+    runtime.spawn(async move {
+        while suspensions.recv().await.is_some() {
+            suspend();
+        }
+    });
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     Ok(())
+}
+
+/// Stops the agents and checks, which are out of the terminal's reach, and then this process.
+/// Returns once this process has been continued.
+#[allow(unsafe_code)]
+fn suspend() {
+    let mut stopped = Vec::new();
+    // A process may start another before it is stopped, so look until there is no new one.
+    loop {
+        // The reapers stay awake, to end their children should the runner be killed meanwhile.
+        let mut running = process_tree::below_children(getpid());
+        running.retain(|pid| !stopped.contains(pid));
+        if running.is_empty() {
+            break;
+        }
+        process_tree::signal(&running, Signal::STOP);
+        stopped.extend(running);
+    }
+    // SAFETY: `raise` takes no pointer. Unlike `kill`, it stops this thread before it returns.
+    unsafe { libc::raise(libc::SIGSTOP) };
+    process_tree::signal(&stopped, Signal::CONT);
 }
 
 /// True under `nohup`, whose user means the run to outlive the terminal.

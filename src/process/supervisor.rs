@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -13,16 +12,17 @@ use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::MissedTickBehavior;
 
 use super::capture::{Lines, Log};
+use super::reaper::{self, Orders};
 use super::sandbox::{Backend, Policy, places};
-use super::warden::{self, Orders};
-use super::{Secrets, family, signals};
-use crate::model::lock;
+use super::{Secrets, process_tree, signals};
+use crate::model::clock::Stopwatch;
 
 const TICK: Duration = Duration::from_millis(50);
 
-/// How long to go on reading after the warden has gone, should something still hold a pipe.
+/// How long to go on reading after the reaper has gone, should something still hold a pipe.
 const DRAIN: Duration = Duration::from_secs(2);
 
 /// What to run.
@@ -103,16 +103,14 @@ pub struct Supervisor {
     pub backend: Backend,
     pub secrets: Secrets,
     started: AtomicU64,
-    /// Started while the last child ran, so that the next need not wait for it.
-    spare: Mutex<Option<Warden>>,
 }
 
-struct Warden {
+struct Reaper {
     process: std::process::Child,
     marker: String,
 }
 
-fn warden_command(marker: &str) -> Result<Command> {
+fn reaper_command(marker: &str) -> Result<Command> {
     // On Linux this name holds even if the binary is upgraded during the run.
     let mut command = Command::new(if cfg!(target_os = "linux") {
         "/proc/self/exe".into()
@@ -120,18 +118,18 @@ fn warden_command(marker: &str) -> Result<Command> {
         std::env::current_exe()?
     });
     command
-        .args([warden::ARGUMENT, &std::process::id().to_string()])
-        .env(family::MARKER, marker);
+        .args([reaper::ARGUMENT, &std::process::id().to_string()])
+        .env(process_tree::MARKER, marker);
     Ok(command)
 }
 
-impl Drop for Warden {
+impl Drop for Reaper {
     fn drop(&mut self) {
         // One that did not exit by itself has not swept up. One without orders has nothing to sweep.
         if self.process.stdin.is_none()
             && !matches!(self.process.try_wait(), Ok(Some(status)) if status.code().is_some())
         {
-            family::end_marked(&self.marker);
+            process_tree::end_marked(&self.marker);
         }
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
@@ -143,7 +141,6 @@ impl Supervisor {
             backend,
             secrets,
             started: AtomicU64::new(0),
-            spare: Mutex::default(),
         }
     }
 
@@ -154,51 +151,45 @@ impl Supervisor {
             "cannot start a process in {}: there is no such folder",
             child.dir.display()
         );
-        let mut spare = lock(&self.spare).take();
-        let mut warden = spare
-            .take_if(|it| matches!(it.process.try_wait(), Ok(None)))
-            .map_or_else(|| self.start_warden(), Ok)?;
-        let mut stdin = warden.process.stdin.take().expect("it is piped");
+        let mut reaper = self.start_reaper()?;
+        let mut stdin = reaper.process.stdin.take().expect("it is piped");
         stdin
             .write_all(&self.orders(child).framed()?)
             .context("cannot start a process")?;
-        if let spare @ None = &mut *lock(&self.spare) {
-            *spare = self.start_warden().ok();
-        }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        runtime.block_on(self.attend(&mut warden.process, stdin, child, log, observer))
+        runtime.block_on(self.attend(&mut reaper.process, stdin, child, log, observer))
     }
 
     /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status.
     pub fn run_attached(&self, child: &Child) -> Result<u8> {
-        let mut warden = warden_command(family::token())?
+        let mut reaper = reaper_command(process_tree::token())?
             .arg(serde_json::to_string(&self.orders(child))?)
             .spawn()?;
         while signals::received().is_none() {
-            if let Some(status) = warden.try_wait()? {
+            if let Some(status) = reaper.try_wait()? {
                 return Ok(status.code().unwrap_or(137) as u8);
             }
             std::thread::sleep(TICK / 10);
         }
-        family::signal(&[Pid::from_child(&warden)], Signal::TERM);
-        warden.wait()?;
+        process_tree::signal(&[Pid::from_child(&reaper)], Signal::TERM);
+        reaper.wait()?;
         Ok(128 + signals::received().unwrap_or_default())
     }
 
-    fn start_warden(&self) -> Result<Warden> {
+    fn start_reaper(&self) -> Result<Reaper> {
         let marker = format!(
             "{}{}.",
-            family::token(),
+            process_tree::token(),
             self.started.fetch_add(1, Ordering::Relaxed)
         );
-        let process = warden_command(&marker)?
+        let process = reaper_command(&marker)?
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn();
-        Ok(Warden {
+        Ok(Reaper {
             process: process.context("cannot start a process")?,
             marker,
         })
@@ -234,16 +225,16 @@ impl Supervisor {
 
     async fn attend(
         &self,
-        warden: &mut std::process::Child,
+        reaper: &mut std::process::Child,
         stdin: std::process::ChildStdin,
         child: &Child,
         log: &mut Log,
         observer: &mut dyn Observer,
     ) -> Result<Ending> {
-        let (stdout, stderr) = warden
+        let (stdout, stderr) = reaper
             .stdout
             .take()
-            .zip(warden.stderr.take())
+            .zip(reaper.stderr.take())
             .expect("both are piped");
         let (mut stdin, stdout, stderr) = (
             ChildStdin::from_std(stdin)?,
@@ -253,29 +244,36 @@ impl Supervisor {
         let prompt = child.stdin.clone();
         // A child that does not read its input is free not to.
         tokio::spawn(async move { stdin.write_all(&prompt).await });
-        let pid = [Pid::from_child(warden)];
+        let pid = [Pid::from_child(reaper)];
         let (mut stdout, mut stderr) = (Pipe::new(stdout), Pipe::new(stderr));
-        let (started, mut deaths) = (Instant::now(), signal(SignalKind::child())?);
-        let mut ticks = tokio::time::interval_at((started + TICK).into(), TICK);
-        let (mut ending, mut give_up, mut exited) = (None, None, false);
+        let mut deaths = signal(SignalKind::child())?;
+        let mut stopwatch = Stopwatch::start();
+        let mut ticks = tokio::time::interval_at((Instant::now() + TICK).into(), TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ending = None;
+        // The stopwatch's reading at which to stop waiting for the pipes.
+        let mut give_up = None;
+        let mut exited = false;
         while !exited || stdout.is_open || stderr.is_open {
             let (stream, lines) = tokio::select! {
                 lines = stdout.read(), if stdout.is_open => (Stream::Out, lines),
                 lines = stderr.read(), if stderr.is_open => (Stream::Err, lines),
-                status = exit_of(warden, &mut deaths), if !exited => {
+                status = exit_of(reaper, &mut deaths), if !exited => {
                     ending.get_or_insert(Ending::Exited(status?.code().unwrap_or(137) as u8));
-                    (exited, give_up) = (true, Some(Instant::now() + DRAIN));
+                    exited = true;
+                    give_up = Some(stopwatch.elapsed() + DRAIN);
                     continue;
                 }
                 _ = ticks.tick() => {
-                    if give_up.is_some_and(|moment| Instant::now() > moment) {
+                    let elapsed = stopwatch.elapsed();
+                    if give_up.is_some_and(|limit| elapsed > limit) {
                         break;
                     }
-                    let timed_out = started.elapsed() > child.timeout;
+                    let timed_out = elapsed > child.timeout;
                     if ending.is_none() && (timed_out || observer.has_seen_enough()) {
                         ending = Some(if timed_out { Ending::TimedOut } else { Ending::Ended });
-                        give_up = Some(Instant::now() + warden::GRACE + DRAIN);
-                        family::signal(&pid, Signal::TERM);
+                        give_up = Some(elapsed + reaper::GRACE + DRAIN);
+                        process_tree::signal(&pid, Signal::TERM);
                     }
                     continue;
                 }
@@ -291,11 +289,11 @@ impl Supervisor {
 }
 
 async fn exit_of(
-    warden: &mut std::process::Child,
+    reaper: &mut std::process::Child,
     deaths: &mut tokio::signal::unix::Signal,
 ) -> std::io::Result<ExitStatus> {
     loop {
-        match warden.try_wait()? {
+        match reaper.try_wait()? {
             Some(status) => return Ok(status),
             None => deaths.recv().await,
         };

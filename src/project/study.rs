@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 
 use super::Project;
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::bench;
 use crate::journal::{Display, Journal, Reporter, RunLock};
-use crate::library::{Library, Records, Tutor};
+use crate::library::{Library, Records, SkillTrainer};
 use crate::model::{Stop, Usage};
 use crate::run;
 
@@ -38,23 +38,23 @@ impl Project {
         &self,
         display: Box<dyn Display>,
         stop: Arc<OnceLock<Stop>>,
-        job: impl FnOnce(&Tutor, &Records) -> Result<T>,
+        job: impl FnOnce(&SkillTrainer, &Records) -> Result<T>,
     ) -> Result<(Result<T>, Usage)> {
         let (_lock, repo, state_dir) = (self.claim()?, self.repo()?, self.state_dir()?);
         let reporter = Reporter::new(
             Journal::unread(state_dir.join("learning")),
             self.with_hooks(display)?,
         );
-        let mut harness = Harness::new(self.settings.clone(), repo.clone(), reporter)?;
-        harness.seal(&[]);
-        harness.stop = stop;
+        let mut context = RunContext::new(self.settings.clone(), repo.clone(), reporter)?;
+        context.seal(&[]);
+        context.stop = stop;
 
-        let (tutor, journal) = (
-            Tutor::new(
-                &harness,
+        let (trainer, journal) = (
+            SkillTrainer::new(
+                &context,
                 &repo,
                 self.library(),
-                bench::ignored_to_copy(&harness)?,
+                bench::ignored_to_copy(&context)?,
             )?,
             self.journal()?,
         );
@@ -65,14 +65,14 @@ impl Project {
         );
         Ok((
             job(
-                &tutor,
+                &trainer,
                 &Records {
                     repo: &repo,
                     journal: &journal,
                     backlog,
                 },
             ),
-            harness.meter.spent(),
+            context.meter.spent(),
         ))
     }
 }

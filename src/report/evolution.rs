@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::bench::experiment::Experiment;
+use crate::bench::gate::interval;
 use crate::evolve::Conclusion;
 use crate::evolve::archive::{self, Scores};
-use crate::gate::interval;
 use crate::model::{Usage, clock, files, template, text};
 use crate::skill::Skill;
 

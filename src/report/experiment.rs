@@ -5,10 +5,10 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::live::{Json, Lines};
 use super::{print, table};
 use crate::bench::compare::Comparison;
+use crate::bench::gate::{Count, interval};
 use crate::evolve::Conclusion;
-use crate::gate::{Count, interval};
 use crate::journal::{Display, Record};
-use crate::model::{Event, Finding, Usage, clock, text};
+use crate::model::{Event, SearchResult, Usage, clock, text};
 
 /// Where there is no terminal for a bar, a line is printed after this many rollouts.
 const MILESTONE: u64 = 20;
@@ -167,7 +167,7 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
         text += &table::render(&[
             row("candidate", new),
             row(
-                if *verdict == Finding::Selected {
+                if *verdict == SearchResult::Selected {
                     "champion before"
                 } else {
                     "installed"
@@ -182,7 +182,7 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
     }
     text += &format!("{}; {usage}\n", text::count(*rollouts, "rollout"));
     match candidate {
-        Some(id) if *verdict == Finding::NotShownBetter => {
+        Some(id) if *verdict == SearchResult::NotShownBetter => {
             text + &format!("\n{diff}\nNothing has changed. {id} stays in the archive.\n")
         }
         Some(id) => {

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::table;
-use crate::gate::Count;
+use crate::bench::gate::Count;
 use crate::journal::History;
-use crate::library::Lesson;
-use crate::library::contest::{Contest, Side};
+use crate::library::LibrarySkill;
 use crate::library::evidence::{Arms, Evidence, posterior};
+use crate::library::repair_comparison::{RepairComparison, Side};
 use crate::model::{Usage, clock, text};
 
 /// For programs.
-pub fn describe(lesson: &Lesson, history: &History) -> Value {
+pub fn describe(lesson: &LibrarySkill, history: &History) -> Value {
     let evidence = Evidence::of(history, lesson);
     let arm = |count: Count| json!({"passes": count.passes, "tries": count.tries, "tokens": count.tokens, "posterior": posterior(count)});
     let arms = |arms: &Arms| json!({"shown": arm(arms.shown), "withheld": arm(arms.withheld), "lift": arms.lift()});
@@ -50,8 +50,8 @@ fn headings(words: &str) -> Vec<String> {
     words.split(' ').map(str::to_owned).collect()
 }
 
-pub fn list(lessons: &[Lesson], history: &History) -> String {
-    let row = |lesson: &Lesson| {
+pub fn list(lessons: &[LibrarySkill], history: &History) -> String {
+    let row = |lesson: &LibrarySkill| {
         let evidence = Evidence::of(history, lesson);
         let flag = if lesson.findings.as_ref().is_some_and(|it| !it.is_empty()) {
             ", did not pass"
@@ -80,7 +80,7 @@ pub fn list(lessons: &[Lesson], history: &History) -> String {
     table::render(&rows.collect::<Vec<_>>())
 }
 
-pub fn show(lesson: &Lesson, history: &History) -> String {
+pub fn show(lesson: &LibrarySkill, history: &History) -> String {
     let evidence = Evidence::of(history, lesson);
     let mut page = list(std::slice::from_ref(lesson), history);
     let Arms {
@@ -134,15 +134,15 @@ pub fn show(lesson: &Lesson, history: &History) -> String {
     )
 }
 
-pub fn contest(contest: &Contest) -> String {
-    let Contest {
+pub fn repair_comparison(repair_comparison: &RepairComparison) -> String {
+    let RepairComparison {
         stories,
         failed,
         skills,
         repair,
         retry,
         difference,
-    } = contest;
+    } = repair_comparison;
     let row = |name: &str, side: &Side| {
         vec![
             name.to_owned(),

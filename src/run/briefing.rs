@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::books::{Books, State};
-use crate::attempt::checks::Baseline;
 use crate::attempt::prompt::{Advice, Earlier, Prompt};
-use crate::attempt::{Guard, Harness, Instructions, file};
+use crate::attempt::{Guard, Instructions, RunContext, file};
 use crate::backlog::Story;
+use crate::checks::Baseline;
 use crate::model::{Cause, ObjectId};
 
 pub struct Briefing {
@@ -21,7 +21,7 @@ pub struct Briefing {
 }
 
 pub struct Briefer<'a> {
-    pub harness: &'a Harness,
+    pub context: &'a RunContext,
     pub books: &'a Books,
     pub instructions: &'a Instructions,
     pub advice: &'a [Advice],
@@ -36,14 +36,14 @@ impl Briefer<'_> {
         baseline: &Baseline,
     ) -> Result<Briefing> {
         let Self {
-            harness,
+            context,
             books,
             instructions,
             advice,
         } = self;
-        let guard = Guard::new(harness, &books.repo, state.tree, checks, story)?;
+        let guard = Guard::new(context, &books.repo, state.tree, checks, story)?;
         let (tree, earlier) = self.carry_over(state, story, &guard)?;
-        let hints = harness.reporter.journal.history(|history| {
+        let hints = context.reporter.journal.history(|history| {
             history
                 .hints
                 .iter()
@@ -61,7 +61,7 @@ impl Briefer<'_> {
         let check_log = earlier
             .as_ref()
             .and_then(|it| it.log.clone())
-            .unwrap_or(harness.reporter.journal.attempt_dir(0).join(file::CHECKS));
+            .unwrap_or(context.reporter.journal.attempt_dir(0).join(file::CHECKS));
         let prompt = Prompt {
             instructions,
             advice,
@@ -70,10 +70,10 @@ impl Briefer<'_> {
             paths: [books.prd.name(), books.progress.name()],
             protected: [
                 guard.names(&books.repo, state.tree),
-                harness.settings.protect.clone(),
+                context.settings.protect.clone(),
             ]
             .concat(),
-            limit: harness.settings.prompt_bytes,
+            limit: context.settings.prompt_bytes,
             story,
             checks,
             baseline,
@@ -95,7 +95,7 @@ impl Briefer<'_> {
         story: &Story,
         guard: &Guard,
     ) -> Result<(ObjectId, Option<Earlier>)> {
-        let journal = &self.harness.reporter.journal;
+        let journal = &self.context.reporter.journal;
         let latest: Vec<_> = journal.history(|history| {
             let failures = history
                 .stories

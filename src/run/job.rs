@@ -10,10 +10,10 @@ use super::briefing::{Briefer, Briefing};
 use super::inspection::{Handwritten, Inspection};
 use super::pool;
 use super::queue::Candidate;
-use crate::attempt::checks::{self, Baseline, Suite};
 use crate::attempt::prompt::Advice;
-use crate::attempt::{Attempt, Guard, Hooks, Showing, Workspace};
+use crate::attempt::{AttemptContext, Guard, Hooks, Showing, Workspace};
 use crate::backlog::{Backlog, Story};
+use crate::checks::{self, Baseline, Suite};
 use crate::config::Review;
 use crate::git::Change;
 use crate::memory::progress;
@@ -31,7 +31,7 @@ macro_rules! fail_on {
 
 pub struct Job<'a, 'r> {
     run: &'a Run<'r>,
-    attempt: &'a Attempt<'a>,
+    attempt: &'a AttemptContext<'a>,
     story: &'a Story,
     workspace: &'a mut Workspace,
     /// The branch when the attempt began.
@@ -47,7 +47,7 @@ impl<'a, 'r> Job<'a, 'r> {
     /// An error is recorded as an interruption, with the work saved, and then returned.
     pub fn run(
         run: &'a Run<'r>,
-        attempt: &'a Attempt<'a>,
+        attempt: &'a AttemptContext<'a>,
         story: &'a Story,
         workspace: &'a mut Workspace,
     ) -> Result<()> {
@@ -78,7 +78,7 @@ impl<'a, 'r> Job<'a, 'r> {
 
     /// The rules of "done", in order. The first that is broken is the verdict.
     fn judge(&mut self) -> Result<Verdict> {
-        let (attempt, settings) = (self.attempt, &self.attempt.harness.settings);
+        let (attempt, settings) = (self.attempt, &self.attempt.context.settings);
         pool::reset(attempt, self.run.books, self.workspace, &self.base)?;
         if self.run.queue.lock().line.is_baseline_stale {
             self.baseline = self.run.take_baseline(attempt, self.workspace)?;
@@ -87,7 +87,7 @@ impl<'a, 'r> Job<'a, 'r> {
         let instructions = &attempt.instructions(self.workspace, &self.run.skill, self.story)?;
         let advice = &self.consult_library()?;
         let briefing = Briefer {
-            harness: attempt.harness,
+            context: attempt.context,
             books: self.run.books,
             instructions,
             advice,
@@ -113,14 +113,14 @@ impl<'a, 'r> Job<'a, 'r> {
         let text = progress::entry(
             &self.story.reference(),
             Time::now(),
-            &attempt.harness.mask(&note),
+            &attempt.context.mask(&note),
         );
         let patterns = answer
             .reply
             .patterns
             .iter()
             .chain(&handwritten.patterns)
-            .map(|pattern| attempt.harness.mask(pattern).into_owned());
+            .map(|pattern| attempt.context.mask(pattern).into_owned());
         let entry = Entry {
             story_key: self.story.key.clone(),
             text,
@@ -148,13 +148,13 @@ impl<'a, 'r> Job<'a, 'r> {
     }
 
     fn consult_library(&self) -> Result<Vec<Advice>> {
-        let (harness, index) = (self.attempt.harness, lock(&self.run.library).clone());
+        let (context, index) = (self.attempt.context, lock(&self.run.library).clone());
         let Some(choice) =
-            index.choose(harness, &self.base.backlog, self.story, self.attempt.id)?
+            index.choose(context, &self.base.backlog, self.story, self.attempt.id)?
         else {
             return Ok(Vec::new());
         };
-        harness.reporter.emit(Event::Skills(choice.offer))?;
+        context.reporter.emit(Event::Skills(choice.offer))?;
         choice
             .shown
             .iter()
@@ -190,7 +190,7 @@ impl<'a, 'r> Job<'a, 'r> {
 
     fn inspection<'s>(&'s self, expected: &'s State) -> Inspection<'s> {
         let (reporter, shelf) = (
-            &self.attempt.harness.reporter,
+            &self.attempt.context.reporter,
             self.attempt.dir.join("set-aside"),
         );
         Inspection {
@@ -312,7 +312,7 @@ impl<'a, 'r> Job<'a, 'r> {
 
     /// In a batch, a later story's work could make this one's `verify` pass.
     fn pass_verify_alone(&mut self, entry: &Entry) -> Result<Option<Verdict>> {
-        if self.attempt.harness.settings.jobs == 1 || self.story.verify.is_empty() {
+        if self.attempt.context.settings.jobs == 1 || self.story.verify.is_empty() {
             return Ok(None);
         }
         self.stage(entry).and_then(|()| self.verify())
@@ -322,7 +322,7 @@ impl<'a, 'r> Job<'a, 'r> {
     fn check_early(&mut self, entry: &Entry) -> Result<Result<Baseline, Verdict>> {
         self.stage(entry)?;
         let project =
-            checks::for_project(&self.attempt.harness.settings, &self.workspace.files.dir);
+            checks::for_project(&self.attempt.context.settings, &self.workspace.files.dir);
         let suite = Suite {
             project,
             verify: self.story.verify.clone(),
@@ -383,7 +383,7 @@ impl<'a, 'r> Job<'a, 'r> {
     ) -> Result<Option<Verdict>> {
         let (repo, settings, Some(work)) = (
             &self.run.books.repo,
-            &self.attempt.harness.settings,
+            &self.attempt.context.settings,
             self.work,
         ) else {
             return Ok(None);
@@ -457,7 +457,7 @@ impl<'a, 'r> Job<'a, 'r> {
 
     /// Leaves the workspace clean and the journal complete, however the attempt ended.
     fn wind_up(&mut self, verdict: Verdict) -> Result<()> {
-        let (attempt, journal) = (self.attempt, &self.attempt.harness.reporter.journal);
+        let (attempt, journal) = (self.attempt, &self.attempt.context.reporter.journal);
         let is_landing = |(_, landing): &(_, Vec<AttemptFinished>)| {
             landing.iter().any(|it| it.attempt == attempt.id)
         };
@@ -527,7 +527,7 @@ impl<'a, 'r> Job<'a, 'r> {
         if self.workspace.is_checkout && inner.line.is_shown() {
             inner.line.follow()?;
             self.workspace.files.checkout(inner.line.state.tree)?;
-            if attempt.harness.backend() == crate::process::sandbox::Backend::Off {
+            if attempt.context.backend() == crate::process::sandbox::Backend::Off {
                 self.workspace
                     .files
                     .publish_index(repo.tree_of(inner.line.state.commit)?)?;
@@ -536,11 +536,11 @@ impl<'a, 'r> Job<'a, 'r> {
         if self.workspace.is_checkout && !inner.line.is_shown() {
             self.run
                 .books
-                .withdraw_marks(inner.line.state.backlog.open(), &attempt.harness.reporter)?;
+                .withdraw_marks(inner.line.state.backlog.open(), &attempt.context.reporter)?;
         }
         inner.line.defend_books(attempt.dir.join("set-aside"))?;
         attempt
-            .harness
+            .context
             .reporter
             .emit(Event::AttemptFinished(self.finished(verdict, saved)))
     }

@@ -7,15 +7,15 @@ use anyhow::{Result, anyhow, ensure};
 use super::books::{Books, State};
 use super::flight::{self, Flight, Slot};
 use super::inspection::Inspection;
-use crate::attempt::checks::Baseline;
-use crate::attempt::{Harness, Workspace};
+use crate::attempt::{RunContext, Workspace};
 use crate::backlog::Backlog;
+use crate::checks::Baseline;
 use crate::git::{Custody, Worktree};
 use crate::model::{AttemptFinished, Event, files, fingerprint, lock, text};
 use crate::process::sandbox::Backend;
 
 pub struct Line<'a> {
-    pub harness: &'a Harness,
+    pub context: &'a RunContext,
     pub books: &'a Books,
     pub flight: &'a Flight,
     pub branch: &'a str,
@@ -45,7 +45,7 @@ impl Line<'_> {
 
     /// Keeps the skills that are only in `state`, until a commit holds them.
     pub fn unlanded_skills(&self) -> PathBuf {
-        self.harness
+        self.context
             .reporter
             .journal
             .dir
@@ -73,7 +73,7 @@ impl Line<'_> {
         if self.books.were_edited(&self.state, all)? {
             Inspection {
                 books: self.books,
-                reporter: &self.harness.reporter,
+                reporter: &self.context.reporter,
                 expected: &self.state,
                 story: None,
                 shelf,
@@ -86,7 +86,7 @@ impl Line<'_> {
 
     /// Writes the queued stories into the PRD. Returns how many came from the user, and how many from elsewhere.
     pub fn add_queued(&mut self) -> Result<(usize, usize)> {
-        let reporter = &self.harness.reporter;
+        let reporter = &self.context.reporter;
         let queued = reporter
             .journal
             .history(|history| history.queued[self.unlanded..].to_vec());
@@ -116,7 +116,7 @@ impl Line<'_> {
         match stories.is_empty() {
             true => Ok(()),
             // The switch to the branch has taken them out of the file.
-            false if self.is_shown() => self.harness.reporter.emit(Event::Queued {
+            false if self.is_shown() => self.context.reporter.emit(Event::Queued {
                 stories,
                 by_user: true,
             }),
@@ -133,7 +133,7 @@ impl Line<'_> {
 
     /// Returns the ids of those that are new.
     fn add(&mut self, queued: &[(String, bool)]) -> Result<Vec<String>> {
-        let reporter = &self.harness.reporter;
+        let reporter = &self.context.reporter;
         let before = self.state.backlog.clone();
         // Together first, since one may depend on a later one.
         let mut backlog = before.extended(queued).unwrap_or(before.clone());
@@ -160,11 +160,11 @@ impl Line<'_> {
     /// With the sandbox off, notes git's state as the one to put back after each child.
     /// Not with `--worktree`, where the user's own use of git could not be told from an agent's.
     pub fn take_custody(&self) -> Result<()> {
-        if self.harness.backend() != Backend::Off || self.harness.settings.worktree {
+        if self.context.backend() != Backend::Off || self.context.settings.worktree {
             return Ok(());
         }
-        let (repo, mut held) = (&self.books.repo, lock(&self.harness.custody));
-        let custody = Custody::take(repo, self.branch, &Harness::workspaces_of(repo))?;
+        let (repo, mut held) = (&self.books.repo, lock(&self.context.custody));
+        let custody = Custody::take(repo, self.branch, &RunContext::workspaces_of(repo))?;
         if held.as_ref() != Some(&custody) {
             custody.anchor(repo)?;
         }
@@ -186,9 +186,9 @@ impl Line<'_> {
     pub fn follow(&mut self) -> Result<bool> {
         let (repo, old) = (&self.books.repo, &self.state);
         if repo.tip(self.branch) != old.commit {
-            self.harness.enforce_custody(
+            self.context.enforce_custody(
                 &self
-                    .harness
+                    .context
                     .reporter
                     .journal
                     .attempt_dir(0)
@@ -219,7 +219,7 @@ impl Line<'_> {
         // `git commit -a` during an attempt takes in whatever the PRD says at that moment.
         if let Some((backlog, ids)) = loaded.backlog.without_marks(old.backlog.open())? {
             self.amend(self.books.bind(State { backlog, ..loaded })?)?;
-            self.harness
+            self.context
                 .reporter
                 .notice(super::books::never_verified(&ids))?;
         } else {
@@ -227,7 +227,7 @@ impl Line<'_> {
             self.state = loaded;
         }
         self.is_baseline_stale = true;
-        self.harness.reporter.notice(format!(
+        self.context.reporter.notice(format!(
             "{} has new commits that are not ralph's; going on from them",
             self.branch
         ))?;
@@ -251,7 +251,7 @@ impl Line<'_> {
         workspace: &Workspace,
         shelf: PathBuf,
     ) -> Result<()> {
-        let (repo, reporter, from) = (&self.books.repo, &self.harness.reporter, self.state.commit);
+        let (repo, reporter, from) = (&self.books.repo, &self.context.reporter, self.state.commit);
         self.ensure_in_place()?;
         self.defend_books(shelf)?;
         let mut parent = from;
@@ -292,7 +292,7 @@ impl Line<'_> {
                 ));
             }
         }
-        let mut custody = lock(&self.harness.custody);
+        let mut custody = lock(&self.context.custody);
         repo.advance(self.branch, from, commit)?;
         let mut expected = custody.clone();
         expected

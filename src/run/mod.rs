@@ -25,17 +25,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::attempt::checks::{self, Baseline, Suite};
 use crate::attempt::prompt::Advice;
-use crate::attempt::{Attempt, Harness, Instructions, Workspace};
+use crate::attempt::{AttemptContext, Instructions, RunContext, Workspace};
 use crate::backlog::{Backlog, Standing};
+use crate::checks::{self, Baseline, Suite};
 use crate::config::{Review, Sandbox, Settings};
 use crate::git::{Custody, Repo, Worktree};
 use crate::journal::{History, Journal, Reporter, RunLock};
 use crate::library::{Library, search::Index};
 use crate::model::clock::Time;
 use crate::model::{Event, Role, RunStarted, SkillStatus, Stop, Usage, files, lock, text};
-use crate::process::family;
+use crate::process::process_tree;
 use crate::skill::Skill;
 use books::{Books, State};
 use briefing::Briefer;
@@ -56,7 +56,7 @@ pub enum Scope {
 
 /// What the scheduler and its jobs share.
 struct Run<'a> {
-    harness: &'a Harness,
+    context: &'a RunContext,
     books: &'a Books,
     flight: &'a Flight,
     branch: &'a str,
@@ -118,11 +118,14 @@ pub fn work(
         start::branch_for(&repo, &written)?,
     );
     reporter.journal.create_folder()?;
-    let harness = Harness::new(settings, repo, reporter)?;
-    let in_place = harness.backend().works_in_place()
-        && harness.settings.jobs == 1
-        && !harness.settings.worktree;
-    let (token, scratch) = (family::token().to_owned(), harness.scratch().to_owned());
+    let context = RunContext::new(settings, repo, reporter)?;
+    let in_place = context.backend().works_in_place()
+        && context.settings.jobs == 1
+        && !context.settings.worktree;
+    let (token, scratch) = (
+        process_tree::token().to_owned(),
+        context.scratch().to_owned(),
+    );
     let manifest = Manifest {
         token,
         started: Time::now(),
@@ -135,8 +138,8 @@ pub fn work(
     flight.write_manifest(&manifest)?;
     std::thread::scope(|threads| {
         let (_alive, ended) = mpsc::channel::<()>();
-        threads.spawn(|| keep_watch(&harness, &flight, manifest, ended));
-        match Run::open(&harness, &books, &flight, &branch, &written, in_place) {
+        threads.spawn(|| keep_watch(&context, &flight, manifest, ended));
+        match Run::open(&context, &books, &flight, &branch, &written, in_place) {
             Ok((run, checkout)) => Ok(run.see_through(checkout, scope)),
             Err(error) => flight.end().and(Err(error)),
         }
@@ -154,7 +157,7 @@ pub fn preview(
         Books::locate(&repo, prd)?,
         status::current_backlog(Some(&repo), prd)?,
     );
-    let harness = Harness::new(
+    let context = RunContext::new(
         Settings {
             sandbox: Sandbox::Off,
             allow_write: Vec::new(),
@@ -163,45 +166,45 @@ pub fn preview(
         repo,
         reporter,
     )?;
-    let commit = harness.repo.resolve("HEAD");
+    let commit = context.repo.resolve("HEAD");
     let progress = files::read(&books.progress.path)?
         .unwrap_or_default()
         .into();
     let state = State {
         commit,
-        tree: harness.repo.tree_of(commit)?,
+        tree: context.repo.tree_of(commit)?,
         backlog,
         progress,
         agents: Arc::default(),
     };
-    let next = harness
+    let next = context
         .reporter
         .journal
         .history(|history| status::next(&state.backlog, history));
     let Some(story) = next else { return Ok(None) };
-    let library = Library::of(&harness.repo.root, &harness.reporter.journal.dir);
-    let (index, _) = library.index(&harness.settings, |lesson| {
+    let library = Library::of(&context.repo.root, &context.reporter.journal.dir);
+    let (index, _) = library.index(&context.settings, |lesson| {
         lesson.status == SkillStatus::Active
     });
     let choice = index.choose(
-        &harness,
+        &context,
         &state.backlog,
         story,
-        harness.reporter.journal.history(History::next_attempt),
+        context.reporter.journal.history(History::next_attempt),
     )?;
     let shown = choice.iter().flat_map(|choice| &choice.shown);
     let advice: Vec<_> = shown
         .map(|it| Advice::of(&it.shown(), &it.description, library.dir.join(&it.name)))
         .collect();
     let instructions =
-        &Instructions::of(&Skill::for_workers(&harness.repo.root, &harness.settings)?);
+        &Instructions::of(&Skill::for_workers(&context.repo.root, &context.settings)?);
     let briefer = Briefer {
-        harness: &harness,
+        context: &context,
         books: &books,
         instructions,
         advice: &advice,
     };
-    let checks = checks::for_project(&harness.settings, &harness.repo.root);
+    let checks = checks::for_project(&context.settings, &context.repo.root);
     Ok(Some(
         briefer
             .brief(&state, story, &checks, &Baseline::default())?
@@ -218,8 +221,8 @@ pub fn rehearse(
 ) -> Result<Baseline> {
     let (_lock, books) = (lock_checkout(&repo)?, Books::locate(&repo, prd)?);
     reporter.journal.create_folder()?;
-    let harness = Harness::new(settings, repo, reporter)?;
-    let (repo, attempt) = (&harness.repo, Attempt::preliminary(&harness));
+    let context = RunContext::new(settings, repo, reporter)?;
+    let (repo, attempt) = (&context.repo, AttemptContext::preliminary(&context));
     let (commit, mut checkout) = (
         repo.resolve("HEAD"),
         Worktree::of_checkout(repo, crate::git::Ignored::default())?,
@@ -233,7 +236,7 @@ pub fn rehearse(
     let mut workspace =
         pool::open_worker(&attempt, &books, pool::TRIAL, &state, &checkout.ignored_now)?;
     let checked = pool::reset(&attempt, &books, &mut workspace, &state).and_then(|()| {
-        let suite = Suite::of_project(&harness.settings, &workspace.files.dir);
+        let suite = Suite::of_project(&context.settings, &workspace.files.dir);
         attempt.check(
             &mut workspace,
             &suite,
@@ -259,15 +262,15 @@ pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &Path) -> Result<Ve
 
 /// Shows that the run is alive, and reads the steering that other processes append to the journal.
 fn keep_watch(
-    harness: &Harness,
+    context: &RunContext,
     flight: &Flight,
     mut manifest: Manifest,
     ended: mpsc::Receiver<()>,
 ) {
     while ended.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout) {
         // The scheduler reports a journal that cannot be read, and a full disk.
-        let _ = harness.reporter.journal.refresh();
-        let usage = harness.meter.priced(harness.meter.unrecorded());
+        let _ = context.reporter.journal.refresh();
+        let usage = context.meter.priced(context.meter.unrecorded());
         if flight.beat().is_ok() && usage != manifest.usage {
             manifest.usage = usage;
             let _ = flight.write_manifest(&manifest);
@@ -278,42 +281,42 @@ fn keep_watch(
 impl<'a> Run<'a> {
     /// Everything that can refuse a run does so here, before an agent is paid.
     fn open(
-        harness: &'a Harness,
+        context: &'a RunContext,
         books: &'a Books,
         flight: &'a Flight,
         branch: &'a str,
         written: &Backlog,
         in_place: bool,
     ) -> Result<(Self, Worktree)> {
-        let journal = &harness.reporter.journal;
+        let journal = &context.reporter.journal;
         let roles = [Role::Work, Role::Review]
             .into_iter()
-            .filter(|role| *role == Role::Work || harness.settings.review != Review::Never);
+            .filter(|role| *role == Role::Work || context.settings.review != Review::Never);
         roles
             .into_iter()
-            .try_for_each(|role| harness.agent(role).map(drop))?;
-        harness.fallback()?;
-        harness
+            .try_for_each(|role| context.agent(role).map(drop))?;
+        context.fallback()?;
+        context
             .settings
             .learn
-            .then(|| harness.agent(Role::Learn).and(harness.agent(Role::Review)))
+            .then(|| context.agent(Role::Learn).and(context.agent(Role::Review)))
             .transpose()?;
         let particular = written
             .stories()
             .iter()
             .filter(|story| story.agent.is_some() && written.standing(story) == Standing::Open);
         particular.into_iter().try_for_each(|story| {
-            harness
+            context
                 .agent_over(Role::Work, story.choice())
                 .map(drop)
                 .with_context(|| story.id.clone())
         })?;
-        let signs = harness.repo.rehearse_commit()?;
+        let signs = context.repo.rehearse_commit()?;
         let earlier = archive::predecessor(journal, books, written)?;
-        let skills_at_start = Library::of(&harness.repo.root, &journal.dir).names();
-        let (state, checkout) = start::open(harness, books, branch, flight)?;
+        let skills_at_start = Library::of(&context.repo.root, &journal.dir).names();
+        let (state, checkout) = start::open(context, books, branch, flight)?;
         let mut line = Line {
-            harness,
+            context,
             books,
             flight,
             branch,
@@ -327,7 +330,7 @@ impl<'a> Run<'a> {
         if let Some(earlier) = earlier {
             let (state, folder) = archive::store(books, &line.state, &earlier, line.is_shown())?;
             line.amend(state)?;
-            harness.reporter.notice(format!(
+            context.reporter.notice(format!(
                 "the branch has changed, so the last PRD and its log are archived in {}",
                 folder.display()
             ))?;
@@ -336,12 +339,12 @@ impl<'a> Run<'a> {
         archive::remember(journal, books, line.state.backlog.text().as_bytes())?;
         flight.hold(Slot::Current, books, &line.state)?;
         let (skill, ignored) = (
-            Skill::for_workers(&harness.repo.root, &harness.settings)?,
+            Skill::for_workers(&context.repo.root, &context.settings)?,
             checkout.ignored_now.clone(),
         );
         Ok((
             Self {
-                harness,
+                context,
                 books,
                 flight,
                 branch,
@@ -368,7 +371,7 @@ impl<'a> Run<'a> {
     }
 
     fn see_through(&self, checkout: Worktree, scope: Scope) -> Stop {
-        let (reporter, meter) = (&self.harness.reporter, &self.harness.meter);
+        let (reporter, meter) = (&self.context.reporter, &self.context.meter);
         let stop = self
             .announce()
             .and_then(|()| self.schedule(checkout, scope))
@@ -397,13 +400,13 @@ impl<'a> Run<'a> {
     }
 
     fn announce(&self) -> Result<()> {
-        let Harness {
+        let RunContext {
             settings,
             reporter,
             meter,
             repo,
             ..
-        } = self.harness;
+        } = self.context;
         reporter.journal.history(|history| {
             history
                 .crashed_runs()
@@ -413,12 +416,12 @@ impl<'a> Run<'a> {
         reporter.emit(Event::RunStarted(RunStarted {
             prd: self.books.prd.name().into(),
             branch: self.branch.to_owned(),
-            agent: self.harness.agent(Role::Work)?.to_string(),
+            agent: self.context.agent(Role::Work)?.to_string(),
             checks: checks::for_project(settings, &repo.root)
                 .iter()
-                .map(|check| self.harness.mask(check).into_owned())
+                .map(|check| self.context.mask(check).into_owned())
                 .collect(),
-            sandbox: self.harness.backend().to_string(),
+            sandbox: self.context.backend().to_string(),
             jobs: settings.jobs,
             total: backlog.stories().len(),
             done: backlog.count(Standing::Done),
@@ -453,12 +456,12 @@ impl<'a> Run<'a> {
             .ready()
             .try_for_each(|story| scheduler.park_if_spent(story))?;
         scheduler.repairs = self
-            .harness
+            .context
             .reporter
             .journal
             .history(|history| match scope {
                 Scope::Parked => Repairs::of_parked(&backlog, history),
-                Scope::Open if self.harness.settings.learn => Repairs::overdue(&backlog, history),
+                Scope::Open if self.context.settings.learn => Repairs::overdue(&backlog, history),
                 Scope::Open => Repairs::default(),
             });
         scheduler.work_through()
@@ -467,12 +470,12 @@ impl<'a> Run<'a> {
     /// Takes stock of the checkout: the library, and the baseline. That is taken in the first worker's workspace, which it returns.
     fn first_workspace(&self, mut checkout: Worktree) -> Result<Workspace> {
         self.restore_unlanded_skills()?;
-        let (attempt, state) = (Attempt::preliminary(self.harness), self.state());
+        let (attempt, state) = (AttemptContext::preliminary(self.context), self.state());
         files::remove(&attempt.dir.join(crate::attempt::file::CHECKS))?;
         let mut workspace = if self.in_place {
             checkout.assume(state.tree)?;
             Workspace::new(
-                self.harness,
+                self.context,
                 checkout,
                 "0",
                 Some(self.flight.path(flight::KEPT)),
@@ -490,13 +493,17 @@ impl<'a> Run<'a> {
         Ok(workspace)
     }
 
-    fn open_worker(&self, attempt: &Attempt, worker: usize) -> Result<Workspace> {
+    fn open_worker(&self, attempt: &AttemptContext, worker: usize) -> Result<Workspace> {
         pool::open_worker(attempt, self.books, worker, &self.state(), &self.ignored)
     }
 
     /// `workspace` must hold the branch as it is.
-    fn take_baseline(&self, attempt: &Attempt, workspace: &mut Workspace) -> Result<Baseline> {
-        let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
+    fn take_baseline(
+        &self,
+        attempt: &AttemptContext,
+        workspace: &mut Workspace,
+    ) -> Result<Baseline> {
+        let suite = Suite::of_project(&self.context.settings, &workspace.files.dir);
         let baseline = Baseline(
             self.queue
                 .check(attempt, workspace, &suite, None, &|| false)?
@@ -517,9 +524,9 @@ impl<'a> Run<'a> {
             };
             let notice = format!(
                 "`{}` is already failing, {outlook}",
-                self.harness.mask(&red.command)
+                self.context.mask(&red.command)
             );
-            self.harness.notice_once(&notice, || notice.clone())?;
+            self.context.notice_once(&notice, || notice.clone())?;
         }
         let line = &mut self.queue.lock().line;
         if line.state.tree == workspace.files.tree {
@@ -531,7 +538,7 @@ impl<'a> Run<'a> {
     /// Until it wakes, the checkout is the user's again.
     fn rest(&self) -> Result<()> {
         self.queue.lock().line.add_queued()?;
-        *lock(&self.harness.custody) = None;
+        *lock(&self.context.custody) = None;
         self.flight.release()
     }
 
@@ -539,7 +546,7 @@ impl<'a> Run<'a> {
     fn wake(&self, first: &mut Option<Workspace>) -> Result<()> {
         *first = None;
         self.queue.lock().line.checkout = None;
-        let (state, checkout) = start::open(self.harness, self.books, self.branch, self.flight)?;
+        let (state, checkout) = start::open(self.context, self.books, self.branch, self.flight)?;
         self.flight.hold(Slot::Current, self.books, &state)?;
         let mut inner = self.queue.lock();
         (inner.line.state, inner.line.unlanded) = (state, 0);

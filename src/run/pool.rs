@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::books::{Books, State};
-use crate::attempt::{Attempt, Harness, Workspace};
+use crate::attempt::{AttemptContext, RunContext, Workspace};
 use crate::git::{Repo, Worktree};
 use crate::model::ObjectId;
 
@@ -14,7 +14,7 @@ use crate::model::ObjectId;
 pub const TRIAL: usize = usize::MAX;
 
 pub fn worker_dir(repo: &Repo, worker: usize) -> PathBuf {
-    Harness::workspaces_of(repo).join(if worker == TRIAL {
+    RunContext::workspaces_of(repo).join(if worker == TRIAL {
         "trial".to_owned()
     } else {
         format!("worker-{worker}")
@@ -23,21 +23,21 @@ pub fn worker_dir(repo: &Repo, worker: usize) -> PathBuf {
 
 /// Opens a worker's worktree, with the checkout's chosen `ignored` files in it.
 pub fn open_worker(
-    attempt: &Attempt,
+    attempt: &AttemptContext,
     books: &Books,
     worker: usize,
     state: &State,
     ignored: &BTreeSet<PathBuf>,
 ) -> Result<Workspace> {
-    let (harness, dir) = (attempt.harness, worker_dir(&books.repo, worker));
-    crate::model::files::make_private(&Harness::workspaces_of(&books.repo))?;
+    let (context, dir) = (attempt.context, worker_dir(&books.repo, worker));
+    crate::model::files::make_private(&RunContext::workspaces_of(&books.repo))?;
     let mut files = Worktree::linked(&books.repo, &dir, anchor(&books.repo, state)?)?;
     files.ignore(ignored);
     files.snapshot()?;
     files.checkout(state.tree)?;
     files.link_submodules()?;
     let mut workspace =
-        Workspace::new(harness, files, &worker.to_string(), None, &books.ledgers())?;
+        Workspace::new(context, files, &worker.to_string(), None, &books.ledgers())?;
     attempt.copy_ignored(&workspace, ignored)?;
     books.place(&dir, state, false)?;
     workspace.files.snapshot()?;
@@ -46,7 +46,7 @@ pub fn open_worker(
 
 /// Makes `workspace` hold `state`, and look to git as if that were checked out.
 pub fn reset(
-    attempt: &Attempt,
+    attempt: &AttemptContext,
     books: &Books,
     workspace: &mut Workspace,
     state: &State,

@@ -14,8 +14,8 @@ use anyhow::Result;
 
 use super::books::{Entry, State};
 use super::line::{Arrival, Line};
-use crate::attempt::checks::{self, Baseline, Checked, Known, Suite};
-use crate::attempt::{Attempt, Hooks, SetupFailed, Workspace, file};
+use crate::attempt::{AttemptContext, Hooks, SetupFailed, Workspace, file};
+use crate::checks::{self, Baseline, Checked, Known, Suite};
 use crate::model::{AttemptFinished, AttemptId, Cause, ObjectId, Verdict, Work, files, lock, text};
 
 /// Work that has met every rule but the checks.
@@ -82,7 +82,7 @@ impl<'a> Queue<'a> {
     /// Runs `suite` on the workspace's tree, but for what has been run on that tree before.
     pub fn check(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         workspace: &mut Workspace,
         suite: &Suite,
         baseline: Option<&Baseline>,
@@ -98,7 +98,7 @@ impl<'a> Queue<'a> {
     /// Returns when `candidate` has landed, or is known not to.
     pub fn land(
         &self,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         workspace: &mut Workspace,
         candidate: Candidate,
     ) -> Result<Verdict> {
@@ -153,7 +153,7 @@ impl<'a> Queue<'a> {
     fn drive<'g>(
         &'g self,
         mut inner: MutexGuard<'g, Inner<'a>>,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         workspace: &mut Workspace,
     ) -> (MutexGuard<'g, Inner<'a>>, Result<()>) {
         let batch = match inner.form_batch() {
@@ -193,7 +193,7 @@ impl<'a> Queue<'a> {
                     return Ok(Err(refusal));
                 }
                 let suite = Suite {
-                    project: checks::for_project(&attempt.harness.settings, &workspace.files.dir),
+                    project: checks::for_project(&attempt.context.settings, &workspace.files.dir),
                     verify,
                 };
                 Ok(Ok((
@@ -320,7 +320,7 @@ impl Inner<'_> {
     /// Lands the first batch, halves it, or fails its only member.
     fn conclude(
         &mut self,
-        attempt: &Attempt,
+        attempt: &AttemptContext,
         workspace: &Workspace,
         checked: Result<(Checked, Suite), Verdict>,
     ) -> Result<()> {
@@ -376,7 +376,7 @@ impl Inner<'_> {
             .extend(ids.iter().map(|id| (*id, Verdict::passed())));
         let log_of = |id| {
             attempt
-                .harness
+                .context
                 .reporter
                 .journal
                 .attempt_dir(id)

@@ -16,7 +16,7 @@ use crate::git::{Custody, Ignored, Repo, Worktree};
 use crate::journal::Reporter;
 use crate::model::clock::Time;
 use crate::model::{AttemptFinished, AttemptStarted, Cause, Event, Usage, Verdict, files, text};
-use crate::process::family;
+use crate::process::process_tree;
 
 struct Recovery<'a> {
     repo: &'a Arc<Repo>,
@@ -32,7 +32,7 @@ pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, flight: &Flight) -> Result
     let manifest = flight.manifest();
     let survivors = manifest
         .as_ref()
-        .map_or(0, |manifest| family::end_marked(&manifest.token));
+        .map_or(0, |manifest| process_tree::end_marked(&manifest.token));
     let unfinished = reporter.journal.history(|history| {
         history
             .runs

@@ -92,7 +92,7 @@ impl<'a> Remote<'a> {
             repo.tree_of(None)?,
             [(
                 journal::FILE.into(),
-                Some(crate::git::Entry::file(repo.store(&text)?, false)),
+                Some(crate::git::TreeEntry::file(repo.store(&text)?, false)),
             )],
         )?;
         repo.push(

@@ -9,7 +9,7 @@ use super::status::{self, State};
 use crate::attempt::Workspace;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::journal::{History, Hold};
-use crate::library::{Records, Tutor};
+use crate::library::{Records, SkillTrainer};
 use crate::model::{AttemptId, Cause, Event, Repair, StoryRef, Usage};
 
 /// What a run does about parked stories.
@@ -93,13 +93,13 @@ impl Repairs {
 
     /// No attempt may be running. Where the library is in the checkout, the run steps back from it as for a pause.
     pub(super) fn carry_out(&mut self, run: &Run, first: &mut Option<Workspace>) -> Result<()> {
-        let (harness, due) = (run.harness, std::mem::take(&mut self.due));
+        let (context, due) = (run.context, std::mem::take(&mut self.due));
         let (journal, backlog) = (
-            &harness.reporter.journal,
+            &context.reporter.journal,
             run.queue.lock().line.state.backlog.clone(),
         );
         let records = Records {
-            repo: &harness.repo,
+            repo: &context.repo,
             journal,
             backlog: Some((backlog, run.books.prd.name().into())),
         };
@@ -116,17 +116,17 @@ impl Repairs {
         let (library, is_apart, before) = (
             run.load_library()?,
             run.keeps_library_apart(),
-            harness.meter.spent(),
+            context.meter.spent(),
         );
         if !is_apart {
             run.rest()?;
         }
-        let tutor = Tutor::new(harness, &harness.repo, library, run.ignored.clone())?;
-        let (backup, learned) = (run.back_up(&tutor.library)?, tutor.learn_from(&traces));
-        self.report.learning += harness.meter.spent() - before;
+        let trainer = SkillTrainer::new(context, &context.repo, library, run.ignored.clone())?;
+        let (backup, learned) = (run.back_up(&trainer.library)?, trainer.learn_from(&traces));
+        self.report.learning += context.meter.spent() - before;
         let mut learned = learned?;
         if !run.take_up(
-            &tutor,
+            &trainer,
             &Vec::from_iter(learned.iter().map(|(lesson, _)| lesson)),
             &backup,
             first,
@@ -153,7 +153,7 @@ impl Repairs {
             {
                 self.reruns
                     .push((story.key.clone(), journal.history(History::next_attempt)));
-                harness.reporter.emit(Event::Retried { story })?;
+                context.reporter.emit(Event::Retried { story })?;
             }
         }
         Ok(())
@@ -165,7 +165,7 @@ impl Repairs {
         }
         let (backlog, reporter) = (
             run.queue.lock().line.state.backlog.clone(),
-            &run.harness.reporter,
+            &run.context.reporter,
         );
         let is_done = |story: &&StoryRef| {
             backlog

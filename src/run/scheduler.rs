@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::Run;
 use super::job::Job;
 use super::repair::Repairs;
-use crate::attempt::{Attempt, Workspace};
+use crate::attempt::{AttemptContext, Workspace};
 use crate::backlog::{Standing, Story};
 use crate::git::Worktree;
 use crate::journal::{History, Hold};
@@ -39,11 +39,11 @@ pub struct Scheduler<'a, 'r> {
 
 impl<'a, 'r> Scheduler<'a, 'r> {
     pub fn new(run: &'a Run<'r>) -> Self {
-        let jobs = run.harness.settings.jobs;
+        let jobs = run.context.settings.jobs;
         let open = run.queue.lock().line.state.backlog.count(Standing::Open);
         let workspaces = (0..jobs).map(|_| None).collect();
         let retries_seen = run
-            .harness
+            .context
             .reporter
             .journal
             .history(|history| history.retries);
@@ -69,7 +69,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 // One that fails is tried again for its story, which reports why.
                 scope.spawn(move || {
                     *slot = run
-                        .open_worker(&Attempt::preliminary(run.harness), worker)
+                        .open_worker(&AttemptContext::preliminary(run.context), worker)
                         .ok()
                 });
             }
@@ -79,14 +79,14 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     }
 
     pub fn work_through(mut self) -> Result<Stop> {
-        let (harness, (sender, reports)) = (self.run.harness, mpsc::channel());
+        let (context, (sender, reports)) = (self.run.context, mpsc::channel());
         let stop = std::thread::scope(|scope| {
             loop {
                 match self.dispatch(scope, &sender) {
                     Ok(Some(stop)) => return stop,
                     Ok(None) => {}
                     Err(error) if self.is_idle() => return Stop::of(&error),
-                    Err(error) => harness.stop_all(Stop::of(&error)),
+                    Err(error) => context.stop_all(Stop::of(&error)),
                 }
                 if let Ok(report) = reports.recv_timeout(POLL) {
                     self.receive(report);
@@ -109,11 +109,11 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     where
         'a: 's,
     {
-        let (run, harness) = (self.run, self.run.harness);
-        harness.reporter.journal.refresh()?;
-        let stop = harness.halt().or(self.winding_down.clone());
+        let (run, context) = (self.run, self.run.context);
+        context.reporter.journal.refresh()?;
+        let stop = context.halt().or(self.winding_down.clone());
         let is_paused =
-            harness.reporter.journal.history(|history| history.paused) && stop.is_none();
+            context.reporter.journal.history(|history| history.paused) && stop.is_none();
         if self.is_idle() && is_paused != self.is_resting && stop.is_none() {
             if is_paused {
                 run.rest()?;
@@ -122,7 +122,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 } else {
                     "add stories"
                 };
-                harness
+                context
                     .reporter
                     .notice(format!("paused; you may {may}, and then `ralph resume`"))?
             } else {
@@ -144,7 +144,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             } else {
                 Vec::new()
             };
-            harness
+            context
                 .meter
                 .expect(self.running.iter().flatten().count() + next.len());
             let Some((worker, story)) = self
@@ -175,7 +175,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         };
         let retries = self
             .run
-            .harness
+            .context
             .reporter
             .journal
             .history(|history| history.retries);
@@ -199,7 +199,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             Vec::from_iter(self.running.iter().flatten()),
         );
         let (busy, mut ready) = (chosen.len(), backlog.ready());
-        self.run.harness.reporter.journal.history(|history| {
+        self.run.context.reporter.journal.history(|history| {
             let conflict = |story: &Story| {
                 let last = history
                     .ends(&history.stories.get(&story.key)?.failures)
@@ -234,14 +234,14 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     }
 
     fn spent_budget(&self) -> Option<Stop> {
-        let harness = self.run.harness;
-        let is_past_the_default = harness.reporter.journal.history(|history| {
+        let context = self.run.context;
+        let is_past_the_default = context.reporter.journal.history(|history| {
             let started = history
                 .runs
                 .last()
                 .map(|run| &run.attempts[..])
                 .unwrap_or_default();
-            let cap = self.stories_allowed * harness.settings.max_attempts as usize;
+            let cap = self.stories_allowed * context.settings.max_attempts as usize;
             started.len() >= cap
                 && started.len()
                     - history
@@ -250,14 +250,14 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                         .count()
                     >= cap
         });
-        let is_capped = is_past_the_default && harness.settings.max_iterations.is_none();
+        let is_capped = is_past_the_default && context.settings.max_iterations.is_none();
         self.spent_allowance()
             .or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
     }
 
     /// Of the budgets that the user set.
     fn spent_allowance(&self) -> Option<Stop> {
-        let harness = self.run.harness;
+        let context = self.run.context;
         let started = |history: &History| {
             history
                 .last_runs()
@@ -265,11 +265,11 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 .map(|run| run.attempts.len() as u64)
                 .sum::<u64>()
         };
-        let is_capped = harness
+        let is_capped = context
             .settings
             .max_iterations
-            .is_some_and(|cap| harness.reporter.journal.history(started) >= cap);
-        harness
+            .is_some_and(|cap| context.reporter.journal.history(started) >= cap);
+        context
             .meter
             .exhausted()
             .or(is_capped.then(|| Stop::Budget("--max-iterations".into())))
@@ -285,7 +285,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     where
         'a: 's,
     {
-        let (run, reporter) = (self.run, &self.run.harness.reporter);
+        let (run, reporter) = (self.run, &self.run.context.reporter);
         if self.is_idle() {
             let line = &mut run.queue.lock().line;
             line.ensure_in_place()?;
@@ -307,7 +307,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         let mut workspace = self.workspaces[worker].take();
         self.running[worker] = Some(story.clone());
         scope.spawn(move || {
-            let attempt = Attempt::new(run.harness, id, spent + 1, Some(&story));
+            let attempt = AttemptContext::new(run.context, id, spent + 1, Some(&story));
             let mut work = || {
                 if workspace.is_none() {
                     workspace = Some(run.open_worker(&attempt, worker).inspect_err(|_| run.leave_to_recovery())?);
@@ -327,7 +327,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
     }
 
     fn receive(&mut self, (worker, workspace, outcome): Report) {
-        let harness = self.run.harness;
+        let context = self.run.context;
         self.workspaces[worker] = workspace;
         let story = self.running[worker].take();
         let outcome =
@@ -337,28 +337,28 @@ impl<'a, 'r> Scheduler<'a, 'r> {
             Ok(()) | Err(Stop::Requested) => {}
             // Other workers' finished work can still land: checks cost no money.
             Err(stop @ Stop::Budget(_)) => self.winding_down = Some(stop),
-            Err(stop) => harness.stop_all(stop),
+            Err(stop) => context.stop_all(stop),
         }
     }
 
     pub fn park_if_spent(&mut self, story: &Story) -> Result<()> {
-        let harness = self.run.harness;
-        let verdict = harness.reporter.journal.history(|history| {
+        let context = self.run.context;
+        let verdict = context.reporter.journal.history(|history| {
             let record = history
                 .stories
                 .get(&story.key)
                 .filter(|record| record.hold.is_none())?;
             let last = history.ends(&record.failures).next_back()?;
-            (last.verdict.cause == Cause::Blocked || record.spent >= harness.settings.max_attempts)
+            (last.verdict.cause == Cause::Blocked || record.spent >= context.settings.max_attempts)
                 .then(|| last.verdict.clone())
         });
         let Some(verdict) = verdict else {
             return Ok(());
         };
-        if harness.settings.learn && verdict.cause != Cause::Blocked {
+        if context.settings.learn && verdict.cause != Cause::Blocked {
             self.repairs.request(story.reference());
         }
-        harness.reporter.emit(Event::Parked {
+        context.reporter.emit(Event::Parked {
             story: story.reference(),
             why: verdict.summary,
         })?;
@@ -389,7 +389,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         let line = &self.run.queue.lock().line;
         let backlog = &line.state.backlog;
         let left = backlog.count(Standing::Open) + backlog.count(Standing::Blocked);
-        let skipped = self.run.harness.reporter.journal.history(|history| {
+        let skipped = self.run.context.reporter.journal.history(|history| {
             backlog
                 .stories()
                 .iter()

@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 
 use super::books::State;
 use super::{Run, pool};
-use crate::attempt::checks::{Baseline, Suite};
-use crate::attempt::{Attempt, Hooks, Workspace};
-use crate::git::Entry;
-use crate::library::{Lesson, Library, Tutor};
+use crate::attempt::{AttemptContext, Hooks, Workspace};
+use crate::checks::{Baseline, Suite};
+use crate::git::TreeEntry;
+use crate::library::{Library, LibrarySkill, SkillTrainer};
 use crate::model::{SkillStatus, files, lock, text};
 use crate::skill;
 
@@ -36,22 +36,22 @@ impl Run<'_> {
     pub(super) fn keeps_library_apart(&self) -> bool {
         !self.queue.lock().line.is_shown()
             && !self
-                .harness
+                .context
                 .repo
                 .is_ignored(&Path::new(skill::FOLDER).join("any").join(skill::MAIN_FILE))
     }
 
     /// Makes the active skills those that the next attempts are offered.
     pub(super) fn load_library(&self) -> Result<Library> {
-        let (harness, repo) = (self.harness, &self.harness.repo);
+        let (context, repo) = (self.context, &self.context.repo);
         let is_apart = self.keeps_library_apart();
         let library = Library::of(
             if is_apart {
-                harness.scratch()
+                context.scratch()
             } else {
                 &repo.root
             },
-            &harness.reporter.journal.dir,
+            &context.reporter.journal.dir,
         );
         let tree = self.queue.lock().line.state.tree;
         if let Some(folder) = repo
@@ -68,7 +68,7 @@ impl Run<'_> {
                     })?;
             }
         }
-        let (index, mut notices) = library.index(&harness.settings, |lesson| {
+        let (index, mut notices) = library.index(&context.settings, |lesson| {
             lesson.status == SkillStatus::Active
         });
         *lock(&self.library) = Arc::new(index);
@@ -86,7 +86,7 @@ impl Run<'_> {
         }));
         notices
             .iter()
-            .try_for_each(|notice| harness.notice_once(notice, || notice.clone()))
+            .try_for_each(|notice| context.notice_once(notice, || notice.clone()))
             .map(|()| library)
     }
 
@@ -94,7 +94,7 @@ impl Run<'_> {
     pub(super) fn restore_unlanded_skills(&self) -> Result<()> {
         let kept = Library::of(
             &self.queue.lock().line.unlanded_skills(),
-            &self.harness.reporter.journal.dir,
+            &self.context.reporter.journal.dir,
         )
         .all()
         .0;
@@ -104,7 +104,7 @@ impl Run<'_> {
     }
 
     pub(super) fn back_up(&self, library: &Library) -> Result<PathBuf> {
-        let backup = self.harness.scratch().join("library-before");
+        let backup = self.context.scratch().join("library-before");
         files::remove(&backup)?;
         library
             .names()
@@ -116,8 +116,8 @@ impl Run<'_> {
     /// Goes on with the library as `tutor` has left it or, if the project refuses that, as in `backup`. Says which.
     pub(super) fn take_up(
         &self,
-        tutor: &Tutor,
-        learned: &[&Lesson],
+        trainer: &SkillTrainer,
+        learned: &[&LibrarySkill],
         backup: &Path,
         first: &mut Option<Workspace>,
     ) -> Result<bool> {
@@ -128,7 +128,7 @@ impl Run<'_> {
                     .iter()
                     .try_for_each(|lesson| self.add_to_branch(lesson))?;
                 pool::reset(
-                    &Attempt::preliminary(self.harness),
+                    &AttemptContext::preliminary(self.context),
                     self.books,
                     workspace,
                     &self.state(),
@@ -150,9 +150,9 @@ impl Run<'_> {
             }
             None => return Ok(true),
             Some(Refused(why)) => {
-                let shelf = tutor.dir.join("refused");
-                tutor.library.go_back_to(backup, &shelf)?;
-                self.harness.reporter.notice(format!(
+                let shelf = trainer.dir.join("refused");
+                trainer.library.go_back_to(backup, &shelf)?;
+                self.context.reporter.notice(format!(
                     "what was learned is set aside, since with its files {why}\n\
                      hint: have that tool skip `.ralph/`, and run `ralph skill import --force {}`",
                     shelf.display()
@@ -169,18 +169,18 @@ impl Run<'_> {
     /// Uncommitted skills go in with the next story, whose agent may not touch them. So they must not be what fails it.
     /// `workspace` must hold the branch as it is.
     pub(super) fn vet_library(&self, workspace: &mut Workspace) -> Result<()> {
-        let (repo, state) = (&self.harness.repo, self.state());
+        let (repo, state) = (&self.context.repo, self.state());
         let without = repo.graft(state.tree, repo.tree_of(state.commit)?, [skill::FOLDER])?;
         if without == state.tree {
             return Ok(());
         }
-        let attempt = &Attempt::preliminary(self.harness);
+        let attempt = &AttemptContext::preliminary(self.context);
         let hooks = Hooks {
             attempt,
             branch: self.branch,
             head: state.commit,
         };
-        let suite = Suite::of_project(&self.harness.settings, &workspace.files.dir);
+        let suite = Suite::of_project(&self.context.settings, &workspace.files.dir);
         let mut try_out = |tree| -> Result<_> {
             workspace.files.checkout(tree)?;
             Ok((
@@ -210,8 +210,8 @@ impl Run<'_> {
     }
 
     /// Has `lesson` go in with the next story.
-    fn add_to_branch(&self, lesson: &Lesson) -> Result<()> {
-        let (repo, line) = (&self.harness.repo, &mut self.queue.lock().line);
+    fn add_to_branch(&self, lesson: &LibrarySkill) -> Result<()> {
+        let (repo, line) = (&self.context.repo, &mut self.queue.lock().line);
         let folder = Path::new(skill::FOLDER).join(&lesson.name);
         let old = repo
             .entry(line.state.tree, &folder)
@@ -219,7 +219,7 @@ impl Run<'_> {
         let new = lesson.to_skill().files.into_iter().map(|(path, content)| {
             Ok((
                 folder.join(&path),
-                Some(Entry::file(
+                Some(TreeEntry::file(
                     repo.store(&content)?,
                     path.starts_with("scripts"),
                 )),

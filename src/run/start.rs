@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::books::{Books, State};
 use super::flight::{self, Flight};
-use crate::attempt::Harness;
+use crate::attempt::RunContext;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::git::{Ignored, Repo, Worktree};
 use crate::model::{files, text};
@@ -42,16 +42,16 @@ pub fn uncommitted(
 
 /// Puts the checkout on `branch`, or with `--worktree` only makes sure that the branch exists.
 pub fn open(
-    harness: &Harness,
+    context: &RunContext,
     books: &Books,
     branch: &str,
     flight: &Flight,
 ) -> Result<(State, Worktree)> {
-    let (repo, leave_alone) = (&harness.repo, harness.settings.worktree);
+    let (repo, leave_alone) = (&context.repo, context.settings.worktree);
     let look = || -> Result<_> {
         let mut checkout =
             Worktree::of_checkout(repo, Ignored::kept_in(flight.path(flight::IGNORED))?)?;
-        let (own, foreign) = uncommitted(&mut checkout, books, harness.settings.prompt.as_ref())?;
+        let (own, foreign) = uncommitted(&mut checkout, books, context.settings.prompt.as_ref())?;
         if !leave_alone && !foreign.is_empty() {
             let kept: String = own
                 .iter()
@@ -70,7 +70,7 @@ pub fn open(
     let written = Backlog::load(&books.prd.path)?;
     if repo.branch().as_deref() != Some(branch) {
         let is_taken = repo
-            .branches_elsewhere(|dir| !dir.starts_with(Harness::workspaces_of(repo)))
+            .branches_elsewhere(|dir| !dir.starts_with(RunContext::workspaces_of(repo)))
             .contains(&format!("refs/heads/{branch}"));
         ensure!(
             !is_taken,

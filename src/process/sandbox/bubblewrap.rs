@@ -20,7 +20,12 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
         }
     };
     let mut emptied = Vec::new();
+    let stand_in = policy.stand_in.as_ref();
+    let place_of = |path: &Path| stand_in.and_then(|stand_in| stand_in.place_of(path));
     for (path, &access) in &policy.rules {
+        if stand_in.is_some_and(|stand_in| path.starts_with(&stand_in.place)) {
+            continue;
+        }
         // Each mount costs time, so skip those that change nothing.
         let outside = path.parent().and_then(|parent| policy.access(parent));
         if outside.unwrap_or(if path.starts_with("/tmp") {
@@ -40,6 +45,11 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
             Access::Hidden => add("--dev-bind", &[Path::new("/dev/null"), path]),
         }
     }
+    for (path, &access) in &policy.rules {
+        if let Some(place) = place_of(path).filter(|_| access != Access::Hidden) {
+            add(bind(access), &[path, &place]);
+        }
+    }
     for (source, target, access) in &policy.mounts {
         add(bind(*access), &[source, target]);
     }
@@ -47,7 +57,7 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
     for path in emptied {
         add("--remount-ro", &[path]);
     }
-    add("--chdir", &[dir]);
+    add("--chdir", &[place_of(dir).as_deref().unwrap_or(dir)]);
     add("--", &[]);
     argv
 }

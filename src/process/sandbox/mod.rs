@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]
 pub(super) use self::landlock::spawn_restricted;
 use crate::model::{display_as_serialized, regex, text};
-pub use policy::{Access, Policy};
+pub use policy::{Access, Policy, StandIn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -81,7 +81,7 @@ impl Backend {
         matches!(self, Self::Bubblewrap | Self::Off)
     }
 
-    /// What goes before a command to confine it. Landlock has none: the warden applies it.
+    /// What goes before a command to confine it. Landlock has none: the reaper applies it.
     pub(super) fn wrapper(self, policy: &Policy, dir: &Path) -> Vec<OsString> {
         match self {
             Self::Bubblewrap => bubblewrap::arguments(policy, dir),

@@ -21,8 +21,25 @@ pub struct Policy {
     pub(super) rules: BTreeMap<PathBuf, Access>,
     /// Shows the first path at the second. Only bubblewrap can.
     pub mounts: Vec<(PathBuf, PathBuf, Access)>,
+    /// Shows a folder in another's place, with the rules within it. Only bubblewrap can.
+    pub stand_in: Option<StandIn>,
     /// Under Landlock, hides the names in hidden folders too. The folders above them then cannot be listed.
     pub hides_names: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StandIn {
+    pub folder: PathBuf,
+    /// What is really there is out of sight, and the rules for it do not apply.
+    pub place: PathBuf,
+}
+
+impl StandIn {
+    /// Where `path` appears, if it is in the folder.
+    pub(super) fn place_of(&self, path: &Path) -> Option<PathBuf> {
+        let inner = path.strip_prefix(&self.folder).ok()?;
+        Some(self.place.components().chain(inner.components()).collect())
+    }
 }
 
 impl Policy {
@@ -54,6 +71,14 @@ impl Policy {
         self.mounts
             .push((source.to_owned(), target.to_owned(), access));
         self
+    }
+
+    pub fn hidden_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let hidden = self
+            .rules
+            .iter()
+            .filter(|(_, access)| **access == Access::Hidden);
+        hidden.map(|(path, _)| path)
     }
 
     /// What the nearest rule says of `path`.

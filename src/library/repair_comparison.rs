@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Library, Trace, Tutor};
-use crate::bench::{Lab, Order, Task};
+use super::{Library, SkillTrainer, Trace};
+use crate::bench::gate::Count;
+use crate::bench::gate::interval::{self, Interval};
+use crate::bench::{Order, RolloutRunner, Task};
 use crate::config::AgentChoice;
-use crate::gate::Count;
-use crate::gate::interval::{self, Interval};
 use crate::model::{Event, Rollout, Split, Usage, text};
 use crate::skill::Skill;
 
 #[derive(Serialize)]
-pub struct Contest {
+pub struct RepairComparison {
     pub stories: usize,
     pub failed: usize,
     pub skills: Vec<String>,
@@ -33,14 +33,26 @@ pub struct Side {
 }
 
 struct Judge<'a> {
-    lab: &'a Lab,
+    runner: &'a RolloutRunner,
     dir: &'a Path,
     iterate: &'a Skill,
 }
 
 /// The skills stay in `dir`: they come from hidden tests, which the project's library must not learn from.
-pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<Contest> {
-    let (judge, tasks) = (Judge { lab, dir, iterate }, lab.bench.tasks_in(splits)?);
+pub fn run(
+    runner: &RolloutRunner,
+    dir: &Path,
+    iterate: &Skill,
+    splits: &[Split],
+) -> Result<RepairComparison> {
+    let (judge, tasks) = (
+        Judge {
+            runner,
+            dir,
+            iterate,
+        },
+        runner.bench.tasks_in(splits)?,
+    );
     let first = judge.round(
         "first",
         1,
@@ -54,7 +66,7 @@ pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<C
             .filter(|(_, rollout)| !rollout.passed())
     };
     let traces = failures().map(|(task, rollout)| {
-        Trace::of_rollout(lab, task, &judge.folder("first", 1, task), rollout)
+        Trace::of_rollout(runner, task, &judge.folder("first", 1, task), rollout)
     });
     let (traces, failed): (Vec<_>, Vec<_>) = (
         traces.collect::<Result<_>>()?,
@@ -62,19 +74,19 @@ pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<C
     );
 
     let since = judge.spent();
-    let tutor = Tutor::new(
-        &lab.harness,
-        &lab.store,
+    let trainer = SkillTrainer::new(
+        &runner.context,
+        &runner.store,
         Library {
             dir: dir.join("skills"),
             state_dir: dir.to_owned(),
         },
-        lab.ignored.clone(),
+        runner.ignored.clone(),
     )?;
-    let learned = tutor.learn_from(&traces)?;
+    let learned = trainer.learn_from(&traces)?;
     let remedies: Vec<_> = learned
         .iter()
-        .map(|(lesson, traces)| (lesson.shown(), super::tutor::story_ids(traces)))
+        .map(|(lesson, traces)| (lesson.shown(), super::trainer::story_ids(traces)))
         .collect();
     let remedy = |task: &Task| {
         remedies
@@ -82,7 +94,7 @@ pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<C
             .find(|(_, ids)| ids.contains(&task.story.id))
             .map(|(skill, _)| skill)
     };
-    let most_rounds = lab.harness.settings.max_attempts;
+    let most_rounds = runner.context.settings.max_attempts;
     let repair = judge.recover(
         "repair",
         since,
@@ -115,7 +127,7 @@ pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<C
         interval::difference(&counts(&repair), &counts(&retry)),
         learned.into_iter().map(|(lesson, _)| lesson.name).collect(),
     );
-    Ok(Contest {
+    Ok(RepairComparison {
         stories: tasks.len(),
         failed: failed.len(),
         skills,
@@ -125,12 +137,12 @@ pub fn run(lab: &Lab, dir: &Path, iterate: &Skill, splits: &[Split]) -> Result<C
     })
 }
 
-type Entry<'a> = (&'a Task, Option<&'a Skill>);
+type TreeEntry<'a> = (&'a Task, Option<&'a Skill>);
 
 impl Judge<'_> {
     fn spent(&self) -> (Usage, usize) {
-        self.lab
-            .harness
+        self.runner
+            .context
             .reporter
             .journal
             .history(|history| (history.usage, history.agent_calls))
@@ -143,7 +155,7 @@ impl Judge<'_> {
             .join(format!("{}.{round}", text::slug(&task.story.id)))
     }
 
-    fn round(&self, arm: &str, round: u32, entries: &[Entry]) -> Result<Vec<Rollout>> {
+    fn round(&self, arm: &str, round: u32, entries: &[TreeEntry]) -> Result<Vec<Rollout>> {
         let orders = entries.iter().map(|&(task, advice)| Order {
             arm,
             skill: self.iterate,
@@ -152,7 +164,7 @@ impl Judge<'_> {
             task,
             dir: self.folder(arm, round, task),
         });
-        self.lab.run(&orders.collect::<Vec<_>>())
+        self.runner.run(&orders.collect::<Vec<_>>())
     }
 
     /// Goes round the stories that still fail, for as long as `may_go_on`.
@@ -160,11 +172,11 @@ impl Judge<'_> {
         &self,
         arm: &str,
         since: (Usage, usize),
-        mut open: Vec<Entry>,
+        mut open: Vec<TreeEntry>,
         may_go_on: impl Fn(u32, &Side) -> bool,
     ) -> Result<Side> {
         let text = format!("{arm}: rerunning {}", text::count(open.len(), "story"));
-        self.lab.harness.reporter.emit(Event::Phase {
+        self.runner.context.reporter.emit(Event::Phase {
             text,
             most_rollouts: 0,
         })?;
@@ -178,7 +190,7 @@ impl Judge<'_> {
         };
         let mut side = tally(Vec::new());
         for round in 1.. {
-            for batch in open.chunks(self.lab.harness.settings.jobs) {
+            for batch in open.chunks(self.runner.context.settings.jobs) {
                 if may_go_on(round, &side) {
                     let passed = self
                         .round(arm, round, batch)?

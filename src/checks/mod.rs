@@ -2,7 +2,7 @@
 
 mod detect;
 mod digest;
-mod items;
+mod test_results;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Workspace, file};
+use crate::attempt::{AttemptContext, Workspace, file};
 use crate::config::Settings;
 use crate::model::{Cause, Event, Globs, Verdict, files, regex, text};
 use crate::process::sandbox::{Access, Backend};
 use crate::process::{Child, Ending, Log, Observer, Stream};
 pub use detect::is_placeholder;
 use digest::Digest;
-use items::Items;
+use test_results::TestResults;
 
 /// The project's checks, for the files in `dir` as they are now.
 pub fn for_project(settings: &Settings, dir: &Path) -> Vec<String> {
@@ -120,7 +120,7 @@ impl Suite {
             (Some(known), Some(failing)) => {
                 let new: Vec<_> = failing
                     .iter()
-                    .filter(|test| !items::is_among(test, known))
+                    .filter(|test| !test_results::is_among(test, known))
                     .collect();
                 (!new.is_empty())
                     .then(|| format!("`{command}` newly fails {}", text::listing(new, ", ")))
@@ -156,7 +156,7 @@ impl Suite {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// Runs `suite` on the workspace's tree, and leaves that as it was. Given a baseline, it stops at the first fault.
     /// It also stops, with outcomes missing, once the result `is_moot`.
     pub fn check(
@@ -204,11 +204,11 @@ impl Attempt<'_> {
             let mut child = Child::shell(
                 script,
                 &workspace.files.dir,
-                self.harness.settings.check_timeout.0,
+                self.context.settings.check_timeout.0,
             );
             let extend =
                 |name, options| format!("{} {options}", std::env::var(name).unwrap_or_default());
-            if self.harness.is_sealed {
+            if self.context.is_sealed {
                 // A bench needs every test by name, and must not show a hidden test's source.
                 child.set(
                     "PYTEST_ADDOPTS",
@@ -254,32 +254,32 @@ impl Attempt<'_> {
     }
 
     /// Runs a check or a hook, with its output going to the attempt's log.
-    pub(super) fn observe(
+    pub fn observe(
         &self,
         workspace: &Workspace,
         name: &str,
         child: &Child,
         is_moot: &dyn Fn() -> bool,
     ) -> Result<Outcome> {
-        let (harness, log_file) = (self.harness, self.dir.join(file::CHECKS));
+        let (context, log_file) = (self.context, self.dir.join(file::CHECKS));
         self.go_on()?;
-        harness.reporter.show(Event::Activity {
+        context.reporter.show(Event::Activity {
             attempt: self.id,
             text: format!("check: {}", text::one_line(name, 150)),
         });
         let mut log = Log::open(&log_file)?;
-        log.write(&harness.mask(&format!("$ {name}\n")))?;
+        log.write(&context.mask(&format!("$ {name}\n")))?;
         // The file system's own clock, to tell this check's reports from older ones.
         let started = log_file.metadata()?.modified()?;
         let mut reader = Reader {
             attempt: self,
             is_moot,
-            backend: harness.backend(),
+            backend: context.backend(),
             digest: Digest::default(),
-            items: Items::default(),
+            items: TestResults::default(),
             denial: None,
         };
-        let ending = harness.supervisor.run(child, &mut log, &mut reader)?;
+        let ending = context.supervisor.run(child, &mut log, &mut reader)?;
         log.finish()?;
         self.go_on()?;
         let Reader {
@@ -298,12 +298,12 @@ impl Attempt<'_> {
         if let Some((variable, _)) =
             withheld.find(|(variable, _)| failed && digest.contains(variable))
         {
-            harness.notice_once(variable, || format!("`{}` failed without {variable}, which ralph withholds\nhint: if it needs that, pass `--pass-env {variable}`", harness.mask(name)))?;
+            context.notice_once(variable, || format!("`{}` failed without {variable}, which ralph withholds\nhint: if it needs that, pass `--pass-env {variable}`", context.mask(name)))?;
         }
-        if failed || harness.is_sealed {
-            for report in items::reports(
+        if failed || context.is_sealed {
+            for report in test_results::reports(
                 &workspace.files.dir,
-                &Globs::new(&harness.settings.junit)?,
+                &Globs::new(&context.settings.junit)?,
                 name,
                 started,
             ) {
@@ -327,11 +327,11 @@ impl Attempt<'_> {
 }
 
 struct Reader<'a> {
-    attempt: &'a Attempt<'a>,
+    attempt: &'a AttemptContext<'a>,
     is_moot: &'a dyn Fn() -> bool,
     backend: Backend,
     digest: Digest,
-    items: Items,
+    items: TestResults,
     denial: Option<String>,
 }
 

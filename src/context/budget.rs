@@ -12,7 +12,7 @@ use crate::model::clock::Time;
 use crate::model::{AgentKind, AttemptId, Role, Stop, Usage, lock};
 
 /// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
-pub(super) const WORST_CASE: Prices = Prices {
+pub const WORST_CASE: Prices = Prices {
     input: 15.0,
     cached: Some(1.5),
     output: 75.0,
@@ -62,7 +62,7 @@ impl Tally {
 }
 
 /// What one agent may spend. Dropping it frees the money, so nobody waits for an agent that never started.
-pub(super) struct Share<'a> {
+pub struct Share<'a> {
     meter: &'a Meter,
     attempt: AttemptId,
     pub dollars: Option<f64>,
@@ -124,7 +124,7 @@ impl Meter {
     }
 
     /// The same, once an agent has ended well and so should have reported.
-    pub(super) fn ensure_measured(&self, agent: &Agent, usage: &Usage) -> Result<()> {
+    pub fn ensure_measured(&self, agent: &Agent, usage: &Usage) -> Result<()> {
         let advice = "hint: give its `prices` in ralph.toml, or use --max-time or --max-iterations";
         ensure!(
             self.max_cost.is_none() || usage.cost.is_some(),
@@ -159,7 +159,7 @@ impl Meter {
         self.out_of_time_in(Duration::ZERO)
     }
 
-    pub(super) fn out_of_time_in(&self, wait: Duration) -> Option<Stop> {
+    pub fn out_of_time_in(&self, wait: Duration) -> Option<Stop> {
         self.max_time
             .filter(|limit| self.elapsed() + wait >= *limit)
             .map(|_| Stop::Budget("--max-time".into()))
@@ -204,7 +204,7 @@ impl Meter {
 
     /// Registers an agent that is about to start, with its share of the money that no other has been promised.
     /// It waits for the others while too little is left for it to finish: half-done work is money lost.
-    pub(super) fn open(
+    pub fn open(
         &self,
         attempt: AttemptId,
         role: Role,
@@ -249,11 +249,11 @@ impl Meter {
         }
     }
 
-    pub(super) fn update(&self, attempt: AttemptId, usage: Usage) {
+    pub fn update(&self, attempt: AttemptId, usage: Usage) {
         lock(&self.tally).live.entry(attempt).or_default().0 = usage;
     }
 
-    pub(super) fn close(&self, attempt: AttemptId, role: Role, usage: Usage) {
+    pub fn close(&self, attempt: AttemptId, role: Role, usage: Usage) {
         let mut tally = lock(&self.tally);
         let (dollars, tokens) = tally.most.entry(role).or_default();
         (*dollars, *tokens) = (
@@ -265,7 +265,7 @@ impl Meter {
     }
 
     /// A stand-in cost for `usage`, if a cap is set and it has none.
-    pub(super) fn worst_case(&self, usage: &Usage) -> Option<f64> {
+    pub fn worst_case(&self, usage: &Usage) -> Option<f64> {
         (self.max_cost.is_some() && usage.cost.is_none() && usage.tokens() > 0)
             .then(|| WORST_CASE.of(usage))
     }

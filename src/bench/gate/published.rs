@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Arena, Arm, Count, Decision, Gate, sweep};
+use super::{Arm, Count, Decision, Gate, RolloutSource, sweep};
 use crate::model::Split;
 
 #[derive(Default)]
@@ -11,15 +11,31 @@ pub struct OnePass {
 }
 
 impl Gate for OnePass {
-    fn start(&mut self, arena: &mut dyn Arena) -> Result<Count> {
-        sweep(arena, Split::Validation, Arm::Champion, &mut self.best)
+    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
+        sweep(
+            rollout_source,
+            Split::Validation,
+            Arm::Champion,
+            &mut self.best,
+        )
     }
 
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
         // The paper records a training score too, though it selects on validation alone.
-        sweep(arena, Split::Train, Arm::Candidate, &mut Vec::new())?;
+        sweep(
+            rollout_source,
+            Split::Train,
+            Arm::Candidate,
+            &mut Vec::new(),
+        )?;
         let mut candidate = Vec::new();
-        let accepted = sweep(arena, Split::Validation, Arm::Candidate, &mut candidate)?.passes
+        let accepted = sweep(
+            rollout_source,
+            Split::Validation,
+            Arm::Candidate,
+            &mut candidate,
+        )?
+        .passes
             > self.best.iter().map(|count| count.passes).sum();
         let champion = if accepted {
             std::mem::replace(&mut self.best, candidate.clone())
@@ -33,8 +49,8 @@ impl Gate for OnePass {
         })
     }
 
-    fn most_rollouts(&self, arena: &dyn Arena) -> usize {
-        arena.size(Split::Train) + arena.size(Split::Validation)
+    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
+        rollout_source.size(Split::Train) + rollout_source.size(Split::Validation)
     }
 }
 
@@ -43,17 +59,17 @@ pub struct TwoSplit;
 const REPEATS: usize = 3;
 
 impl Gate for TwoSplit {
-    fn start(&mut self, _: &mut dyn Arena) -> Result<Count> {
+    fn start(&mut self, _: &mut dyn RolloutSource) -> Result<Count> {
         Ok(Count::default())
     }
 
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
         let mut compare = |split| -> Result<_> {
             let (mut candidate, mut champion, mut gain) = (Vec::new(), Vec::new(), 0);
             for _ in 0..REPEATS {
-                let new = sweep(arena, split, Arm::Candidate, &mut candidate)?;
+                let new = sweep(rollout_source, split, Arm::Candidate, &mut candidate)?;
                 gain = i64::from(new.passes)
-                    - i64::from(sweep(arena, split, Arm::Champion, &mut champion)?.passes);
+                    - i64::from(sweep(rollout_source, split, Arm::Champion, &mut champion)?.passes);
             }
             Ok((gain, candidate, champion))
         };
@@ -66,7 +82,7 @@ impl Gate for TwoSplit {
         })
     }
 
-    fn most_rollouts(&self, arena: &dyn Arena) -> usize {
-        2 * REPEATS * (arena.size(Split::Train) + arena.size(Split::Validation))
+    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
+        2 * REPEATS * (rollout_source.size(Split::Train) + rollout_source.size(Split::Validation))
     }
 }

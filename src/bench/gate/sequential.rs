@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Arena, Arm, Count, Decision, Gate, sweep};
+use super::{Arm, Count, Decision, Gate, RolloutSource, sweep};
 use crate::model::Split;
 
 /// Rollouts between two looks at the evidence. The error rates are calibrated for this number.
@@ -100,10 +100,15 @@ impl Sequential {
 }
 
 impl Gate for Sequential {
-    fn start(&mut self, arena: &mut dyn Arena) -> Result<Count> {
+    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
         let mut seen = Count::default();
         for _ in 0..self.design.champion_passes {
-            seen = sweep(arena, self.design.split, Arm::Champion, &mut self.pool)?;
+            seen = sweep(
+                rollout_source,
+                self.design.split,
+                Arm::Champion,
+                &mut self.pool,
+            )?;
             if seen.passes == 0 {
                 break;
             }
@@ -111,7 +116,7 @@ impl Gate for Sequential {
         Ok(seen)
     }
 
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
         let Design {
             split,
             accept,
@@ -119,7 +124,7 @@ impl Gate for Sequential {
             cap,
             ..
         } = *self.design;
-        let mut candidate = vec![Count::default(); arena.size(split)];
+        let mut candidate = vec![Count::default(); rollout_source.size(split)];
         self.pool.resize(candidate.len(), Count::default());
         self.past.resize(candidate.len(), Count::default());
         let mut order: Vec<_> = (0..candidate.len()).collect();
@@ -131,7 +136,7 @@ impl Gate for Sequential {
                 break false;
             }
             spent += batch.len();
-            for (&(arm, story), trial) in batch.iter().zip(arena.run(split, &batch)?) {
+            for (&(arm, story), trial) in batch.iter().zip(rollout_source.run(split, &batch)?) {
                 if arm == Arm::Champion {
                     &mut self.pool[story]
                 } else {
@@ -161,9 +166,9 @@ impl Gate for Sequential {
         Ok(decision)
     }
 
-    fn most_rollouts(&self, arena: &dyn Arena) -> usize {
+    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
         (self.design.cap + BATCH - 1)
-            .min(arena.size(self.design.split) * 2 * self.design.tries_per_story as usize)
+            .min(rollout_source.size(self.design.split) * 2 * self.design.tries_per_story as usize)
     }
 }
 
@@ -193,7 +198,7 @@ mod tests {
         spent: usize,
     }
 
-    impl Arena for Coins {
+    impl RolloutSource for Coins {
         fn size(&self, _: Split) -> usize {
             self.odds.len()
         }
@@ -222,14 +227,17 @@ mod tests {
                     [random.f64(), random.f64()]
                 }
             };
-            let mut arena = Coins {
+            let mut rollout_source = Coins {
                 odds: (0..1 + seed % 30).map(|_| odds()).collect(),
                 random: random.fork(),
                 spent: 0,
             };
             let mut gate = Sequential::new(if seed % 3 == 0 { &SCREEN } else { &CONFIRM }, seed);
-            let decision = gate.judge(&mut arena).unwrap();
-            assert!(arena.spent <= gate.most_rollouts(&arena) && !(is_tie && decision.accepted));
+            let decision = gate.judge(&mut rollout_source).unwrap();
+            assert!(
+                rollout_source.spent <= gate.most_rollouts(&rollout_source)
+                    && !(is_tie && decision.accepted)
+            );
             assert!(
                 decision
                     .candidate

@@ -40,6 +40,12 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     found.split_off(1)
 }
 
+/// The descendants of `root`, without its own children.
+pub fn below_children(root: Pid) -> Vec<Pid> {
+    let children = parents().into_iter().filter(|(_, parent)| *parent == root);
+    children.flat_map(|(child, _)| descendants(child)).collect()
+}
+
 pub fn signal(processes: &[Pid], signal: Signal) {
     for &pid in processes {
         // It may have ended since it was listed.

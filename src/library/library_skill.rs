@@ -17,7 +17,7 @@ use crate::skill::{self, Skill};
 const FORMAT: &str = "1";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lesson {
+pub struct LibrarySkill {
     pub name: String,
     pub description: String,
     pub version: String,
@@ -45,7 +45,7 @@ pub struct Case {
     pub files: BTreeMap<PathBuf, String>,
 }
 
-impl Lesson {
+impl LibrarySkill {
     /// Reads a skill as any tool may have written it. Fields that the specification lacks go to `metadata`.
     pub fn from_skill(mut skill: Skill) -> Result<Self> {
         let (front, body) = skill.parts();
@@ -317,7 +317,7 @@ mod tests {
                     .filter(|it| !it.is_empty())
                     .unwrap_or("x".into())
             });
-            let lesson = Lesson {
+            let lesson = LibrarySkill {
                 name: "a-1".into(),
                 status: SkillStatus::Test,
                 findings: Some(vec![text::one_line(&note, 100)]),
@@ -328,7 +328,7 @@ mod tests {
                 version,
                 body,
             };
-            assert_eq!(Lesson::from_skill(lesson.to_skill()).unwrap(), lesson);
+            assert_eq!(LibrarySkill::from_skill(lesson.to_skill()).unwrap(), lesson);
         }
     }
 }

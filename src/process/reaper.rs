@@ -1,10 +1,10 @@
 //! The small process that stands between the runner and each child.
 //!
-//! Agents put their commands in new sessions, so a process group does not hold them. The warden
+//! Agents put their commands in new sessions, so a process group does not hold them. The reaper
 //! adopts every orphan, and exits only when all are gone: after the child ends, when the runner
-//! asks with SIGTERM, or when the runner dies. One warden for each child keeps workers apart.
+//! asks with SIGTERM, or when the runner dies. One reaper for each child keeps workers apart.
 //!
-//! It is started before it is needed, and reads its orders from the front of its input.
+//! It reads its orders from the front of its input, since they may be too long for an argument.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -18,10 +18,10 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process_group, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::family;
+use super::process_tree;
 use super::sandbox::{Backend, Policy};
 
-/// The first argument that makes the `ralph` binary a warden.
+/// The first argument that makes the `ralph` binary a reaper.
 pub const ARGUMENT: &str = "__warden";
 
 /// The time between SIGTERM and SIGKILL.
@@ -34,18 +34,18 @@ pub(super) struct Orders {
     /// `None` removes a variable.
     pub env: Vec<(String, Option<OsString>)>,
     pub backend: Backend,
-    /// Present when the warden, not a wrapper, applies it.
+    /// Present when the reaper, not a wrapper, applies it.
     pub policy: Option<Policy>,
 }
 
 impl Orders {
-    /// With their length first, so that the warden reads none of what is meant for the child.
+    /// With their length first, so that the reaper reads none of what is meant for the child.
     pub fn framed(&self) -> Result<Vec<u8>> {
         let orders = serde_json::to_vec(self)?;
         Ok([&orders.len().to_le_bytes()[..], &orders].concat())
     }
 
-    /// `None` if the runner has ended without a use for this warden.
+    /// `None` if the runner died before it could send them.
     fn receive() -> Result<Option<Self>> {
         let (mut input, mut length) = (
             File::from(std::io::stdin().as_fd().try_clone_to_owned()?),
@@ -118,17 +118,17 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
             }
             // Bubblewrap's own namespace dies with it; listing processes would only cost time.
             if orders.backend != Backend::Bubblewrap || status.is_none() || deadline.is_some() {
-                family::signal(&family::descendants(getpid()), Signal::KILL);
+                process_tree::signal(&process_tree::descendants(getpid()), Signal::KILL);
             }
             deadline = Some(Instant::now());
         }
         tokio::select! {
             _ = ended.recv() => {}
             _ = asked.recv() => {
-                let mut family = family::descendants(getpid());
+                let mut process_tree = process_tree::descendants(getpid());
                 // Bubblewrap answers SIGTERM by killing its command outright.
-                family.retain(|pid| orders.backend != Backend::Bubblewrap || *pid != child);
-                family::signal(&family, Signal::TERM);
+                process_tree.retain(|pid| orders.backend != Backend::Bubblewrap || *pid != child);
+                process_tree::signal(&process_tree, Signal::TERM);
                 deadline.get_or_insert(Instant::now() + GRACE);
             }
             () = tokio::time::sleep(Duration::from_millis(50)) => {}

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::lesson::{CHANGE, STORY};
+use super::library_skill::{CHANGE, STORY};
 use super::search::Index;
-use super::{Change, Commission, Lesson, Library, Records, Trace};
-use crate::attempt::{Attempt, Harness};
+use super::{Change, Commission, Library, LibrarySkill, Records, Trace};
+use crate::attempt::{AttemptContext, RunContext};
 use crate::backlog::Story;
 use crate::bench::Bench;
 use crate::git::Repo;
@@ -21,8 +21,8 @@ use crate::skill;
 /// A draft that fails is refined, until there have been this many.
 const ROUNDS: usize = 2;
 
-pub struct Tutor<'a> {
-    pub harness: &'a Harness,
+pub struct SkillTrainer<'a> {
+    pub context: &'a RunContext,
     pub library: Library,
     /// Holds the trees that traces start from.
     pub(super) store: &'a Repo,
@@ -42,23 +42,23 @@ pub(super) fn story_ids(traces: &[&Trace]) -> Vec<String> {
         .collect()
 }
 
-impl<'a> Tutor<'a> {
+impl<'a> SkillTrainer<'a> {
     pub fn new(
-        harness: &'a Harness,
+        context: &'a RunContext,
         store: &'a Repo,
         library: Library,
         ignored: BTreeSet<PathBuf>,
     ) -> Result<Self> {
         [Role::Learn, Role::Work, Role::Review]
             .into_iter()
-            .try_for_each(|role| harness.agent(role).map(drop))?;
-        let dir = harness
+            .try_for_each(|role| context.agent(role).map(drop))?;
+        let dir = context
             .reporter
             .journal
             .dir
             .join("lessons")
             .join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
-        let state_dir = journal::state_dir(&harness.repo);
+        let state_dir = journal::state_dir(&context.repo);
         let benches = Bench::names(&state_dir)
             .into_iter()
             .map(|name| Bench::open(&state_dir, Some(&name)));
@@ -68,7 +68,7 @@ impl<'a> Tutor<'a> {
             .flat_map(|bench| bench.sources)
             .collect();
         Ok(Self {
-            harness,
+            context,
             library,
             store,
             ignored,
@@ -78,8 +78,12 @@ impl<'a> Tutor<'a> {
         })
     }
 
-    pub(super) fn attempt<'s>(&'s self, story: Option<&'s Story>, step: &str) -> Attempt<'s> {
-        let mut attempt = Attempt::new(self.harness, 0, 1, story);
+    pub(super) fn attempt<'s>(
+        &'s self,
+        story: Option<&'s Story>,
+        step: &str,
+    ) -> AttemptContext<'s> {
+        let mut attempt = AttemptContext::new(self.context, 0, 1, story);
         attempt.hidden = &self.held_out;
         self.steps.update(|steps| steps + 1);
         attempt.dir = self.dir.join(format!("{}-{step}", self.steps.get()));
@@ -87,7 +91,7 @@ impl<'a> Tutor<'a> {
     }
 
     pub(super) fn phase(&self, text: String) -> Result<()> {
-        self.harness.reporter.emit(Event::Phase {
+        self.context.reporter.emit(Event::Phase {
             text,
             most_rollouts: 0,
         })
@@ -107,7 +111,7 @@ impl<'a> Tutor<'a> {
         let held_out = self
             .held_out
             .iter()
-            .filter_map(|source| self.harness.repo.relative(source));
+            .filter_map(|source| self.context.repo.relative(source));
         let hidden = library
             .chain(held_out.filter(|path| path.file_name().is_some()))
             .filter(|path| self.store.entry(tree, path).is_some());
@@ -115,7 +119,7 @@ impl<'a> Tutor<'a> {
     }
 
     /// Writes `lesson` to the library, as the remedy for the stories of `traces` if it is active.
-    pub fn save(&self, lesson: &Lesson, why: &str, traces: &[&Trace]) -> Result<()> {
+    pub fn save(&self, lesson: &LibrarySkill, why: &str, traces: &[&Trace]) -> Result<()> {
         self.library.save(lesson)?;
         let is_active = lesson.status == SkillStatus::Active;
         let stories = traces
@@ -128,7 +132,7 @@ impl<'a> Tutor<'a> {
             .chain(lesson.findings.clone().into_iter().flatten())
             .collect::<Vec<_>>()
             .join("; ");
-        self.harness.reporter.emit(Event::SkillChanged {
+        self.context.reporter.emit(Event::SkillChanged {
             skill: lesson.reference(),
             status: lesson.status,
             why,
@@ -140,7 +144,7 @@ impl<'a> Tutor<'a> {
     pub fn learn_from<'t>(
         &self,
         traces: &'t [Trace<'t>],
-    ) -> Result<Vec<(Lesson, Vec<&'t Trace<'t>>)>> {
+    ) -> Result<Vec<(LibrarySkill, Vec<&'t Trace<'t>>)>> {
         let mut learned = Vec::new();
         for group in Trace::grouped(traces, self.store)? {
             self.phase(format!(
@@ -165,13 +169,13 @@ impl<'a> Tutor<'a> {
     pub fn unless_stuck<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome.map_err(anyhow::Error::downcast::<Stop>) {
             Ok(done) => Ok(Some(done)),
-            Err(Ok(Stop::Stuck(why))) => self.harness.reporter.notice(why).map(|()| None),
+            Err(Ok(Stop::Stuck(why))) => self.context.reporter.notice(why).map(|()| None),
             Err(error) => Err(error.map_or_else(|other| other, Into::into)),
         }
     }
 
     /// The skill that a failure may belong in: one written for its story, one that it was given, or the best match.
-    pub fn nearest(&self, trace: &Trace) -> Result<Option<Lesson>> {
+    pub fn nearest(&self, trace: &Trace) -> Result<Option<LibrarySkill>> {
         let living: Vec<_> = self
             .library
             .all()
@@ -201,7 +205,7 @@ impl<'a> Tutor<'a> {
     }
 
     /// Writes, tests and audits, and saves the outcome. An active skill gives way only to a version that passed.
-    pub fn evolve(&self, commission: Commission) -> Result<Lesson> {
+    pub fn evolve(&self, commission: Commission) -> Result<LibrarySkill> {
         let (traces, change) = (commission.traces.clone(), commission.change);
         let lesson = self.develop(commission)?;
         if lesson.status == SkillStatus::Active
@@ -223,10 +227,10 @@ impl<'a> Tutor<'a> {
     }
 
     /// Takes a skill of the library through its tests and its audit, as it is.
-    pub fn activate(&self, records: &Records, draft: Lesson) -> Result<Lesson> {
+    pub fn activate(&self, records: &Records, draft: LibrarySkill) -> Result<LibrarySkill> {
         let origin = records.origin(&draft)?;
         if draft.status == SkillStatus::Draft {
-            self.library.save(&Lesson {
+            self.library.save(&LibrarySkill {
                 status: SkillStatus::Test,
                 ..draft.clone()
             })?;
@@ -239,7 +243,7 @@ impl<'a> Tutor<'a> {
         // Only a draft goes back to being one.
         let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
             && lesson.status == SkillStatus::Draft;
-        let lesson = Lesson {
+        let lesson = LibrarySkill {
             status: if stays { draft.status } else { lesson.status },
             ..lesson
         };
@@ -255,13 +259,13 @@ impl<'a> Tutor<'a> {
         .map(|()| lesson)
     }
 
-    pub(super) fn set_aside(&self, draft: &Lesson) -> Result<()> {
+    pub(super) fn set_aside(&self, draft: &LibrarySkill) -> Result<()> {
         let (folder, findings) = (
             self.dir.join(&draft.name),
             draft.findings.clone().unwrap_or_default().join("; "),
         );
         draft.to_skill().write(&folder)?;
-        self.harness.reporter.notice(format!(
+        self.context.reporter.notice(format!(
             "the library is left as it was, and {} v{} is in {}: {findings}",
             draft.name,
             draft.version,
@@ -269,8 +273,8 @@ impl<'a> Tutor<'a> {
         ))
     }
 
-    pub(super) fn develop(&self, commission: Commission) -> Result<Lesson> {
-        let promote = |draft: Lesson| {
+    pub(super) fn develop(&self, commission: Commission) -> Result<LibrarySkill> {
+        let promote = |draft: LibrarySkill| {
             // If the run ends here, what has been paid for is not lost.
             let (name, folder) = (draft.name.clone(), self.dir.join(&draft.name));
             draft.to_skill().write(&folder)?;
@@ -279,7 +283,7 @@ impl<'a> Tutor<'a> {
                     folder.display(),
                     format!("`ralph skill import` it, and run `ralph skill test {name}`"),
                 );
-                self.harness
+                self.context
                     .reporter
                     .notice(format!(
                         "an untested draft is in {folder}\nhint: to go on with it, {advice}"
@@ -312,7 +316,7 @@ impl<'a> Tutor<'a> {
             let Some(refined) = self.unless_stuck(self.write(&again))? else {
                 break;
             };
-            lesson = promote(Lesson {
+            lesson = promote(LibrarySkill {
                 version: lesson.version,
                 extras: lesson.extras,
                 ..refined

@@ -11,9 +11,9 @@ use anyhow::Result;
 use super::archive::Archive;
 use crate::bench::compare::trial;
 use crate::bench::experiment::Experiment;
-use crate::bench::{Lab, Order};
+use crate::bench::gate::{Arm, RolloutSource, Trial};
+use crate::bench::{Order, RolloutRunner};
 use crate::config::AgentChoice;
-use crate::gate::{Arena, Arm, Trial};
 use crate::model::{Rollout, Split, text};
 
 /// The search has reached the reserve, or the confirmation has begun. It travels as an error through the gate.
@@ -29,7 +29,7 @@ impl std::fmt::Display for SearchOver {
 }
 
 pub struct Field<'a> {
-    pub lab: &'a Lab,
+    pub runner: &'a RolloutRunner,
     pub experiment: &'a mut Experiment,
     pub archive: Archive,
     /// The champion's and the candidate's places in the archive.
@@ -44,13 +44,13 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn new(
-        lab: &'a Lab,
+        runner: &'a RolloutRunner,
         experiment: &'a mut Experiment,
         archive: Archive,
         max_rollouts: usize,
     ) -> Self {
         Self {
-            lab,
+            runner,
             experiment,
             archive,
             arms: [0, 0],
@@ -65,7 +65,7 @@ impl<'a> Field<'a> {
     pub fn place(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
         let name = format!(
             "{story}-{}.{nth}",
-            text::slug(&self.lab.bench.split(split)[story].story.id)
+            text::slug(&self.runner.bench.split(split)[story].story.id)
         );
         self.archive
             .folder(candidate)
@@ -80,7 +80,7 @@ impl<'a> Field<'a> {
 
     /// An error unless `more` rollouts, at the cost and pace so far, leave the reserve whole.
     pub fn afford(&self, more: usize) -> Result<()> {
-        let (meter, ahead) = (&self.lab.harness.meter, (more + self.reserve) as f64);
+        let (meter, ahead) = (&self.runner.context.meter, (more + self.reserve) as f64);
         // With a margin, since the sealed stories are not the ones that were measured.
         let growth = 1.0 + 1.2 * ahead / self.used.max(1) as f64;
         let why = match () {
@@ -107,7 +107,7 @@ impl<'a> Field<'a> {
             .iter()
             .map(|turn| (turn.0, turn.1, nth(turn)))
             .collect();
-        let tasks = self.lab.bench.split(split);
+        let tasks = self.runner.bench.split(split);
         let order = |&(index, story, nth): &(usize, usize, usize)| {
             let candidate = &self.archive.candidates[index];
             Order {
@@ -123,16 +123,16 @@ impl<'a> Field<'a> {
         if split != Split::Sealed && orders.iter().any(|order| !order.is_finished()) {
             self.afford(orders.len())?;
         }
-        let rollouts = self.lab.run(&orders)?;
+        let rollouts = self.runner.run(&orders)?;
         self.used += rollouts.len();
-        self.experiment.save(self.lab)?;
+        self.experiment.save(self.runner)?;
         Ok(rollouts)
     }
 }
 
-impl Arena for Field<'_> {
+impl RolloutSource for Field<'_> {
     fn size(&self, split: Split) -> usize {
-        self.lab.bench.split(split).len()
+        self.runner.bench.split(split).len()
     }
 
     fn run(&mut self, split: Split, batch: &[(Arm, usize)]) -> Result<Vec<Trial>> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 
 use super::{Bench, Stage, Task};
-use crate::attempt::{Attempt, Harness};
+use crate::attempt::{AttemptContext, RunContext};
 use crate::config::{AgentChoice, Executor};
 use crate::git::{Ignored, Repo, Worktree};
 use crate::journal::{self, RunLock};
@@ -18,8 +18,8 @@ use crate::skill::Skill;
 /// A rollout's folder holds this once it is finished.
 pub const RESULT: &str = "result.json";
 
-pub struct Lab {
-    pub harness: Harness,
+pub struct RolloutRunner {
+    pub context: RunContext,
     pub bench: Bench,
     pub store: Arc<Repo>,
     pub ignored: BTreeSet<PathBuf>,
@@ -52,18 +52,18 @@ pub fn result_in(dir: &Path) -> Result<Rollout> {
         .with_context(|| format!("the result in {} has gone", dir.display()))
 }
 
-impl Lab {
-    pub fn new(mut harness: Harness, bench: Bench) -> Result<Self> {
-        let state_dir = journal::state_dir(&harness.repo);
-        harness.settings.setup = harness.settings.setup.or(bench.setup.clone());
-        harness.seal(&bench.sources);
+impl RolloutRunner {
+    pub fn new(mut context: RunContext, bench: Bench) -> Result<Self> {
+        let state_dir = journal::state_dir(&context.repo);
+        context.settings.setup = context.settings.setup.or(bench.setup.clone());
+        context.seal(&bench.sources);
         let (store, in_use) = (
             bench.store(&state_dir)?,
             RunLock::share(&super::folder(&state_dir).join(&bench.name))?,
         );
         Ok(Self {
-            ignored: ignored_to_copy(&harness)?,
-            harness,
+            ignored: ignored_to_copy(&context)?,
+            context,
             bench,
             store,
             attempts: AtomicU64::new(1),
@@ -77,9 +77,9 @@ impl Lab {
         &'a self,
         story: Option<&'a crate::backlog::Story>,
         dir: &Path,
-    ) -> Attempt<'a> {
-        let mut attempt = Attempt::new(
-            &self.harness,
+    ) -> AttemptContext<'a> {
+        let mut attempt = AttemptContext::new(
+            &self.context,
             self.attempts.fetch_add(1, Ordering::Relaxed),
             1,
             story,
@@ -93,11 +93,11 @@ impl Lab {
         let (finished, open): (Vec<_>, Vec<_>) =
             orders.iter().partition(|order| order.is_finished());
         for order in finished {
-            self.harness
+            self.context
                 .reporter
                 .show(Event::Rollout(result_in(&order.dir)?));
         }
-        match self.harness.settings.executor {
+        match self.context.settings.executor {
             Executor::Local => self.run_here(&open)?,
             Executor::Slurm => self.run_on_slurm(&open)?,
         }
@@ -120,32 +120,32 @@ impl Lab {
                 }
             }
         };
-        let workers = self.harness.settings.jobs.min(orders.len());
-        self.harness.meter.expect(workers);
+        let workers = self.context.settings.jobs.min(orders.len());
+        self.context.meter.expect(workers);
         std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
-        self.harness.meter.expect(1);
+        self.context.meter.expect(1);
         Ok(stop.into_inner().map_or(Ok(()), Err)?)
     }
 
     pub(super) fn record(&self, order: &Order, rollout: Rollout) -> Result<()> {
         files::replace_json(&order.dir.join(RESULT), &rollout)?;
-        self.harness.reporter.emit(Event::Rollout(rollout))
+        self.context.reporter.emit(Event::Rollout(rollout))
     }
 
     /// An empty workspace, for an agent that works on files which it is given.
-    pub fn empty_stage(&self, attempt: &Attempt) -> Result<Stage> {
+    pub fn empty_stage(&self, attempt: &AttemptContext) -> Result<Stage> {
         Stage::new(attempt, "desk", &self.store, self.store.tree_of(None)?)
     }
 }
 
 /// With a set-up command, nothing of the checkout's is used: it could hold later code.
-pub fn ignored_to_copy(harness: &Harness) -> Result<BTreeSet<PathBuf>> {
-    if harness.settings.setup.is_some() {
+pub fn ignored_to_copy(context: &RunContext) -> Result<BTreeSet<PathBuf>> {
+    if context.settings.setup.is_some() {
         return Ok(BTreeSet::new());
     }
-    let mut checkout = Worktree::of_checkout(&harness.repo, Ignored::default())?;
+    let mut checkout = Worktree::of_checkout(&context.repo, Ignored::default())?;
     checkout.differences(checkout.tree)?;
-    let chosen = crate::model::Globs::new(&harness.settings.copy)?;
+    let chosen = crate::model::Globs::new(&context.settings.copy)?;
     Ok(checkout
         .ignored_now
         .iter()

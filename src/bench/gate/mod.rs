@@ -28,7 +28,7 @@ pub struct Trial {
     pub tokens: u64,
 }
 
-pub trait Arena {
+pub trait RolloutSource {
     fn size(&self, split: Split) -> usize;
 
     /// Runs one fresh rollout for each arm and story, and waits for them all: failures often take longer than passes.
@@ -103,13 +103,13 @@ impl Decision {
 
 pub trait Gate {
     /// Measures the champion as far as this gate needs before any candidate, and returns what it saw.
-    fn start(&mut self, arena: &mut dyn Arena) -> Result<Count>;
+    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count>;
 
     /// An accepted candidate is the champion from then on.
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision>;
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision>;
 
     /// The most rollouts that one judgement can take.
-    fn most_rollouts(&self, arena: &dyn Arena) -> usize;
+    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -155,12 +155,19 @@ pub fn for_confirming(rule: Rule, objective: Objective, seed: u64) -> Option<Box
 }
 
 /// One rollout of `arm` on every story of `split`, added to `counts`.
-fn sweep(arena: &mut dyn Arena, split: Split, arm: Arm, counts: &mut Vec<Count>) -> Result<Count> {
-    let batch: Vec<_> = (0..arena.size(split)).map(|story| (arm, story)).collect();
+fn sweep(
+    rollout_source: &mut dyn RolloutSource,
+    split: Split,
+    arm: Arm,
+    counts: &mut Vec<Count>,
+) -> Result<Count> {
+    let batch: Vec<_> = (0..rollout_source.size(split))
+        .map(|story| (arm, story))
+        .collect();
     counts.resize(batch.len(), Count::default());
     counts
         .iter_mut()
-        .zip(arena.run(split, &batch)?)
+        .zip(rollout_source.run(split, &batch)?)
         .for_each(|(count, trial)| count.record(trial));
     Ok(counts.iter().copied().sum())
 }

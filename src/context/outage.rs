@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Attempt;
 use crate::agent::{Agent, Failure, FailureClass};
+use crate::attempt::AttemptContext;
 use crate::model::clock::{self, Time};
 use crate::model::{Event, Stop, lock};
 
@@ -15,7 +15,7 @@ use crate::model::{Event, Stop, lock};
 const LONGEST: Duration = Duration::from_hours(12);
 
 #[derive(Default)]
-pub(super) struct Outages(Mutex<HashMap<String, Outage>>);
+pub struct Outages(Mutex<HashMap<String, Outage>>);
 
 #[derive(Clone)]
 struct Outage {
@@ -87,20 +87,20 @@ impl Outages {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// `wanted` if it is in service, else the fallback, else whichever comes back first.
-    pub(super) fn available(&self, wanted: &Agent) -> Result<Agent> {
-        let harness = self.harness;
+    pub fn available(&self, wanted: &Agent) -> Result<Agent> {
+        let context = self.context;
         loop {
             self.go_on()?;
-            let Some(outage) = harness.outages.current(wanted) else {
+            let Some(outage) = context.outages.current(wanted) else {
                 return Ok(wanted.clone());
             };
             let mut until = outage.until;
-            if let Some(fallback) = harness.fallback()? {
-                let Some(too) = harness.outages.current(&fallback) else {
+            if let Some(fallback) = context.fallback()? {
+                let Some(too) = context.outages.current(&fallback) else {
                     let when = until.local("%H:%M:%S");
-                    harness.notice_once(&format!("{wanted}{when}"), || {
+                    context.notice_once(&format!("{wanted}{when}"), || {
                         format!(
                             "using {fallback} until {when}; {wanted} says: {}",
                             outage.why
@@ -110,14 +110,14 @@ impl Attempt<'_> {
                 };
                 until = until.min(too.until);
             }
-            if harness.outages.is_news(wanted, until) {
-                harness.reporter.emit(Event::Waiting {
+            if context.outages.is_news(wanted, until) {
+                context.reporter.emit(Event::Waiting {
                     agent: wanted.to_string(),
                     why: outage.why,
                     until,
                 })?;
             }
-            if let Some(stop) = harness.meter.out_of_time_in(until.since(Time::now())) {
+            if let Some(stop) = context.meter.out_of_time_in(until.since(Time::now())) {
                 return Err(stop.into());
             }
             // Short naps against the wall clock, which goes on while a laptop sleeps.

@@ -14,9 +14,9 @@ use crate::git::{Custody, Repo};
 use crate::journal::{self, Reporter};
 use crate::model::{AgentKind, Role, Stop, files, fingerprint, lock, text};
 use crate::process::sandbox::{Access, Backend, Policy, places};
-use crate::process::{Secrets, Supervisor, family, signals};
+use crate::process::{Secrets, Supervisor, process_tree, signals};
 
-pub struct Harness {
+pub struct RunContext {
     pub settings: Settings,
     pub repo: Arc<Repo>,
     pub reporter: Reporter,
@@ -25,22 +25,22 @@ pub struct Harness {
     pub custody: Mutex<Option<Custody>>,
     pub hooks_dir: PathBuf,
     /// The scripts in the project that run unconfined: git's filters, and lifecycle hooks.
-    pub(super) unconfined_scripts: Vec<PathBuf>,
+    pub unconfined_scripts: Vec<PathBuf>,
     /// The checkout's when the run began, which its dependencies are taken to match.
-    pub(super) first_manifests: String,
+    pub first_manifests: String,
     /// Whether the user's checkout and records are hidden, as on a bench.
-    pub(super) is_sealed: bool,
-    pub(super) supervisor: Supervisor,
-    pub(super) outages: Outages,
+    pub is_sealed: bool,
+    pub supervisor: Supervisor,
+    pub outages: Outages,
     /// The rules that hold in every workspace.
-    pub(super) policy: Policy,
+    pub policy: Policy,
     scratch: tempfile::TempDir,
     /// Whoever sets it ends every attempt.
     pub stop: Arc<OnceLock<Stop>>,
     said: Mutex<HashSet<String>>,
 }
 
-impl Harness {
+impl RunContext {
     pub fn new(settings: Settings, repo: Arc<Repo>, reporter: Reporter) -> Result<Self> {
         let backend = settings.sandbox.backend()?;
         let scratch = Self::new_scratch()?;
@@ -83,8 +83,8 @@ impl Harness {
             meter: Meter::new(&settings),
             custody: Mutex::default(),
             hooks_dir: repo.hooks_dir(),
-            unconfined_scripts: super::guard::scripts_in(&hooks.join("\n"), &repo.root),
-            first_manifests: super::provision::manifests_in(&repo.root)?,
+            unconfined_scripts: crate::attempt::guard::scripts_in(&hooks.join("\n"), &repo.root),
+            first_manifests: crate::attempt::provision::manifests_in(&repo.root)?,
             is_sealed: false,
             supervisor: Supervisor::new(backend, Secrets::known_in(&repo.root)?),
             outages: Outages::default(),
@@ -100,7 +100,7 @@ impl Harness {
 
     pub fn new_scratch() -> Result<tempfile::TempDir> {
         Ok(tempfile::Builder::new()
-            .prefix(family::token())
+            .prefix(process_tree::token())
             .rand_bytes(4)
             .tempdir_in(scratch_of_all_runs()?)?)
     }

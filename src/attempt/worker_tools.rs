@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::budget::WORST_CASE;
-use super::{Attempt, Call, Workspace};
+use super::{AttemptContext, Call, Workspace};
 use crate::agent::{Agent, Brief, Endpoint, ToolServer};
+use crate::context::budget::WORST_CASE;
 use crate::model::{Role, Usage, files};
 use crate::process::Child;
 use crate::process::sandbox::Access;
@@ -43,7 +43,7 @@ impl Workspace {
     }
 }
 
-impl Attempt<'_> {
+impl AttemptContext<'_> {
     /// Returns whether the agent was given the tool server.
     pub(super) fn equip(
         &self,
@@ -53,7 +53,7 @@ impl Attempt<'_> {
         allowance: Option<f64>,
         child: &mut Child,
     ) -> Result<bool> {
-        let (settings, file) = (&self.harness.settings, workspace.brief_file());
+        let (settings, file) = (&self.context.settings, workspace.brief_file());
         let gets_tools = settings.worker_tools && call.role == Role::Work && !agent.is_builtin();
         if !gets_tools && !agent.is_builtin() {
             return Ok(false);
@@ -77,7 +77,7 @@ impl Attempt<'_> {
             max_cost: allowance,
             max_tokens: settings
                 .max_tokens
-                .map(|cap| cap.saturating_sub(self.harness.meter.spent().tokens())),
+                .map(|cap| cap.saturating_sub(self.context.meter.spent().tokens())),
             documents: call
                 .documents
                 .iter()
@@ -116,7 +116,7 @@ impl Attempt<'_> {
         let brief = workspace.brief_file();
         if let Some(trace) = files::read_untrusted(&tool_files(&brief)[0])? {
             let mut log = crate::process::Log::open(&self.dir.join("tools.log"))?;
-            log.write(&self.harness.mask(&String::from_utf8_lossy(&trace)))?;
+            log.write(&self.context.mask(&String::from_utf8_lossy(&trace)))?;
             log.finish()?;
         }
         let usage = tool_usage(&brief);

@@ -10,7 +10,7 @@ use crate::model::{Globs, regex, text};
 const MOST: usize = 20_000;
 
 #[derive(Default)]
-pub struct Items {
+pub struct TestResults {
     failing: BTreeSet<String>,
     /// Cargo names the test binary before its tests.
     binary: String,
@@ -29,7 +29,7 @@ pub struct Items {
     pub passes: Option<u64>,
 }
 
-impl Items {
+impl TestResults {
     pub fn read(&mut self, lines: &str) {
         let of_interest = regex!(
             r"(?mx) ^(?:
@@ -190,7 +190,7 @@ mod tests {
     use super::*;
 
     fn failing(output: &str) -> Option<Vec<String>> {
-        let mut items = Items::default();
+        let mut items = TestResults::default();
         items.read(output);
         items.failing().map(Vec::from_iter)
     }

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{Arena, Arm, Count, Decision, Gate, sweep};
+use super::{Arm, Count, Decision, Gate, RolloutSource, sweep};
 use crate::model::Split;
 
 const PAIRS_PER_LOOK: usize = 2;
@@ -85,18 +85,23 @@ impl Pairs {
 }
 
 impl Gate for Thrift {
-    fn start(&mut self, arena: &mut dyn Arena) -> Result<Count> {
-        sweep(arena, self.design.split, Arm::Champion, &mut Vec::new())
+    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
+        sweep(
+            rollout_source,
+            self.design.split,
+            Arm::Champion,
+            &mut Vec::new(),
+        )
     }
 
-    fn judge(&mut self, arena: &mut dyn Arena) -> Result<Decision> {
+    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
         let Design {
             split,
             pairs: (fewest, most),
             saving,
             parity,
         } = *self.design;
-        let mut order: Vec<_> = (0..arena.size(split)).collect();
+        let mut order: Vec<_> = (0..rollout_source.size(split)).collect();
         self.random.shuffle(&mut order);
         let none = vec![Count::default(); order.len()];
         let (mut decision, mut pairs) = (
@@ -116,7 +121,10 @@ impl Gate for Thrift {
                 .iter()
                 .flat_map(|story| [(Arm::Candidate, *story), (Arm::Champion, *story)])
                 .collect();
-            for (story, pair) in stories.into_iter().zip(arena.run(split, &batch)?.chunks(2)) {
+            for (story, pair) in stories
+                .into_iter()
+                .zip(rollout_source.run(split, &batch)?.chunks(2))
+            {
                 let (new, old) = (pair[0], pair[1]);
                 decision.candidate[story].record(new);
                 decision.champion[story].record(old);
@@ -140,7 +148,7 @@ impl Gate for Thrift {
         Ok(decision)
     }
 
-    fn most_rollouts(&self, _: &dyn Arena) -> usize {
+    fn most_rollouts(&self, _: &dyn RolloutSource) -> usize {
         2 * self.design.pairs.1
     }
 }
