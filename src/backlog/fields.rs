@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Standing;
 use crate::model::regex;
 
-// Names are compared in their `plain` form. Earlier ones win.
+// `is` compares these with what a file says. If a file has several, the earliest here wins.
 pub const LISTS: &[&str] = &[
     "userstories",
     "stories",
@@ -80,7 +80,7 @@ pub fn is_any(written: &str, names: &[&str]) -> bool {
 pub fn standing(value: &Value) -> Option<Standing> {
     let word = match value {
         Value::Null => "",
-        Value::Bool(done) => ["false", "true"][usize::from(*done)],
+        Value::Bool(done) => &done.to_string(),
         Value::String(word) => word,
         _ => &value.to_string(),
     };
@@ -181,25 +181,14 @@ pub fn words(value: &Value) -> String {
 
 /// One value or a list of them, as a list without blanks.
 pub fn list(value: Option<&Value>) -> Vec<String> {
-    let items = value
-        .map(|value| {
-            value
-                .as_array()
-                .map_or(std::slice::from_ref(value), Vec::as_slice)
-        })
-        .unwrap_or_default();
-    let describe = |item: &Value| match item.as_object() {
-        // Such as `{"text": "...", "completed": false}`.
-        Some(fields) if fields.values().filter(|value| !value.is_boolean()).count() == 1 => fields
-            .values()
-            .filter(|value| !value.is_boolean())
-            .map(words)
-            .collect(),
-        _ => words(item),
+    let items = match value {
+        None => &[],
+        Some(Value::Array(items)) => items.as_slice(),
+        Some(single) => std::slice::from_ref(single),
     };
     items
         .iter()
-        .map(describe)
+        .map(item_text)
         .filter(|item| !item.is_empty())
         .collect()
 }
@@ -208,4 +197,18 @@ pub fn is_blank(value: &Value) -> bool {
     value.is_null()
         || value.as_str().is_some_and(|text| text.trim().is_empty())
         || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// An item such as `{"text": "...", "completed": false}` is read as its text.
+fn item_text(item: &Value) -> String {
+    if let Value::Object(fields) = item {
+        let texts: Vec<_> = fields
+            .values()
+            .filter(|value| !value.is_boolean())
+            .collect();
+        if let [only] = texts[..] {
+            return words(only);
+        }
+    }
+    words(item)
 }

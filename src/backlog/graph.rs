@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use super::Story;
+use super::parse::Flaw;
 use crate::model::text;
 
-/// An error is the story at fault and what is wrong.
-pub(super) fn link(stories: &mut [Story]) -> Result<(), (usize, String)> {
+/// Fills in each story's `needs`.
+pub(super) fn link(stories: &mut [Story]) -> Result<(), Flaw> {
     let mut by_id: HashMap<String, Vec<usize>> = HashMap::new();
     for story in stories.iter() {
         by_id.entry(story.id.clone()).or_default().push(story.index);
     }
     for story in stories.iter_mut() {
+        // "A, B" is two ids, unless a story has that very id.
         let names = story
             .depends_on
             .iter()
@@ -19,23 +21,7 @@ pub(super) fn link(stories: &mut [Story]) -> Result<(), (usize, String)> {
             .map(str::trim);
         for name in names {
             let Some(needed) = by_id.get(name) else {
-                let near = text::nearest(
-                    name,
-                    by_id
-                        .keys()
-                        .map(String::as_str)
-                        .filter(|id| *id != story.id),
-                );
-                let hint = near.map_or("add that story, or remove the dependency".into(), |id| {
-                    format!("did you mean {id}?")
-                });
-                return Err((
-                    story.index,
-                    format!(
-                        "{} depends on {name}, and there is no such story\nhint: {hint}",
-                        story.id
-                    ),
-                ));
+                return Err(unknown_dependency(story, name, by_id.keys()));
             };
             // A repeated id means all of its other stories.
             story.needs.extend(
@@ -48,27 +34,39 @@ pub(super) fn link(stories: &mut [Story]) -> Result<(), (usize, String)> {
     let Some(cycle) = cycle(stories) else {
         return Ok(());
     };
-    let path = text::listing(
-        cycle
-            .iter()
-            .chain(&cycle[..1])
-            .map(|index| &stories[*index].id),
-        " -> ",
-    );
-    Err((
-        cycle[0],
-        format!("the dependencies form a cycle: {path}\nhint: remove one of them"),
+    let round_trip = cycle.iter().chain(&cycle[..1]);
+    let path = text::listing(round_trip.map(|index| &stories[*index].id), " -> ");
+    Err(Flaw::new(
+        stories[cycle[0]].place.whole.start,
+        format!("the dependencies form a cycle: {path}"),
+        "remove one of them",
     ))
+}
+
+fn unknown_dependency<'a>(
+    story: &Story,
+    name: &str,
+    ids: impl Iterator<Item = &'a String>,
+) -> Flaw {
+    let others = ids.map(String::as_str).filter(|id| *id != story.id);
+    let hint = match text::nearest(name, others) {
+        Some(id) => format!("did you mean {id}?"),
+        None => "add that story, or remove the dependency".to_owned(),
+    };
+    let message = format!("{} depends on {name}, and there is no such story", story.id);
+    Flaw::new(story.place.whole.start, message, hint)
 }
 
 /// A depth-first search with its own stack, since a chain can be thousands long.
 fn cycle(stories: &[Story]) -> Option<Vec<usize>> {
-    let (mut entered, mut finished) = (vec![false; stories.len()], vec![false; stories.len()]);
+    let mut entered = vec![false; stories.len()];
+    let mut finished = vec![false; stories.len()];
     for start in 0..stories.len() {
         let mut path = vec![(start, stories[start].needs.iter())];
         entered[start] = true;
         while let Some((index, needs)) = path.last_mut() {
             match needs.find(|needed| !finished[**needed]) {
+                // A story that was entered and not finished is on the path.
                 Some(&needed) if entered[needed] => {
                     return Some(
                         path.iter()

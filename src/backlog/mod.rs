@@ -1,18 +1,23 @@
 //! `prd.json` as people write it: read generously, and changed by as few bytes as possible.
+//!
+//! Whatever is wrong with a backlog's content is a [`Problem`], to which callers can downcast.
 
+mod compare;
 mod edit;
 pub mod fields;
 mod graph;
+mod lists;
 mod parse;
 pub mod schema;
+mod spelling;
 mod story;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
-use crate::model::{files, text};
+use crate::model::{Problem, files, text};
 pub use story::{Standing, Story};
 
 /// The title of the story that `ralph init` writes.
@@ -25,6 +30,7 @@ pub const FOLDERS: [&str; 6] = ["", "scripts/ralph", "ralph", ".ralph", "tasks",
 #[derive(Clone)]
 pub struct Backlog {
     file: Arc<Document>,
+    /// For each story, whether it has been marked done since the file was parsed.
     marked: Vec<bool>,
 }
 
@@ -36,7 +42,7 @@ struct Document {
     stories: Vec<Story>,
     /// The stories' indexes, most urgent first.
     order: Vec<usize>,
-    spelling: edit::Spelling,
+    spelling: spelling::Spelling,
 }
 
 pub fn find(root: &Path) -> Option<PathBuf> {
@@ -48,35 +54,33 @@ pub fn find(root: &Path) -> Option<PathBuf> {
 
 /// The PRD that was asked for, or else the nearest one between `here` and `root`.
 pub fn locate(chosen: Option<&Path>, here: &Path, root: &Path) -> Result<PathBuf> {
-    let found = here
+    let nearest = here
         .ancestors()
         .take_while(|folder| folder.starts_with(root))
         .find_map(find);
-    let path = chosen.map(Path::to_owned).or(found).with_context(|| {
-        format!(
-            "there is no prd.json in {} or its folders {}\nhint: run `ralph init` to start one, or pass `--prd PATH`",
+    let Some(path) = chosen.or(nearest.as_deref()) else {
+        let message = format!(
+            "there is no prd.json in {} or its folders {}",
             root.display(),
             FOLDERS[1..].join(", ")
-        )
-    })?;
-    Ok(files::resolved(&path))
+        );
+        bail!(Problem::new(message).hint("run `ralph init` to start one, or pass `--prd PATH`"));
+    };
+    Ok(files::resolved(path))
 }
 
 impl Backlog {
     pub fn load(path: &Path) -> Result<Self> {
         let size = std::fs::metadata(path).map_or(0, |found| found.len());
-        ensure!(
-            size <= files::LARGEST_TEXT,
-            "{} is over {} MB\nhint: archive its finished stories",
-            path.display(),
-            files::LARGEST_TEXT >> 20
-        );
-        let bytes = files::read(path)?.with_context(|| {
-            format!(
-                "there is no file {}\nhint: check `--prd`, or run `ralph init`",
-                path.display()
-            )
-        })?;
+        if size > files::LARGEST_TEXT {
+            let megabytes = files::LARGEST_TEXT >> 20;
+            let message = format!("{} is over {megabytes} MB", path.display());
+            bail!(Problem::new(message).hint("archive its finished stories"));
+        }
+        let Some(bytes) = files::read(path)? else {
+            let message = format!("there is no file {}", path.display());
+            bail!(Problem::new(message).hint("check `--prd`, or run `ralph init`"));
+        };
         Self::parse(bytes).with_context(|| path.display().to_string())
     }
 
@@ -175,12 +179,11 @@ impl Backlog {
         let found: Vec<_> = self.stories().iter().filter(is_meant).collect();
         if found.is_empty() {
             let near = text::nearest(name, self.stories().iter().map(|story| story.id.as_str()));
-            bail!(
-                "there is no story {name}\nhint: {}",
-                near.map_or("`ralph status` lists them".into(), |id| format!(
-                    "did you mean {id}?"
-                ))
-            );
+            let hint = match near {
+                Some(id) => format!("did you mean {id}?"),
+                None => "`ralph status` lists them".to_owned(),
+            };
+            bail!(Problem::new(format!("there is no story {name}")).hint(hint));
         }
         Ok(found)
     }

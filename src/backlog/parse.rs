@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, bail};
-use jsonc_parser::ast::{Array, Object, Value as Node};
+use jsonc_parser::ast::{Object, Value as Node};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions};
 use serde_json::{Map, Value};
 
+use super::lists::story_lists;
+use super::spelling::Spelling;
 use super::story::Place;
-use super::{Document, Standing, Story, edit, fields, graph};
-use crate::model::{AgentKind, fingerprint};
+use super::{Document, Standing, Story, fields, graph};
+use crate::model::{AgentKind, Problem, fingerprint};
 
 /// Comments and trailing commas are harmless. The other liberties could hide a mistake.
 const DIALECT: ParseOptions = ParseOptions {
@@ -29,55 +30,58 @@ const DIALECT: ParseOptions = ParseOptions {
 
 const EXAMPLE: &str = r#"{"userStories": [{"id": "US-001", "title": "...", "passes": false}]}"#;
 
-pub(super) fn document(bytes: Vec<u8>) -> Result<Document> {
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let offset = error.utf8_error().valid_up_to();
-        anyhow!(
-            "not UTF-8: byte {:#04x} at offset {offset}\nhint: save the file as UTF-8",
-            error.as_bytes()[offset]
-        )
-    })?;
-    // Spaces in place of a byte-order mark keep every offset right.
-    let source = text
-        .strip_prefix('\u{feff}')
-        .map_or_else(|| text.clone(), |rest| format!("   {rest}"));
-    let root = tree(&source)?;
-    let lists = story_lists(&root);
-    if lists.is_empty() {
-        bail!("no list of stories\nhint: ralph expects {EXAMPLE}");
-    }
-    let setting = |names| {
-        root.as_object()
-            .and_then(|top| property(top, names)?.as_string_lit())
-            .map(|it| it.value.trim().to_owned())
-    };
-    let branch = setting(&["branchname"]).filter(|name| !name.is_empty());
-    let mut stories = Vec::new();
-    for (group, list) in lists.iter().enumerate() {
-        for node in &list.elements {
-            let story = story(node, stories.len(), group);
-            stories.push(story.map_err(|(offset, why)| {
-                anyhow!(
-                    "{}: story #{} {why}",
-                    location(&text, offset),
-                    stories.len() + 1
-                )
-            })?);
+/// A problem at one place in the text.
+pub(super) struct Flaw {
+    pub offset: usize,
+    pub problem: Problem,
+}
+
+impl Flaw {
+    pub fn new(offset: usize, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            offset,
+            problem: Problem::new(message).hint(hint),
         }
     }
-    if stories.is_empty() {
-        bail!(
-            "{}: the list of stories is empty, which is not the same as done\nhint: add a story, as in {EXAMPLE}",
-            location(&text, lists[0].start())
-        );
+
+    /// Completes a message that lacks its subject, such as "has no title".
+    pub fn about(mut self, subject: &str) -> Self {
+        self.problem.message = format!("{subject} {}", self.problem.message);
+        self
     }
-    assign_keys(&mut stories, branch.as_deref());
-    graph::link(&mut stories).map_err(|(index, why)| {
-        anyhow!(
-            "{}: {why}",
-            location(&text, stories[index].place.whole.start)
-        )
+
+    /// The problem, with its line and column in `text`.
+    fn located(mut self, text: &str) -> Problem {
+        let before = &text[..text.floor_char_boundary(self.offset)];
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+        self.problem.message = format!("line {line}, column {column}: {}", self.problem.message);
+        self.problem
+    }
+}
+
+pub(super) fn document(bytes: Vec<u8>) -> Result<Document, Problem> {
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let offset = error.utf8_error().valid_up_to();
+        let byte = error.as_bytes()[offset];
+        Problem::new(format!("not UTF-8: byte {byte:#04x} at offset {offset}"))
+            .hint("save the file as UTF-8")
     })?;
+    // A byte-order mark is three bytes long, so three spaces in its place keep every offset right.
+    let source = match text.strip_prefix('\u{feff}') {
+        Some(rest) => format!("   {rest}"),
+        None => text.clone(),
+    };
+    let root = tree(&source)?;
+    let top_level_text = |names| {
+        let value = property(root.as_object()?, names)?.as_string_lit()?;
+        Some(value.value.trim().to_owned())
+    };
+    let branch = top_level_text(&["branchname"]).filter(|name| !name.is_empty());
+
+    let mut stories = stories_in(&root, &text)?;
+    assign_keys(&mut stories, branch.as_deref());
+    graph::link(&mut stories).map_err(|flaw| flaw.located(&text))?;
     let mut order: Vec<_> = (0..stories.len()).collect();
     order.sort_by(|a, b| {
         stories[*a]
@@ -86,9 +90,9 @@ pub(super) fn document(bytes: Vec<u8>) -> Result<Document> {
             .expect("JSON has no NaN")
     });
     Ok(Document {
-        project: setting(&["project", "projectname", "name", "title"]).unwrap_or_default(),
-        description: setting(fields::DESCRIPTION).unwrap_or_default(),
-        spelling: edit::Spelling::of(&text, &stories),
+        project: top_level_text(&["project", "projectname", "name", "title"]).unwrap_or_default(),
+        description: top_level_text(fields::DESCRIPTION).unwrap_or_default(),
+        spelling: Spelling::of(&text, &stories),
         text,
         branch,
         stories,
@@ -96,34 +100,45 @@ pub(super) fn document(bytes: Vec<u8>) -> Result<Document> {
     })
 }
 
-pub(super) fn tree(source: &str) -> Result<Node<'_>> {
-    let parsed = jsonc_parser::parse_to_ast(source, &CollectOptions::default(), &DIALECT).map_err(
-        |error| {
-            anyhow!(
-                "{}: invalid JSON: {}\nhint: correct it there",
-                location(source, error.range().start),
-                error.kind()
-            )
-        },
-    )?;
-    parsed
-        .value
-        .ok_or_else(|| anyhow!("the file is empty\nhint: ralph expects {EXAMPLE}"))
+fn stories_in(root: &Node, text: &str) -> Result<Vec<Story>, Problem> {
+    let lists = story_lists(root);
+    if lists.is_empty() {
+        return Err(Problem::new("no list of stories").hint(format!("ralph expects {EXAMPLE}")));
+    }
+    let mut stories = Vec::new();
+    for (group, list) in lists.iter().enumerate() {
+        for node in &list.elements {
+            let index = stories.len();
+            let story = story(node, index, group)
+                .map_err(|flaw| flaw.about(&format!("story #{}", index + 1)).located(text))?;
+            stories.push(story);
+        }
+    }
+    if stories.is_empty() {
+        let flaw = Flaw::new(
+            lists[0].start(),
+            "the list of stories is empty, which is not the same as done",
+            format!("add a story, as in {EXAMPLE}"),
+        );
+        return Err(flaw.located(text));
+    }
+    Ok(stories)
 }
 
-fn location(text: &str, offset: usize) -> String {
-    let before = &text[..text.floor_char_boundary(offset)];
-    let column = before
-        .rsplit('\n')
-        .next()
-        .unwrap_or_default()
-        .chars()
-        .count()
-        + 1;
-    format!("line {}, column {column}", before.matches('\n').count() + 1)
+pub(super) fn tree(source: &str) -> Result<Node<'_>, Problem> {
+    match jsonc_parser::parse_to_ast(source, &CollectOptions::default(), &DIALECT) {
+        Ok(parsed) => parsed.value.ok_or_else(|| {
+            Problem::new("the file is empty").hint(format!("ralph expects {EXAMPLE}"))
+        }),
+        Err(error) => {
+            let message = format!("invalid JSON: {}", error.kind());
+            Err(Flaw::new(error.range().start, message, "correct it there").located(source))
+        }
+    }
 }
 
-fn property<'a>(object: &'a Object<'a>, names: &[&str]) -> Option<&'a Node<'a>> {
+/// The value under the first of `names` that `object` has, however it is spelled there.
+pub(super) fn property<'a>(object: &'a Object<'a>, names: &[&str]) -> Option<&'a Node<'a>> {
     let named = |name: &&str| {
         object
             .properties
@@ -133,177 +148,70 @@ fn property<'a>(object: &'a Object<'a>, names: &[&str]) -> Option<&'a Node<'a>> 
     names.iter().find_map(named).map(|property| &property.value)
 }
 
-/// The lists that hold the stories: one, or one for each phase.
-fn story_lists<'a>(node: &'a Node<'a>) -> Vec<&'a Array<'a>> {
-    let objects = |list: &'a Array<'a>| list.elements.iter().filter_map(Node::as_object);
-    let has = |list: &'a Array<'a>, names: &[&str]| {
-        objects(list).any(|item| property(item, names).is_some())
-    };
-    let is_tracked =
-        |list: &'a Array<'a>| has(list, fields::DONE_FLAGS) || has(list, fields::STATUS);
-    let within = |groups: &'a Array<'a>| -> Vec<_> {
-        let inner = groups
-            .elements
-            .iter()
-            .filter(|group| group.as_object().is_some())
-            .flat_map(story_lists);
-        inner
-            .filter(|list| objects(list).next().is_some())
-            .collect()
-    };
-    // A list whose items have no flag of their own but hold tracked lists is a list of groups.
-    let unfold = |list: &'a Array<'a>| match within(list) {
-        inner if !has(list, fields::DONE_FLAGS) && inner.iter().any(|list| is_tracked(list)) => {
-            inner
-        }
-        _ => vec![list],
-    };
-    let Node::Object(object) = node else {
-        return node.as_array().map(unfold).unwrap_or_default();
-    };
-    let arrays = |names: &'static [&str]| {
-        names
-            .iter()
-            .filter_map(|name| property(object, &[name])?.as_array())
-    };
-    let mut candidates: Vec<Vec<_>> = arrays(fields::LISTS)
-        .map(unfold)
-        .chain(arrays(fields::GROUPS).map(within))
-        .collect();
-    // Under any other name, only `passes` shows that a list is a backlog.
-    let others = object
-        .properties
-        .iter()
-        .map(|property| story_lists(&property.value));
-    if !candidates
-        .iter()
-        .flatten()
-        .any(|list| objects(list).next().is_some())
-    {
-        candidates.push(
-            others
-                .flatten()
-                .filter(|list| has(list, &["passes"]))
-                .collect(),
-        );
-    }
-    let merit = |lists: &Vec<&'a Array<'a>>| {
-        (
-            lists.iter().any(|list| is_tracked(list)),
-            lists.iter().any(|list| objects(list).next().is_some()),
-            !lists.is_empty(),
-        )
-    };
-    // Two lists that both say `passes` are both the backlog: dropping one would end a run early.
-    let mut passing: Vec<_> = candidates
-        .iter()
-        .filter(|lists| lists.iter().any(|list| has(list, &["passes"])))
-        .flatten()
-        .copied()
-        .collect();
-    passing.sort_by_key(|list| list.start());
-    if passing.is_empty() {
-        candidates
-            .into_iter()
-            .rev()
-            .max_by_key(merit)
-            .unwrap_or_default()
-    } else {
-        passing
-    }
-}
-
-/// An error is an offset and the rest of a sentence about the story.
-pub(super) fn story(node: &Node, index: usize, group: usize) -> Result<Story, (usize, String)> {
+/// A flaw's message lacks its subject: see [`Flaw::about`].
+pub(super) fn story(node: &Node, index: usize, group: usize) -> Result<Story, Flaw> {
     let Some(object) = node.as_object() else {
-        return Err((
+        return Err(Flaw::new(
             node.start(),
-            format!(
-                "is not an object, so this is not a list of stories\nhint: ralph expects {EXAMPLE}"
-            ),
+            "is not an object, so this is not a list of stories",
+            format!("ralph expects {EXAMPLE}"),
         ));
     };
-    let mut all = Map::new();
-    for property in &object.properties {
-        let (name, value) = (property.name.as_str(), Value::from(property.value.clone()));
-        if all
-            .insert(name.to_owned(), value)
-            .is_some_and(|earlier| earlier != all[name])
-        {
-            return Err((
-                property.start(),
-                format!("gives \"{name}\" twice, with different values\nhint: delete one of them"),
-            ));
-        }
-    }
-    let (done_field, standing) = standing(&all).map_err(|why| (node.start(), why))?;
-    all.retain(|name, value| {
+    // Each known field is taken out of this, and what remains are the story's extras.
+    let mut rest = fields_of(object)?;
+    let (done_field, mut standing) = standing(&rest, node.start())?;
+    rest.retain(|name, value| {
         !fields::is_blank(value)
             && !fields::is_any(name, fields::STATUS)
             && Some(name) != done_field.as_ref()
     });
+    let agent = rest
+        .get("agent")
+        .and_then(|name| AgentKind::named(name.as_str()?));
+    if agent.is_some() {
+        rest.shift_remove("agent");
+    }
     let mut take = |names: &[&str]| {
         let name = names
             .iter()
-            .find_map(|name| all.keys().find(|written| fields::is(written, name)))?
+            .find_map(|name| rest.keys().find(|written| fields::is(written, name)))?
             .clone();
-        all.shift_remove(&name)
+        rest.shift_remove(&name)
     };
     let own_id = take(fields::ID).as_ref().map(fields::words);
     let description = fields::list(take(fields::DESCRIPTION).as_ref()).join("\n");
     let criteria = fields::list(take(fields::CRITERIA).as_ref());
-    let title = take(fields::TITLE).as_ref().map(fields::words);
-    let Some(title) = title
+    let title = take(fields::TITLE)
+        .as_ref()
+        .map(fields::words)
         .or_else(|| description.lines().next().map(str::to_owned))
-        .or_else(|| criteria.first().cloned())
-    else {
-        return Err((
+        .or_else(|| criteria.first().cloned());
+    let Some(title) = title else {
+        return Err(Flaw::new(
             node.start(),
-            "has no title, description or criteria\nhint: say what it should do, or delete it"
-                .to_owned(),
+            "has no title, description or criteria",
+            "say what it should do, or delete it",
         ));
     };
-    let range = |node: &dyn Ranged| -> Range<usize> { node.start()..node.end() };
-    let values_of = |name: &str| {
-        object
-            .properties
-            .iter()
-            .filter(|it| it.name.as_str() == name)
-            .map(|it| range(&it.value))
-            .collect()
-    };
     let depends_on = fields::list(take(fields::DEPENDENCIES).as_ref());
+    // Tools write "blocked" for a story that only waits for its dependencies.
+    if standing == Standing::Blocked && !depends_on.is_empty() {
+        standing = Standing::Open;
+    }
     Ok(Story {
         index,
         id: own_id.clone().unwrap_or_else(|| format!("#{}", index + 1)),
-        key: String::new(),
         verify: fields::list(take(fields::VERIFY).as_ref()),
         allow_changes: fields::list(take(fields::ALLOW_CHANGES).as_ref()),
         model: take(&["model"]).as_ref().map(fields::words),
         rank: (group, fields::priority(take(fields::PRIORITY).as_ref())),
-        // Tools write "blocked" for a story that only waits for its dependencies.
-        standing: if standing == Standing::Blocked && !depends_on.is_empty() {
-            Standing::Open
-        } else {
-            standing
-        },
-        agent: all
-            .get("agent")
-            .and_then(|name| AgentKind::named(name.as_str()?))
-            .inspect(|_| drop(all.shift_remove("agent"))),
-        place: Place {
-            whole: range(node),
-            dependencies: property(object, fields::DEPENDENCIES).map(|value| range(value)),
-            last_field: object
-                .properties
-                .last()
-                .map(|last| range(last))
-                .unwrap_or_default(),
-            done_field: done_field.map(|name| (name.clone(), values_of(&name))),
-        },
-
+        place: place_of(object, done_field),
+        // These two are filled in once all the stories are known.
+        key: String::new(),
         needs: Vec::new(),
-        extras: all,
+        extras: rest,
+        standing,
+        agent,
         own_id,
         title,
         description,
@@ -312,36 +220,73 @@ pub(super) fn story(node: &Node, index: usize, group: usize) -> Result<Story, (u
     })
 }
 
+/// A field may be repeated, but only with the same value.
+fn fields_of(object: &Object) -> Result<Map<String, Value>, Flaw> {
+    let mut all = Map::new();
+    for property in &object.properties {
+        let name = property.name.as_str();
+        let earlier = all.insert(name.to_owned(), property.value.clone().into());
+        if earlier.is_some_and(|earlier| earlier != all[name]) {
+            let message = format!("gives \"{name}\" twice, with different values");
+            return Err(Flaw::new(property.start(), message, "delete one of them"));
+        }
+    }
+    Ok(all)
+}
+
+fn place_of(object: &Object, done_field: Option<String>) -> Place {
+    fn range(node: &impl Ranged) -> Range<usize> {
+        node.start()..node.end()
+    }
+    let done_field = done_field.map(|name| {
+        let repeats = object
+            .properties
+            .iter()
+            .filter(|field| field.name.as_str() == name);
+        let values = repeats.map(|field| range(&field.value)).collect();
+        (name, values)
+    });
+    Place {
+        whole: range(object),
+        dependencies: property(object, fields::DEPENDENCIES).map(range),
+        last_field: object.properties.last().map(range).unwrap_or_default(),
+        done_field,
+    }
+}
+
 /// The field that says whether the story is done, and what it says.
-fn standing(all: &Map<String, Value>) -> Result<(Option<String>, Standing), String> {
+fn standing(all: &Map<String, Value>, offset: usize) -> Result<(Option<String>, Standing), Flaw> {
     let named = |names: &'static [&str]| {
         names
             .iter()
             .filter_map(|name| all.iter().find(|(written, _)| fields::is(written, name)))
     };
     let status = named(fields::STATUS).find(|(_, value)| value.is_string() || value.is_boolean());
-    // `"completed": "2026-03-01"` is a note, but a `passes` that cannot be read is a question.
+    let by_status = status
+        .and_then(|(_, value)| fields::standing(value))
+        .unwrap_or(Standing::Open);
+    // `"completed": "2026-03-01"` is only a note, but a `passes` that cannot be read is an error.
     let flag = named(fields::DONE_FLAGS).find(|(name, value)| {
         fields::is(name, "passes")
             || fields::standing(value).is_some() && (status.is_none() || value.is_boolean())
     });
-    let by_status = status.and_then(|(_, value)| fields::standing(value));
-    let standing = match flag.map(|(name, value)| (name, value, fields::standing(value))) {
-        Some((name, value, None)) => {
-            return Err(format!(
-                "has \"{name}\": {value}, which is neither done nor open\nhint: write true or false"
-            ));
-        }
-        Some((_, _, Some(Standing::Open))) => by_status
-            .filter(|it| *it != Standing::Done)
-            .unwrap_or(Standing::Open),
-        Some((_, _, Some(standing))) => standing,
-        None => by_status.unwrap_or(Standing::Open),
+    let Some((name, value)) = flag else {
+        return Ok((status.map(|(name, _)| name.clone()), by_status));
     };
-    Ok((flag.or(status).map(|(name, _)| name.clone()), standing))
+    let standing = match fields::standing(value) {
+        // A status may say why an open story is not to be worked on, but not that it is done.
+        Some(Standing::Open) if by_status != Standing::Done => by_status,
+        Some(standing) => standing,
+        None => {
+            let message = format!("has \"{name}\": {value}, which is neither done nor open");
+            return Err(Flaw::new(offset, message, "write true or false"));
+        }
+    };
+    Ok((Some(name.clone()), standing))
 }
 
-/// Rewording a story makes it a new one, with fresh attempts. Marking, ranking or moving it does not.
+/// Rewording a story makes it a new one, with fresh attempts. Marking, ranking or moving it does
+/// not.
 fn assign_keys(stories: &mut [Story], branch: Option<&str>) {
     let mut seen: HashMap<String, usize> = HashMap::new();
     for story in stories {

@@ -7,6 +7,10 @@ use super::schema::UserStory;
 use crate::config::AgentChoice;
 use crate::model::{AgentKind, StoryRef, text};
 
+// A reference goes into every record about the story, so it is cut to these many bytes.
+const LONGEST_ID: usize = 100;
+const LONGEST_TITLE: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Open,
@@ -23,6 +27,7 @@ pub struct Story {
     pub index: usize,
     /// `#N` where the file gives none.
     pub id: String,
+    /// What the journal knows it by: a hash of its branch, id and words.
     pub key: String,
     pub title: String,
     pub description: String,
@@ -35,9 +40,13 @@ pub struct Story {
     /// Its group's position, then its priority. Lower comes first.
     pub rank: (usize, f64),
 
+    /// The id that the file gives, if any.
     pub(super) own_id: Option<String>,
+    /// As it was parsed. `Backlog::standing` also knows of later marks.
     pub(super) standing: Standing,
+    /// The ids of its dependencies, as they were written.
     pub(super) depends_on: Vec<String>,
+    /// The indexes of its dependencies.
     pub(super) needs: Vec<usize>,
     /// The fields that ralph gives no meaning to. The agent may find one.
     pub(super) extras: Map<String, Value>,
@@ -58,8 +67,8 @@ impl Story {
     pub fn reference(&self) -> StoryRef {
         StoryRef {
             key: self.key.clone(),
-            id: text::one_line(&self.id, 100),
-            title: text::one_line(&self.title, 200),
+            id: text::one_line(&self.id, LONGEST_ID),
+            title: text::one_line(&self.title, LONGEST_TITLE),
         }
     }
 
@@ -93,24 +102,16 @@ impl Story {
             .filter(|name| !name.is_empty())
     }
 
-    /// What the story asks for, in ralph's own spelling, without the fields that ralph gives no meaning to.
+    /// What the story asks for, in ralph's own spelling, without the fields that ralph gives no
+    /// meaning to.
     pub fn canonical(&self) -> UserStory {
-        let Self {
-            id,
-            title,
-            description,
-            criteria: acceptance_criteria,
-            verify,
-            allow_changes,
-            ..
-        } = self.clone();
         UserStory {
-            id,
-            title,
-            description,
-            acceptance_criteria,
-            verify,
-            allow_changes,
+            id: self.id.clone(),
+            title: self.title.clone(),
+            description: self.description.clone(),
+            acceptance_criteria: self.criteria.clone(),
+            verify: self.verify.clone(),
+            allow_changes: self.allow_changes.clone(),
             ..UserStory::default()
         }
     }

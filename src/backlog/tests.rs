@@ -4,11 +4,12 @@ fn parse(text: &str) -> Backlog {
     Backlog::parse(text.into()).unwrap()
 }
 
+/// Every refusal is a `Problem` with a next step.
 fn refusal(text: &str) -> String {
-    Backlog::parse(text.into())
-        .err()
-        .expect("a refusal")
-        .to_string()
+    let error = Backlog::parse(text.into()).err().expect("a refusal");
+    let problem: Problem = error.downcast().unwrap();
+    assert_eq!(problem.hints.len(), 1, "{problem}");
+    problem.message
 }
 
 fn next(text: &str) -> String {
