@@ -78,99 +78,40 @@ pub enum Hold {
 }
 
 impl History {
-    pub(super) fn apply(&mut self, Record { at, event, .. }: Record) {
-        let mut run = self
-            .runs
-            .last_mut()
-            .filter(|run| run.stop.is_none() && !run.crashed);
-        match event {
+    pub(super) fn apply(&mut self, record: Record) {
+        if let Some(run) = self.runs.last_mut()
+            && run.is_open()
+        {
+            run.apply(&record);
+        }
+        match record.event {
             Event::RunStarted(info) => {
-                (self.paused, self.stop_requested) = (false, false);
-                let (usage, attempts, notices) = Default::default();
-                self.runs.push(RunRecord {
-                    info,
-                    started: at,
-                    ended: at,
-                    stop: None,
-                    crashed: false,
-                    usage,
-                    attempts,
-                    notices,
-                    repair: None,
-                });
+                self.paused = false;
+                self.stop_requested = false;
+                self.runs.push(RunRecord::new(info, record.at));
             }
-            Event::RunFinished { stop, .. } => {
-                self.hints.clear();
-                if let Some(run) = run {
-                    (run.stop, run.ended) = (Some(stop), at);
-                }
-            }
-            Event::RunRecovered { died, usage } => {
-                if let Some(run) = run {
-                    (run.crashed, run.ended, run.usage) =
-                        (true, died.max(run.started), run.usage + usage);
-                }
-            }
-            Event::Notice { text } => run
-                .iter_mut()
-                .for_each(|run| run.notices.push(text.clone())),
-            Event::AttemptStarted(start) => {
-                if let Some(run) = run {
-                    run.attempts.push(start.attempt);
-                    run.ended = at;
-                }
-                self.story_mut(&start.story.key)
-                    .attempts
-                    .push(start.attempt);
-                let (agent, usage) = Default::default();
-                self.attempts.insert(
-                    start.attempt,
-                    AttemptRecord {
-                        start,
-                        started: at,
-                        agent,
-                        usage,
-                        skills: None,
-                        end: None,
-                    },
-                );
-            }
+            Event::RunFinished { .. } => self.hints.clear(),
+            Event::AttemptStarted(start) => self.start(start, record.at),
             Event::AgentFinished {
                 attempt,
                 agent,
                 usage,
                 ..
-            } => {
-                self.usage += usage;
-                self.agent_calls += 1;
-                if let Some(run) = run {
-                    (run.ended, run.usage) = (at, run.usage + usage);
-                }
-                if let Some(record) = self.attempts.get_mut(&attempt) {
-                    record.usage += usage;
-                    if record.agent.is_empty() {
-                        record.agent = agent;
-                    }
-                }
-            }
+            } => self.charge(attempt, agent, usage),
             Event::Skills(offer) => {
-                self.skills
-                    .entry(offer.skill.key.clone())
-                    .or_default()
-                    .push(offer.attempt);
-                self.attempts
-                    .entry(offer.attempt)
-                    .and_modify(|record| record.skills = Some(offer));
+                let attempts = self.skills.entry(offer.skill.key.clone()).or_default();
+                attempts.push(offer.attempt);
+                if let Some(attempt) = self.attempts.get_mut(&offer.attempt) {
+                    attempt.skills = Some(offer);
+                }
             }
-            Event::SkillChanged { skill, stories, .. } => stories
-                .iter()
-                .for_each(|story| self.story_mut(&story.key).remedy = Some(skill.name.clone())),
-            Event::Repaired(repair) => run
-                .into_iter()
-                .for_each(|run| run.repair = Some(repair.clone())),
-            Event::Landing { from, attempts } => {
-                self.landing = Some((from, attempts)).filter(|(_, attempts)| !attempts.is_empty())
+            Event::SkillChanged { skill, stories, .. } => {
+                for story in stories {
+                    self.story_mut(&story.key).remedy = Some(skill.name.clone());
+                }
             }
+            Event::Landing { attempts, .. } if attempts.is_empty() => self.landing = None,
+            Event::Landing { from, attempts } => self.landing = Some((from, attempts)),
             Event::AttemptFinished(end) => self.finish(end),
             Event::Parked { story, why } => {
                 self.story_mut(&story.key).hold = Some(Hold::Parked(why))
@@ -183,7 +124,9 @@ impl History {
             Event::Queued { stories, by_user } => self
                 .queued
                 .extend(stories.into_iter().map(|story| (story, by_user))),
-            Event::Added { count, .. } => drop(self.queued.drain(..count.min(self.queued.len()))),
+            Event::Added { count, .. } => {
+                self.queued.drain(..count.min(self.queued.len()));
+            }
             Event::Hint {
                 text,
                 story: Some(story),
@@ -193,6 +136,8 @@ impl History {
             Event::Resumed => self.paused = false,
             Event::StopRequested => self.stop_requested = true,
             Event::Waiting { until, .. } => self.waiting = Some(until),
+            // These concern only the run's own record.
+            Event::RunRecovered { .. } | Event::Notice { .. } | Event::Repaired(_) => {}
             Event::Activity { .. }
             | Event::Phase { .. }
             | Event::Rollout(_)
@@ -201,18 +146,49 @@ impl History {
         }
     }
 
+    fn start(&mut self, start: AttemptStarted, at: Time) {
+        self.story_mut(&start.story.key)
+            .attempts
+            .push(start.attempt);
+        let record = AttemptRecord {
+            start,
+            started: at,
+            agent: String::new(),
+            usage: Usage::default(),
+            skills: None,
+            end: None,
+        };
+        self.attempts.insert(record.start.attempt, record);
+    }
+
+    fn charge(&mut self, attempt: AttemptId, agent: String, usage: Usage) {
+        self.usage += usage;
+        self.agent_calls += 1;
+        if let Some(record) = self.attempts.get_mut(&attempt) {
+            record.usage += usage;
+            // The worker comes first, and the attempt goes by its name, not the reviewer's.
+            if record.agent.is_empty() {
+                record.agent = agent;
+            }
+        }
+    }
+
     fn finish(&mut self, end: AttemptFinished) {
         if let Some((_, landing)) = &mut self.landing {
             landing.retain(|other| other.attempt != end.attempt);
+            if landing.is_empty() {
+                self.landing = None;
+            }
         }
-        self.landing.take_if(|(_, landing)| landing.is_empty());
         let story = self.story_mut(&end.story.key);
         if end.verdict.cause == Cause::Passed {
             story.start_afresh();
             story.remedy = None;
         } else {
             story.failures.push(end.attempt);
-            story.spent += u32::from(end.verdict.cause.counts());
+            if end.verdict.cause.counts() {
+                story.spent += 1;
+            }
         }
         if let Some(record) = self.attempts.get_mut(&end.attempt) {
             record.end = Some(end);
@@ -266,12 +242,60 @@ impl History {
     }
 }
 
+impl RunRecord {
+    fn new(info: RunStarted, started: Time) -> Self {
+        Self {
+            info,
+            started,
+            ended: started,
+            stop: None,
+            crashed: false,
+            usage: Usage::default(),
+            attempts: Vec::new(),
+            notices: Vec::new(),
+            repair: None,
+        }
+    }
+
+    /// Whether it is still running, or has crashed and nobody has noticed yet.
+    pub fn is_open(&self) -> bool {
+        self.stop.is_none() && !self.crashed
+    }
+
+    fn apply(&mut self, record: &Record) {
+        match &record.event {
+            Event::RunFinished { stop, .. } => {
+                self.stop = Some(stop.clone());
+                self.ended = record.at;
+            }
+            Event::RunRecovered { died, usage } => {
+                self.crashed = true;
+                self.ended = self.started.max(*died);
+                self.usage += *usage;
+            }
+            Event::AttemptStarted(start) => {
+                self.attempts.push(start.attempt);
+                self.ended = record.at;
+            }
+            Event::AgentFinished { usage, .. } => {
+                self.usage += *usage;
+                self.ended = record.at;
+            }
+            Event::Notice { text } => self.notices.push(text.clone()),
+            Event::Repaired(repair) => self.repair = Some(repair.clone()),
+            _ => {}
+        }
+    }
+}
+
 impl StoryRecord {
     pub(super) fn is_fresh(&self) -> bool {
         self.failures.is_empty() && self.hold.is_none()
     }
 
     fn start_afresh(&mut self) {
-        (self.failures, self.spent, self.hold) = Default::default();
+        self.failures.clear();
+        self.spent = 0;
+        self.hold = None;
     }
 }

@@ -5,67 +5,68 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{FILE, Journal, Record, VERSION};
+use super::{History, Hold, Journal, Record, VERSION};
 use crate::model::{Event, files};
 
 impl Journal {
     /// Appends the records that only `copy` has. Its new attempts are numbered on from those here.
     pub fn take_in(&self, copy: &[u8]) -> Result<()> {
-        let (ours, theirs) = (
-            lines(&files::read(&self.dir.join(FILE))?.unwrap_or_default()),
-            lines(copy),
-        );
-        let known: HashMap<_, _> = ours
-            .iter()
-            .map(|line| (identity(line), line["attempt"].as_u64()))
-            .collect();
-        let (mut numbers, mut next) = (
-            HashMap::new(),
-            self.history(|history| history.next_attempt()),
-        );
-        let (mut shared, mut news) = (HashSet::new(), String::new());
-        for mut line in theirs {
-            let name = identity(&line);
-            let here = known.get(&name);
-            if line["type"] == "attempt.started" {
-                numbers.insert(
-                    line["attempt"].as_u64(),
-                    here.copied().flatten().unwrap_or(next),
-                );
-                next += u64::from(here.is_none());
-            }
-            if here.is_none() {
-                renumber(&mut line, &|number| {
-                    numbers.get(&Some(number)).copied().unwrap_or(number)
-                });
-                news += &format!("{line}\n");
-            }
-            shared.insert(name);
-        }
-        if news.is_empty() {
+        let ours = lines(&files::read(&self.path())?.unwrap_or_default());
+        let theirs = lines(copy);
+        let mut additions = only_theirs(&ours, &theirs, self.history(History::next_attempt));
+        if additions.is_empty() {
             return Ok(());
         }
-        // What the user asked for here must not be overruled by what the other machine did unaware of it.
-        for line in ours
-            .iter()
-            .filter(|line| line["v"] == VERSION && !shared.contains(&identity(line)))
-        {
-            let Ok(Record { event, .. }) = serde_json::from_value(line.clone()) else {
-                continue;
-            };
-            let stands = self.history(|history| match &event {
-                Event::Retried { story } => history
-                    .stories
-                    .get(&story.key)
-                    .is_some_and(|it| it.is_fresh()),
-                Event::Skipped { story } => history.hold(&story.key) == Some(&super::Hold::Skipped),
-                _ => false,
-            });
-            if stands {
-                news += &format!("{}\n", serde_json::to_string(&Record::now(event))?);
+        // What the user asked for here is said again after the other machine's records, which were
+        // written unaware of it and would otherwise overrule it.
+        let known_there: HashSet<_> = theirs.iter().map(identity).collect();
+        for line in ours {
+            if line["v"] == VERSION
+                && !known_there.contains(&identity(&line))
+                && let Ok(Record { event, .. }) = serde_json::from_value(line)
+                && self.history(|history| is_standing_request(&event, history))
+            {
+                additions += &format!("{}\n", serde_json::to_string(&Record::now(event))?);
             }
         }
-        self.append_lines(&news)
+        self.append_lines(&additions)
+    }
+}
+
+/// The lines that we lack, with each attempt under the number that it has, or will have, here.
+fn only_theirs(ours: &[Value], theirs: &[Value], mut next_attempt: u64) -> String {
+    let known: HashMap<_, _> = ours.iter().map(|line| (identity(line), line)).collect();
+    let mut our_numbers = HashMap::new();
+    let mut additions = String::new();
+    for line in theirs {
+        let our_line = known.get(&identity(line));
+        if line["type"] == "attempt.started" {
+            let our_number = our_line.and_then(|line| line["attempt"].as_u64());
+            our_numbers.insert(line["attempt"].as_u64(), our_number.unwrap_or(next_attempt));
+            if our_line.is_none() {
+                next_attempt += 1;
+            }
+        }
+        if our_line.is_none() {
+            let mut line = line.clone();
+            renumber(&mut line, &|number| {
+                our_numbers.get(&Some(number)).copied().unwrap_or(number)
+            });
+            additions += &format!("{line}\n");
+        }
+    }
+    additions
+}
+
+/// Whether `event` is a retry or a skip that nothing has overtaken since.
+fn is_standing_request(event: &Event, history: &History) -> bool {
+    match event {
+        Event::Retried { story } => history
+            .stories
+            .get(&story.key)
+            .is_some_and(|it| it.is_fresh()),
+        Event::Skipped { story } => history.hold(&story.key) == Some(&Hold::Skipped),
+        _ => false,
     }
 }
 
@@ -76,7 +77,7 @@ fn lines(journal: &[u8]) -> Vec<Value> {
         .collect()
 }
 
-/// The same for one record in any copy.
+/// The same for one record in any copy, whatever number its attempt has there.
 fn identity(line: &Value) -> String {
     let mut line = line.clone();
     renumber(&mut line, &|_| 0);
@@ -87,10 +88,9 @@ fn renumber(record: &mut Value, new: &impl Fn(u64) -> u64) {
     if let Some(number) = record["attempt"].as_u64() {
         record["attempt"] = new(number).into();
     }
-    record
-        .get_mut("attempts")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-        .for_each(|it| renumber(it, new));
+    if let Some(Value::Array(attempts)) = record.get_mut("attempts") {
+        for attempt in attempts {
+            renumber(attempt, new);
+        }
+    }
 }

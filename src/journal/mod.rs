@@ -1,4 +1,5 @@
-//! The only door to ralph's records: an append-only journal of events, and a folder for each attempt.
+//! The only door to ralph's records: an append-only journal of events, and a folder for each
+//! attempt.
 //!
 //! Any process may append. A live run reads on as the file grows, which is all that steering needs.
 
@@ -18,13 +19,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::git::Repo;
 use crate::model::clock::Time;
-use crate::model::{AttemptId, Event, files, lock};
+use crate::model::{AttemptId, Event, Problem, files, lock};
 pub use history::{AttemptRecord, History, Hold, RunRecord, StoryRecord};
 pub use lock::RunLock;
 pub use reporter::{Display, Reporter};
 
 /// Raised when an older ralph would misread a record.
 const VERSION: u32 = 1;
+
+const READ_BUFFER_BYTES: usize = 64 << 10;
 
 pub const FILE: &str = "journal.jsonl";
 /// Folders beside it.
@@ -84,6 +87,7 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Reads nothing until `refresh` or `append` is called.
     pub fn unread(dir: PathBuf) -> Self {
         Self {
             dir,
@@ -113,38 +117,31 @@ impl Journal {
     }
 
     fn append_lines(&self, lines: &str) -> Result<()> {
-        let (mut reader, path) = (lock(&self.reader), self.path());
-        let mut write = || -> Result<()> {
-            if !path.exists() {
-                self.create_folder()?;
-            }
-            let mut file = File::options()
-                .create(true)
-                .append(true)
-                .mode(0o600)
-                .open(&path)?;
-            file.lock()?;
-            let inode = file.metadata()?.ino();
-            if let Some(mut deleted) = reader
-                .file
-                .take_if(|open| open.metadata().is_ok_and(|open| open.ino() != inode))
-            {
-                deleted.rewind()?;
-                std::io::copy(&mut deleted, &mut file)?;
-            }
-            reader.read_on(&path)?;
-            // A write that was cut short must not swallow this one.
-            let start = if file.metadata()?.len() > reader.offset {
-                "\n"
-            } else {
-                ""
-            };
-            file.write_all(format!("{start}{lines}").as_bytes())?;
-            // Unlocked by hand: a child that is being started may share the descriptor for a moment.
-            file.unlock()?;
-            reader.read_on(&path)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        let path = self.path();
+        self.append_under_lock(&path, lines)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn append_under_lock(&self, path: &Path, lines: &str) -> Result<()> {
+        let mut reader = lock(&self.reader);
+        if !path.exists() {
+            self.create_folder()?;
+        }
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path)?;
+        file.lock()?;
+        reader.restore_if_deleted(&mut file)?;
+        reader.read_on(path)?;
+        // A write that was cut short must not swallow this one.
+        let ends_in_mid_line = file.metadata()?.len() > reader.offset;
+        let start = if ends_in_mid_line { "\n" } else { "" };
+        file.write_all(format!("{start}{lines}").as_bytes())?;
+        // Unlocked by hand: a child that is being started may share the descriptor for a moment.
+        file.unlock()?;
+        reader.read_on(path)
     }
 
     pub fn create_folder(&self) -> Result<()> {
@@ -156,6 +153,19 @@ impl Journal {
 }
 
 impl Reader {
+    /// If the journal was deleted while it was open, copies its records to `current`, its
+    /// successor.
+    fn restore_if_deleted(&mut self, current: &mut File) -> Result<()> {
+        let inode = current.metadata()?.ino();
+        let is_deleted = |open: &mut File| open.metadata().is_ok_and(|open| open.ino() != inode);
+        if let Some(mut deleted) = self.file.take_if(is_deleted) {
+            deleted.rewind()?;
+            std::io::copy(&mut deleted, current)?;
+        }
+        Ok(())
+    }
+
+    /// Applies each whole line that has been added since the last call.
     fn read_on(&mut self, path: &Path) -> Result<()> {
         if self.file.is_none() && path.exists() {
             self.file =
@@ -165,17 +175,19 @@ impl Reader {
             return Ok(());
         };
         file.seek(SeekFrom::Start(self.offset))?;
-        let (mut lines, mut line) = (BufReader::with_capacity(64 << 10, file), Vec::new());
+        let mut lines = BufReader::with_capacity(READ_BUFFER_BYTES, file);
+        let mut line = Vec::new();
         while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
             match serde_json::from_slice::<Record>(&line) {
                 Ok(record) if record.v == VERSION => self.history.apply(record),
                 _ if version_of(&line).is_some_and(|version| version > u64::from(VERSION)) => {
                     bail!(
-                        "{} was written by a newer ralph\nhint: upgrade ralph",
-                        path.display()
+                        Problem::new(format!("{} was written by a newer ralph", path.display()))
+                            .hint("upgrade ralph")
                     )
                 }
-                // Cut short by a crash or a full disk, or of a kind that this release can do without.
+                // Cut short by a crash or a full disk, or of a kind that this release can do
+                // without.
                 _ => {}
             }
             self.offset += line.len() as u64;
@@ -188,3 +200,6 @@ impl Reader {
 fn version_of(line: &[u8]) -> Option<u64> {
     serde_json::from_slice::<serde_json::Value>(line).ok()?["v"].as_u64()
 }
+
+#[cfg(test)]
+mod tests;
