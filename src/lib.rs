@@ -28,6 +28,8 @@ pub mod checks;
 
 pub mod context;
 
+pub mod ecosystem;
+
 pub mod skill;
 
 pub mod memory;

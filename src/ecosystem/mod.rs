@@ -1,0 +1,262 @@
+//! What `ralph` knows about languages and their tools. All that is particular to a stack is in its one file.
+//!
+//! Paths here are relative to the top of the repository, unless they are called `root`.
+
+mod command;
+mod discovery;
+mod reader;
+mod results;
+mod stacks;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+use crate::model::Globs;
+use command::Step;
+pub use command::{Selection, narrow, parts, runs_tests};
+use discovery::Folder;
+pub use discovery::Projects;
+use reader::Format;
+pub use reader::Reader;
+pub use results::{Results, Test};
+use stacks::STACKS;
+
+/// One language with its tools. Lists of files are `.gitignore` patterns, and all lists are separated by spaces.
+struct Stack {
+    /// A folder with one of these is a project.
+    manifests: &'static str,
+    lock_files: &'static str,
+    test_files: &'static str,
+    snapshots: &'static str,
+    /// Files that do nothing but configure checks.
+    check_settings: &'static str,
+    /// Files that name the scripts which checks run.
+    task_files: &'static str,
+    /// Names of the folders that an install fills.
+    dependency_folders: &'static str,
+    /// Names of the folders that hold only a tool's cache, in any project.
+    cache_folders: &'static str,
+    /// What compilers and test runners make, and can make again. It counts only where git ignores it.
+    build_output: &'static str,
+    /// Programs that run tests, each with the subcommand that does so, if it has one.
+    test_runners: &'static [&'static str],
+    /// What checks get in their environment.
+    variables: &'static [Variable],
+    formats: &'static [Format],
+    checks: fn(&Folder) -> Vec<Check>,
+    install: fn(&Folder) -> Option<Install>,
+    /// Whether a change to a file with other jobs too, given its name and its old and new text, alters a check.
+    redefines_checks: fn(&str, &str, &str) -> bool,
+    /// The steps that a step stands for, if it only runs a script that the project defines.
+    expand: fn(&Step) -> Option<Vec<Step>>,
+    /// Commands that do a step's work without stopping at the first failure.
+    keep_going: fn(&Step) -> Option<Vec<String>>,
+    /// A command that runs only the chosen tests of a step.
+    narrow: fn(&Step, Selection) -> Option<String>,
+}
+
+impl Stack {
+    /// What a stack leaves unsaid.
+    const PLAIN: Self = Self {
+        manifests: "",
+        lock_files: "",
+        test_files: "",
+        snapshots: "",
+        check_settings: "",
+        task_files: "",
+        dependency_folders: "",
+        cache_folders: "",
+        build_output: "",
+        test_runners: &[],
+        variables: &[],
+        formats: &[],
+        checks: |_| Vec::new(),
+        install: |_| None,
+        redefines_checks: |_, _, _| false,
+        expand: |_| None,
+        keep_going: |_| None,
+        narrow: |_, _| None,
+    };
+}
+
+/// A variable that makes a tool say more or go on for longer, and never changes whether it passes.
+pub struct Variable {
+    pub name: &'static str,
+    pub setting: Setting,
+}
+
+pub enum Setting {
+    Value(&'static str),
+    /// Added to the user's own.
+    Options(&'static str),
+    /// Added to the user's own on a bench, which needs every test by name and must not show a hidden test's source.
+    BenchOptions(&'static str),
+}
+
+/// Cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Typecheck,
+    Lint,
+    Test,
+    Build,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Typecheck => "typecheck",
+            Self::Lint => "lint",
+            Self::Test => "test",
+            Self::Build => "build",
+        }
+    }
+}
+
+/// A check that a project's files call for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    pub command: String,
+    /// Where it runs. Empty for the top of the repository.
+    pub dir: PathBuf,
+    pub kind: Kind,
+    /// What in the project calls for it.
+    pub reason: String,
+}
+
+impl Check {
+    /// The command as it is run from the top of the repository.
+    pub fn line(&self) -> String {
+        command::in_folder(&self.dir, &self.command)
+    }
+}
+
+/// How one project gets its dependencies. The command follows the lock file, and updates it where a manifest has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Install {
+    pub command: String,
+    pub dir: PathBuf,
+    /// The folder that it fills, unless the tool keeps packages outside the project.
+    pub fills: Option<PathBuf>,
+    /// The manifests and lock files that it reads.
+    pub inputs: Vec<PathBuf>,
+}
+
+impl Install {
+    /// The command as it is run from the top of the repository.
+    pub fn line(&self) -> String {
+        command::in_folder(&self.dir, &self.command)
+    }
+}
+
+fn listed(list: fn(&Stack) -> &'static str) -> impl Iterator<Item = &'static str> {
+    STACKS
+        .iter()
+        .flat_map(move |stack| list(stack).split_whitespace())
+}
+
+fn globs(patterns: impl IntoIterator<Item = &'static str>) -> Globs {
+    Globs::new(patterns).expect("the stacks' patterns are valid")
+}
+
+/// Each stack's manifests and lock files, in the order of `STACKS`.
+struct PackageFiles {
+    manifests: Globs,
+    lock_files: Globs,
+}
+
+static PACKAGE_FILES: LazyLock<Vec<PackageFiles>> = LazyLock::new(|| {
+    let of_stack = |stack: &&Stack| PackageFiles {
+        manifests: globs(stack.manifests.split_whitespace()),
+        lock_files: globs(stack.lock_files.split_whitespace()),
+    };
+    STACKS.iter().map(of_stack).collect()
+});
+
+pub fn is_manifest(path: &Path) -> bool {
+    PACKAGE_FILES.iter().any(|it| it.manifests.matches(path))
+}
+
+pub fn is_lock_file(path: &Path) -> bool {
+    PACKAGE_FILES.iter().any(|it| it.lock_files.matches(path))
+}
+
+/// Whether `lock_file` records what `manifest` asks for. In a monorepo it stands in a folder above.
+pub fn locks(lock_file: &Path, manifest: &Path) -> bool {
+    let is_of_stack =
+        |it: &PackageFiles| it.lock_files.matches(lock_file) && it.manifests.matches(manifest);
+    lock_file
+        .parent()
+        .is_some_and(|folder| manifest.starts_with(folder))
+        && PACKAGE_FILES.iter().any(is_of_stack)
+}
+
+/// Whether `path` holds tests, or lies among them.
+pub fn is_test_file(path: &Path) -> bool {
+    static TESTS: LazyLock<Globs> = LazyLock::new(|| globs(listed(|stack| stack.test_files)));
+    TESTS.matches(path) && path.extension().is_none_or(|extension| extension != "md")
+}
+
+/// Whether `path` holds recorded output that tests compare with.
+pub fn is_snapshot(path: &Path) -> bool {
+    static SNAPSHOTS: LazyLock<Globs> = LazyLock::new(|| globs(listed(|stack| stack.snapshots)));
+    SNAPSHOTS.matches(path)
+}
+
+/// The part of a source file that holds its tests, in a language that keeps them beside the code.
+pub fn inline_tests<'a>(path: &Path, source: &'a str) -> &'a str {
+    stacks::rust::inline_tests(path, source)
+}
+
+/// Whether a change to `path` alters what a check does. `old` is `None` for a new file.
+pub fn redefines_checks(path: &Path, old: Option<&str>, new: &str) -> bool {
+    static SETTINGS: LazyLock<Globs> =
+        LazyLock::new(|| globs(listed(|stack| stack.check_settings)));
+    if SETTINGS.matches(path) {
+        return true;
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    old.is_some_and(|old| {
+        STACKS
+            .iter()
+            .any(|stack| (stack.redefines_checks)(&name, old, new))
+    })
+}
+
+/// Whether an ignored `path` is something that a tool made and can make again.
+pub fn is_generated(path: &Path) -> bool {
+    static GENERATED: LazyLock<Globs> = LazyLock::new(|| {
+        let folders = dependency_folders().chain(cache_folders());
+        globs(
+            folders
+                .chain(listed(|stack| stack.build_output))
+                .chain(listed(|stack| stack.lock_files)),
+        )
+    });
+    GENERATED.matches(path)
+}
+
+/// Names of the folders that an install fills. Some projects commit theirs.
+pub fn dependency_folders() -> impl Iterator<Item = &'static str> {
+    listed(|stack| stack.dependency_folders)
+}
+
+/// Names of the folders that hold only a tool's cache.
+pub fn cache_folders() -> impl Iterator<Item = &'static str> {
+    listed(|stack| stack.cache_folders)
+}
+
+/// Names of the files in which a project names the scripts that its checks run.
+pub fn task_files() -> impl Iterator<Item = &'static str> {
+    listed(|stack| stack.task_files)
+}
+
+pub fn variables() -> impl Iterator<Item = &'static Variable> {
+    STACKS.iter().flat_map(|stack| stack.variables)
+}
+
+#[cfg(test)]
+mod tests;

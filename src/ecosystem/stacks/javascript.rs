@@ -1,0 +1,808 @@
+//! JavaScript and TypeScript: npm, pnpm, Yarn and Bun; Vitest, Jest, `node --test` and `bun test`; tsc, ESLint, Biome and Prettier.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::ecosystem::command::{
+    self, Step, is_assignment, is_placeholder, names_test_runner, unquoted,
+};
+use crate::ecosystem::discovery::read;
+use crate::ecosystem::reader::{Format, Line, Tally, Totals};
+use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack};
+use crate::model::{Globs, regex};
+
+pub(super) const STACK: Stack = Stack {
+    manifests: "package.json pnpm-workspace.yaml",
+    lock_files: "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb",
+    test_files: "__tests__/ *.cy.[jt]s",
+    snapshots: "__snapshots__/ *.snapshot *-snapshots/",
+    check_settings: ".npmrc .yarnrc* bunfig.toml turbo.json tsconfig*.json biome.json biome.jsonc .eslintrc* .eslintignore .mocharc* .lintstagedrc* \
+        .oxlintrc* jest.config.* jest.setup.* vitest.config.* vitest.setup.* vitest.workspace.* playwright.config.* eslint.config.* \
+        karma.conf.* cypress.config.* lint-staged.config.*",
+    task_files: "package.json",
+    dependency_folders: "node_modules bower_components",
+    cache_folders: ".turbo .vite .vite-temp .vitest",
+    build_output: ".next .nuxt .output .svelte-kit .nyc_output playwright-report *.tsbuildinfo *.d.ts *.map",
+    test_runners: &[
+        "vitest",
+        "jest",
+        "mocha",
+        "node --test",
+        "tsx --test",
+        "bun test",
+        "playwright test",
+        "npm test",
+        "pnpm test",
+        "yarn test",
+        "run test",
+    ],
+    formats: &[
+        VITEST, JEST, NODE_TAP, NODE_SPEC, BUN, MOCHA, TSC, ESLINT, BIOME, PRETTIER, LAUNCHERS,
+    ],
+    checks,
+    install,
+    redefines_checks,
+    expand,
+    keep_going,
+    narrow,
+    ..Stack::PLAIN
+};
+
+const EXTENSIONS: &str = "js jsx mjs cjs ts tsx mts cts";
+
+/// Of each kind, the first script that is there is taken.
+const SCRIPTS: [(Kind, &[&str]); 4] = [
+    (
+        Kind::Typecheck,
+        &[
+            "typecheck",
+            "type-check",
+            "check-types",
+            "check:types",
+            "test:types",
+            "tsc",
+        ],
+    ),
+    (
+        Kind::Lint,
+        &["lint", "lint:check", "test:lint", "test:eslint"],
+    ),
+    (Kind::Test, &["test", "test:run", "test:unit", "test:ci"]),
+    (Kind::Build, &["build"]),
+];
+
+const LOCK_FILES: [(&str, &str); 6] = [
+    ("pnpm", "pnpm-lock.yaml"),
+    ("yarn", "yarn.lock"),
+    ("bun", "bun.lock"),
+    ("bun", "bun.lockb"),
+    ("npm", "package-lock.json"),
+    ("npm", "npm-shrinkwrap.json"),
+];
+
+fn manifest(path: &Path) -> Value {
+    serde_json::from_str(&read(path)).unwrap_or_default()
+}
+
+/// Whether the monorepo in `outer` takes in the package in `folder`.
+fn is_member(folder: &Folder, outer: &Folder) -> bool {
+    let pnpm: Value =
+        serde_saphyr::from_str(&outer.read("pnpm-workspace.yaml")).unwrap_or_default();
+    let workspaces = &outer.json("package.json")["workspaces"];
+    let lists = [&pnpm["packages"], &workspaces["packages"], workspaces];
+    let patterns = lists
+        .into_iter()
+        .filter_map(Value::as_array)
+        .flatten()
+        .filter_map(Value::as_str);
+    // Each pattern is for a folder that holds the manifest itself.
+    let manifests =
+        patterns.map(|pattern| format!("{}/package.json", pattern.trim_end_matches('/')));
+    Globs::new(manifests).is_ok_and(|it| it.matches(&folder.path_from(outer).join("package.json")))
+}
+
+/// The folder whose install serves `folder`.
+fn top<'a>(folder: &Folder<'a>) -> Folder<'a> {
+    folder
+        .above()
+        .find(|outer| is_member(folder, outer))
+        .unwrap_or(*folder)
+}
+
+fn manager(folder: &Folder) -> &'static str {
+    let top = top(folder);
+    let package = top.json("package.json");
+    let declared = package["packageManager"].as_str().unwrap_or_default();
+    let found = LOCK_FILES
+        .iter()
+        .find(|(name, _)| declared.starts_with(name))
+        .or_else(|| LOCK_FILES.iter().find(|(_, lock)| top.has(lock)));
+    match found {
+        Some((name, _)) => name,
+        None if top.has("pnpm-workspace.yaml") => "pnpm",
+        None if top.has("bunfig.toml") => "bun",
+        None => "npm",
+    }
+}
+
+/// The name and the body of the package's script of this kind.
+fn script(package: &Value, kind: Kind) -> Option<(&'static str, &str)> {
+    let (_, names) = SCRIPTS.iter().find(|(it, _)| *it == kind)?;
+    let never_ends = regex!(r"--watch(?:All)?(?:=true)?(?: |$)|vitest (?:watch|dev)|--ui\b");
+    names.iter().find_map(|name| {
+        let body = package["scripts"][name].as_str()?;
+        (!is_placeholder(body) && !never_ends.is_match(body)).then_some((*name, body))
+    })
+}
+
+fn runs_in_each_package(script: &str) -> bool {
+    regex!(r"\b(?:turbo|nx|lerna|wsrun)\b|workspaces|pnpm .*(?:-r|--recursive)\b| -ws\b|(?:--filter|-F)[ =]\S*\*").is_match(script)
+}
+
+/// Whether a script of `outer` does the work of this kind for `folder` too.
+fn is_covered(folder: &Folder, outer: &Folder, kind: Kind) -> bool {
+    let package = outer.json("package.json");
+    let Some((name, _)) = script(&package, kind) else {
+        return false;
+    };
+    let inner = folder.path_from(outer);
+    let own_name = &folder.json("package.json")["name"];
+    let names_folder = |word: &str| {
+        let value = word.rsplit('=').next().unwrap_or_default();
+        command::joined(Path::new(""), value) == inner
+            || own_name.as_str() == Some(value) && !outer.has(value)
+    };
+    let steps = command::steps(&outer.path(""), &format!("npm run {name}"));
+    steps.iter().any(|step| {
+        let words: Vec<_> = step.words.iter().map(|word| unquoted(word)).collect();
+        if step.dir == inner || words.iter().skip(1).any(|word| names_folder(word)) {
+            return true;
+        }
+        // A tool that is given no other folder looks through all of a monorepo.
+        let is_elsewhere = |word: &String| {
+            outer.path(word).is_dir() && !inner.starts_with(command::joined(Path::new(""), word))
+        };
+        let looks_everywhere = [
+            "vitest",
+            "jest",
+            "eslint",
+            "biome",
+            "oxlint",
+            "bun test",
+            "node --test",
+            "tsc -b",
+            "tsc --build",
+        ];
+        let is_general = looks_everywhere.iter().any(|it| step.runs(it))
+            && step.dir == Path::new("")
+            && !words.iter().any(is_elsewhere);
+        is_member(folder, outer) && (runs_in_each_package(&words.join(" ")) || is_general)
+    })
+}
+
+fn checks(folder: &Folder) -> Vec<Check> {
+    if !folder.has("package.json") {
+        return Vec::new();
+    }
+    let package = folder.json("package.json");
+    let manager = manager(folder);
+    let mut checks = Vec::new();
+    for (kind, _) in SCRIPTS {
+        if folder
+            .checked_above()
+            .any(|outer| is_covered(folder, &outer, kind))
+        {
+            continue;
+        }
+        match script(&package, kind) {
+            Some((name, _)) => {
+                let reason = format!("package.json has the script `{name}`");
+                checks.push(folder.check(kind, format!("{manager} run {name}"), reason));
+            }
+            None => checks.extend(unscripted(folder, &package, kind)),
+        }
+    }
+    checks
+}
+
+/// A check that the project has set up without giving it a script.
+fn unscripted(folder: &Folder, package: &Value, kind: Kind) -> Option<Check> {
+    let top_package = top(folder).json("package.json");
+    let depends_on = |name: &str| {
+        let lists = [package, &top_package]
+            .into_iter()
+            .flat_map(|it| [&it["dependencies"], &it["devDependencies"]]);
+        lists.into_iter().any(|list| list.get(name).is_some())
+    };
+    let is_run_already = |program: &str| {
+        SCRIPTS
+            .iter()
+            .filter_map(|(kind, _)| script(package, *kind))
+            .any(|(_, body)| body.contains(program))
+    };
+    let tool = |command: &str, reason: String| {
+        let launcher = match manager(folder) {
+            "npm" => "npm exec --no --",
+            "pnpm" => "pnpm exec",
+            "yarn" => "yarn run",
+            _ => "bun run",
+        };
+        Some(folder.check(kind, format!("{launcher} {command}"), reason))
+    };
+    let settings = |patterns| {
+        folder
+            .matching(patterns)
+            .first()
+            .map(|file| format!("{file} configures it"))
+    };
+    match kind {
+        // The tsconfig.json at the top of a monorepo only holds what the packages share.
+        Kind::Typecheck
+            if depends_on("typescript")
+                && !is_run_already("tsc")
+                && folder
+                    .inner_projects(&STACK)
+                    .iter()
+                    .all(|dir| !folder.path("").join(dir).join("tsconfig.json").exists()) =>
+        {
+            // A framework's own build checks the types, and generates some of them first.
+            let has_own_checker = ["next", "nuxt", "vue", "svelte", "astro", "@angular/core"]
+                .iter()
+                .any(|it| depends_on(it));
+            tool(
+                "tsc --noEmit",
+                settings("tsconfig.json").filter(|_| !has_own_checker)?,
+            )
+        }
+        Kind::Lint if depends_on("@biomejs/biome") && !is_run_already("biome") => {
+            tool("biome lint .", settings("biome.json biome.jsonc")?)
+        }
+        Kind::Lint if depends_on("eslint") && !is_run_already("eslint") => {
+            tool("eslint .", settings("eslint.config.* .eslintrc*")?)
+        }
+        Kind::Test => {
+            let mut files = folder.sources(&STACK, EXTENSIONS);
+            files.retain(|path| holds_tests(path));
+            let sources: String = files
+                .iter()
+                .take(20)
+                .map(|path| folder.read(&path.to_string_lossy()))
+                .collect();
+            let reason = format!("{} is there", files.first()?.display());
+            let is_bun = manager(folder) == "bun";
+            if sources.contains("bun:test") {
+                Some(folder.check(kind, "bun test", reason))
+            } else if depends_on("vitest") {
+                tool("vitest run", reason)
+            } else if depends_on("jest") {
+                tool("jest", reason)
+            } else if is_bun && !sources.contains("@playwright/test") {
+                Some(folder.check(kind, "bun test", reason))
+            } else {
+                sources
+                    .contains("node:test")
+                    .then(|| folder.check(kind, "node --test", reason))
+            }
+        }
+        _ => None,
+    }
+}
+
+fn holds_tests(path: &Path) -> bool {
+    regex!(
+        r"(?:[._-](?:test|spec)|(?:^|/)(?:__tests__/.*|test/[^/]*|test-[^/]*|test))\.[cm]?[jt]sx?$"
+    )
+    .is_match(&path.to_string_lossy())
+}
+
+fn install(folder: &Folder) -> Option<Install> {
+    let package = folder.json("package.json");
+    let lists = ["dependencies", "devDependencies", "optionalDependencies"];
+    let has_dependencies = lists
+        .iter()
+        .any(|list| package[list].as_object().is_some_and(|it| !it.is_empty()));
+    if !has_dependencies
+        || !folder.is_focus()
+            && folder.dir == top(folder).dir
+            && checks(folder).is_empty()
+            && !is_used_above(folder)
+    {
+        return None;
+    }
+    let top = top(folder);
+    let is_locked = LOCK_FILES.iter().any(|(_, lock)| top.has(lock));
+    let command = match manager(folder) {
+        "pnpm" if is_locked => "pnpm install --no-frozen-lockfile --prefer-offline",
+        "pnpm" => "pnpm install --no-lockfile --prefer-offline",
+        "yarn" => "YARN_ENABLE_IMMUTABLE_INSTALLS=false yarn install",
+        "bun" if is_locked => "bun install",
+        "bun" => "bun install --no-save",
+        _ if is_locked => "npm install --no-audit --no-fund --prefer-offline",
+        _ => "npm install --no-package-lock --no-audit --no-fund --prefer-offline",
+    };
+    Some(top.install(command, Some("node_modules")))
+}
+
+fn is_used_above(folder: &Folder) -> bool {
+    folder.checked_above().any(|outer| {
+        SCRIPTS
+            .iter()
+            .any(|(kind, _)| is_covered(folder, &outer, *kind))
+    })
+}
+
+fn redefines_checks(name: &str, old: &str, new: &str) -> bool {
+    if name != "package.json" {
+        return false;
+    }
+    let old: Value = serde_json::from_str(old).unwrap_or_default();
+    let new: Value = serde_json::from_str(new).unwrap_or_default();
+    let differs = |name: &str| old["scripts"][name] != new["scripts"][name];
+    for (name, body) in old["scripts"].as_object().into_iter().flatten() {
+        let is_real = !is_placeholder(body.as_str().unwrap_or_default());
+        if is_real
+            && ["", "pre", "post"]
+                .iter()
+                .any(|when| differs(&format!("{when}{name}")))
+        {
+            return true;
+        }
+    }
+    ["jest", "mocha", "ava", "eslintConfig", "lint-staged"]
+        .iter()
+        .any(|tool| old[tool] != new[tool])
+}
+
+fn expand(step: &Step) -> Option<Vec<Step>> {
+    let start = step.words.iter().position(|word| !is_assignment(word))?;
+    let words: Vec<_> = step.words[start..]
+        .iter()
+        .map(String::as_str)
+        .filter(|it| !["-s", "--silent", "--"].contains(it))
+        .collect();
+    let (manager, name, arguments) = match words[..] {
+        [
+            manager @ ("npm" | "pnpm" | "yarn" | "bun"),
+            "run",
+            name,
+            ref arguments @ ..,
+        ]
+        | [manager @ "npm", name @ "test", ref arguments @ ..]
+        | [manager @ ("pnpm" | "yarn"), name, ref arguments @ ..] => (manager, name, arguments),
+        _ => return None,
+    };
+    // Options for npm itself, such as `--workspaces`, change which script runs.
+    if !arguments.is_empty()
+        && (manager == "npm" && !step.has("--") || runs_in_each_package(&arguments.join(" ")))
+    {
+        return None;
+    }
+    let package = manifest(&step.path("package.json"));
+    let body = |name: &str| package["scripts"][name].as_str().map(str::to_owned);
+    let own = format!("{} {}", body(name)?, arguments.join(" "));
+    let scripts = [
+        body(&format!("pre{name}")),
+        Some(own),
+        body(&format!("post{name}")),
+    ];
+    // Plug'n'Play has no programs on disk, and these variables are set only by the package manager.
+    let is_pnp = step
+        .dir
+        .ancestors()
+        .any(|dir| step.root.join(dir).join(".pnp.cjs").exists());
+    if is_pnp
+        || scripts
+            .iter()
+            .flatten()
+            .any(|script| script.contains("npm_"))
+    {
+        return None;
+    }
+    let mut inner = step.clone();
+    let levels = 0..=step.dir.iter().count();
+    let programs: String = levels
+        .map(|up| format!("$PWD/{}node_modules/.bin:", "../".repeat(up)))
+        .collect();
+    inner.setup += &format!("export PATH=\"{programs}$PATH\" && ");
+    for assignment in &step.words[..start] {
+        inner.setup += &format!("export {assignment} && ");
+    }
+    Some(
+        scripts
+            .iter()
+            .flatten()
+            .flat_map(|script| inner.steps_of(script))
+            .collect(),
+    )
+}
+
+fn keep_going(step: &Step) -> Option<Vec<String>> {
+    let patient = step.without(&["--bail", "--bail=1"]);
+    let added = if step.runs("turbo") && !step.has("--continue") && !step.has("--") {
+        "--continue"
+    } else if step.runs("biome") && !step.has("--max-diagnostics") {
+        // It shows only twenty otherwise.
+        "--max-diagnostics=60000"
+    } else if step.runs("pnpm") && runs_in_each_package(&step.words.join(" ")) {
+        return Some(vec![patient.with_options("pnpm", "--no-bail")?.line()]);
+    } else if patient.words != step.words && names_test_runner(&step.words.join(" ")) {
+        return Some(vec![patient.line()]);
+    } else {
+        return None;
+    };
+    Some(vec![format!("{} {added}", step.line())])
+}
+
+fn narrow(step: &Step, selection: Selection) -> Option<String> {
+    let mut files = step.files(selection, EXTENSIONS);
+    files.retain(|file| holds_tests(file.as_ref()) || matches!(selection, Selection::Tests(_)));
+    if files.is_empty() {
+        return None;
+    }
+    if runs_in_each_package(&step.words.join(" ")) {
+        return narrow_in_packages(step, &files, selection);
+    }
+    let mut arguments: Vec<_> = files.iter().map(|file| format!("./{file}")).collect();
+    let switches = [
+        "--run",
+        "--coverage",
+        "--passWithNoTests",
+        "--runInBand",
+        "--ci",
+        "--silent",
+        "--verbose",
+        "--test",
+    ];
+    let program = ["vitest", "jest", "bun test", "--test"]
+        .into_iter()
+        .find(|it| step.runs(it))?;
+    // A few tests could never reach a threshold of coverage.
+    match program {
+        "vitest" => {
+            arguments.extend(["--reporter=verbose", "--coverage.enabled=false"].map(String::from))
+        }
+        "jest" => arguments
+            .extend(["--runTestsByPath", "--verbose", "--coverage=false"].map(String::from)),
+        _ => {}
+    }
+    step.without(&["--coverage"])
+        .choosing(program, &switches, &arguments)
+}
+
+/// Runs the selected files with the test script of the package that each is in.
+fn narrow_in_packages(step: &Step, files: &[String], selection: Selection) -> Option<String> {
+    if !step.words.iter().any(|word| word.starts_with("test")) {
+        return None;
+    }
+    let is_package =
+        |dir: &&Path| *dir != "" && step.path("").join(dir).join("package.json").exists();
+    let packages: BTreeSet<_> = files
+        .iter()
+        .filter_map(|file| Path::new(file).ancestors().skip(1).find(is_package))
+        .collect();
+    let narrowed = packages.iter().filter_map(|dir| {
+        let check = command::in_folder(&step.dir.join(dir), "npm test");
+        command::narrow(&step.root, &check, selection)
+    });
+    command::each_of(narrowed.collect())
+}
+
+fn set_group(tally: &mut Tally, line: &Line) {
+    tally.group = line.part(1).trim_start_matches("./").to_owned();
+}
+
+fn count_tests(tally: &mut Tally, line: &Line) {
+    tally.section = "";
+    tally.add_passes(line.number_of("passed"));
+    tally.total(line.number_of("failed"));
+}
+
+fn fall_short_of_coverage(tally: &mut Tally, _: &Line) {
+    tally.results.count("coverage: too low".to_owned(), 1);
+}
+
+const VITEST: Format = Format {
+    totals: Totals::Last,
+    rules: &[
+        (
+            r" *✓ +(?:\|.*?\| )?(\S+) > (.+?)(?: [0-9]+ms)?",
+            |tally, line| tally.pass(line.part(1), line.part(2)),
+        ),
+        (
+            r" FAIL +(?:\|.*?\| |\S+  )?(.+?) \[ .+ \]",
+            |tally, line| tally.fail(line.part(1), ""),
+        ),
+        (r" FAIL +(?:\|.*?\| |\S+  )?(.+?) > (.+)", |tally, line| {
+            tally.fail(line.part(1), line.part(2))
+        }),
+        (r"⎯+ Failed Suites ([0-9]+) ⎯+", |tally, line| {
+            tally.total(line.number(1))
+        }),
+        (r" +Tests  .*", count_tests),
+        (r" +Errors  ([0-9]+) errors?", |tally, line| {
+            tally.results.count(
+                "Vitest: unhandled errors".to_owned(),
+                line.number(1).try_into().unwrap_or(u32::MAX),
+            );
+        }),
+        (r"ERROR: Coverage for .*", fall_short_of_coverage),
+        (r"No test files found.*", |tally, _| {
+            tally.results.found_no_tests = true
+        }),
+    ],
+};
+
+const JEST: Format = Format {
+    totals: Totals::Last,
+    rules: &[
+        (
+            r" ?(?:PASS|FAIL) +(?:\S+ +)??(\S+\.[cm]?[jt]sx?)(?: \(.*\))?",
+            set_group,
+        ),
+        (r"Summary of all failing tests", |tally, _| {
+            tally.section = "repeated"
+        }),
+        (
+            r"  ● (?:Console|Cannot log after tests are done.*)",
+            |_, _| {},
+        ),
+        (r"  ● (.+)", |tally, line| {
+            if tally.section == "repeated" || tally.group.is_empty() {
+                return;
+            }
+            if line.part(1) == "Test suite failed to run" {
+                tally.fail(&tally.group.clone(), "");
+                // Jest's count of failing tests leaves it out.
+                tally.total(1);
+            } else {
+                tally.fail(&tally.group.clone(), line.part(1));
+            }
+        }),
+        (r" +✓ (.+?)(?: \([0-9.]+ m?s\))?", |tally, line| {
+            if !tally.group.is_empty() {
+                tally.pass(&tally.group.clone(), line.part(1));
+            }
+        }),
+        (
+            r"Test Suites: .* ([0-9]+) of [0-9]+ total",
+            |tally, line| {
+                // Suites in which every test is skipped are also written so.
+                if line.number_of("skipped") == 0 {
+                    tally.cut_short();
+                }
+            },
+        ),
+        (r" *Tests: .*", count_tests),
+        (r"Jest: .*coverage threshold .*", fall_short_of_coverage),
+        (r"No tests found.*", |tally, _| {
+            tally.results.found_no_tests = true
+        }),
+    ],
+};
+
+/// Node names a file that did not load as if it were a test.
+fn fail_in_node(tally: &mut Tally, file: &str, name: &str) {
+    let is_file = !file.is_empty() && (name.ends_with(file) || file.ends_with(name));
+    tally.fail(file, if is_file { "" } else { name });
+}
+
+/// Names the test of the last `not ok`, now that its details have been read.
+fn end_tap_failure(tally: &mut Tally, _: &Line) {
+    let file = std::mem::take(&mut tally.group);
+    let is_suite_of_failures = std::mem::take(&mut tally.section) == "suite of failures";
+    for test in tally.release() {
+        if !is_suite_of_failures {
+            fail_in_node(tally, &file, &test.name);
+        }
+    }
+}
+
+const NODE_TAP: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (
+            r" *(?:not )?ok [0-9]+ .*# (?:SKIP|TODO|skip|todo).*",
+            end_tap_failure,
+        ),
+        (r" *ok [0-9]+ - (.+)", |tally, line| {
+            end_tap_failure(tally, line);
+            tally.pass("", line.part(1));
+        }),
+        (r" *not ok [0-9]+ - (.+)", |tally, line| {
+            end_tap_failure(tally, line);
+            tally.hold("", line.part(1));
+        }),
+        (r" +type: 'suite'", |tally, _| tally.section = "suite"),
+        (r" +failureType: 'subtestsFailed'", |tally, _| {
+            if tally.section == "suite" {
+                tally.section = "suite of failures";
+            }
+        }),
+        (r" +location: '(?:file://)?(.+):[0-9]+:[0-9]+'", set_group),
+        (r"# pass +([0-9]+)", |tally, line| {
+            end_tap_failure(tally, line);
+            tally.add_passes(line.number(1));
+        }),
+        (r"# (?:fail|cancelled) +([0-9]+)", |tally, line| {
+            tally.total(line.number(1))
+        }),
+    ],
+};
+
+/// What `node --test` prints in a terminal, and everywhere from Node 23 on.
+const NODE_SPEC: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (r" *✔ (.+?)(?: \([0-9.]+ms\))?", |tally, line| {
+            tally.pass("", line.part(1))
+        }),
+        (r"ℹ pass ([0-9]+)", |tally, line| {
+            tally.add_passes(line.number(1))
+        }),
+        (r"ℹ (?:fail|cancelled) ([0-9]+)", |tally, line| {
+            tally.total(line.number(1))
+        }),
+        (r"test at (?:file://)?(.+):[0-9]+:[0-9]+", set_group),
+        (r"✖ (.+?)(?: \([0-9.]+ms\))?", |tally, line| {
+            let file = std::mem::take(&mut tally.group);
+            if !file.is_empty() {
+                fail_in_node(tally, &file, line.part(1));
+            }
+        }),
+    ],
+};
+
+const BUN: Format = Format {
+    totals: Totals::Last,
+    rules: &[
+        (r"(?:::group::)?(\S+\.[cm]?[jt]sx?):", set_group),
+        (r"\(pass\) (.+?)(?: \[[0-9.]+m?s\])?", |tally, line| {
+            tally.pass(&tally.group.clone(), line.part(1))
+        }),
+        (r"[0-9]+ tests? failed:", |tally, _| {
+            tally.section = "repeated"
+        }),
+        (r"\(fail\) (.+?)(?: \[[0-9.]+m?s\])?", |tally, line| {
+            if tally.section != "repeated" {
+                tally.fail(&tally.group.clone(), line.part(1));
+            }
+        }),
+        (r"# Unhandled error between tests", |tally, _| {
+            tally.fail(&tally.group.clone(), "")
+        }),
+        (r" *([0-9]+) pass", |tally, line| {
+            tally.add_passes(line.number(1))
+        }),
+        (r" *([0-9]+) fail", |tally, line| {
+            tally.section = "";
+            tally.total(line.number(1));
+        }),
+        (r"Bailed out after .*", |tally, _| tally.cut_short()),
+    ],
+};
+
+/// Mocha lists its failures after its totals, each over several lines that end with the test's name and a colon.
+const MOCHA: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (r" *([0-9]+) passing.*", |tally, line| {
+            tally.add_passes(line.number(1))
+        }),
+        (r"  ([0-9]+) failing", |tally, line| {
+            tally.section = "failures";
+            tally.total(line.number(1));
+        }),
+        (r"  [0-9]+\) (.+):", |tally, line| {
+            if tally.section == "failures" {
+                tally.fail("", line.part(1));
+            }
+        }),
+        (r"  [0-9]+\) (.+)", set_group),
+        (r" {7,}(.+):", |tally, line| {
+            let suite = std::mem::take(&mut tally.group);
+            if tally.section == "failures" && !suite.is_empty() {
+                tally.fail(&suite, line.part(1));
+            }
+        }),
+    ],
+};
+
+const TSC: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (
+            r"(\S.*?)(?:\([0-9]+,[0-9]+\):|:[0-9]+:[0-9]+ -) error (TS[0-9]+): .*",
+            |tally, line| tally.diagnose(line.part(1), line.part(2)),
+        ),
+        // An error with no place is in the settings, and no file was checked.
+        (r"error TS[0-9]+: .*", |tally, _| tally.cut_short()),
+        (
+            r"Found ([0-9]+) errors? in (?:[0-9]+ files\.|the same file.*|\S+:[0-9]+)",
+            |tally, line| tally.total(line.number(1)),
+        ),
+    ],
+};
+
+/// ESLint's default format, and that of `next lint`. A warning fails the run only past `--max-warnings`.
+const ESLINT: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (
+            r"([^\s:]+\.(?:[cm]?[jt]sx?|vue|svelte|astro|jsonc?|mdx?|css|html|ya?ml))",
+            set_group,
+        ),
+        (
+            r" *[0-9]+:[0-9]+ +(?:error |Error:) .*?(?:  +(\S+))?",
+            |tally, line| tally.diagnose(&tally.group.clone(), line.part(1)),
+        ),
+        (
+            r"✖ [0-9]+ problems? \(([0-9]+) errors?, ([0-9]+) warnings?\)",
+            |tally, line| {
+                tally.total(line.number(1));
+                tally.group = line.part(2).to_owned();
+            },
+        ),
+        (r"ESLint found too many warnings.*", |tally, _| {
+            tally.results.count(
+                "ESLint: warnings".to_owned(),
+                tally.group.parse().unwrap_or(1),
+            );
+        }),
+    ],
+};
+
+/// A heading gives the file and the rule, and the sign on a later line says whether it is an error.
+const BIOME: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (
+            r"(\S+?)(?::[0-9]+:[0-9]+)? ([a-z][A-Za-z0-9/]*) .*━",
+            |tally, line| {
+                tally.section = "biome";
+                tally.release();
+                tally.hold(line.part(1), line.part(2));
+            },
+        ),
+        (r"  ([×✖!⚠iℹ]) .*", |tally, line| {
+            for finding in tally.release() {
+                if ["×", "✖"].contains(&line.part(1)) {
+                    tally.diagnose(&finding.group, &finding.name);
+                }
+            }
+        }),
+        (r"Checked [0-9]+ files? in .*", |tally, _| {
+            tally.section = "biome"
+        }),
+        (r"Found ([0-9]+) errors?\.", |tally, line| {
+            if tally.section == "biome" {
+                tally.total(line.number(1));
+            }
+        }),
+    ],
+};
+
+const PRETTIER: Format = Format {
+    totals: Totals::Optional,
+    rules: &[
+        (r"\[warn\] (\S+\.[A-Za-z]+)", |tally, line| {
+            tally.diagnose(line.part(1), "format")
+        }),
+        (
+            r"\[error\] (\S+\.[A-Za-z]+): SyntaxError.*",
+            |tally, line| tally.diagnose(line.part(1), "syntax"),
+        ),
+    ],
+};
+
+/// How the package managers say that a tool is not installed.
+const LAUNCHERS: Format = Format {
+    totals: Totals::Optional,
+    rules: &[(
+        r#"(?:npm error npx canceled due to missing packages.*?"|error Command "|.*ERR_PNPM_RECURSIVE_EXEC_FIRST_FAIL.*Command "|error: Script not found ")(\S+)".*"#,
+        |tally, line| {
+            tally.results.missing_program = Some(line.part(1).to_owned());
+        },
+    )],
+};

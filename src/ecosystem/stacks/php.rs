@@ -1,0 +1,52 @@
+//! PHP and Laravel: Composer, PHPUnit, Pest and PHPStan.
+
+use crate::ecosystem::{Check, Folder, Kind, Stack};
+
+pub(super) const STACK: Stack = Stack {
+    manifests: "composer.json",
+    lock_files: "composer.lock",
+    check_settings: "phpunit.xml phpunit.xml.dist phpunit.dist.xml phpstan.neon phpstan.neon.dist phpstan-baseline.neon",
+    dependency_folders: "vendor",
+    cache_folders: ".phpunit.cache",
+    test_runners: &["phpunit", "pest", "artisan test", "composer test"],
+    checks,
+    install: |folder| {
+        folder
+            .has("composer.json")
+            .then(|| folder.install("composer install --no-interaction", Some("vendor")))
+    },
+    ..Stack::PLAIN
+};
+
+fn checks(folder: &Folder) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if !folder.has("composer.json") {
+        return checks;
+    }
+    let package = folder.json("composer.json");
+    if let Some(file) = folder.first_of("phpstan.neon phpstan.neon.dist phpstan.dist.neon") {
+        let command = "composer exec -- phpstan analyse --no-progress";
+        checks.push(folder.check(Kind::Typecheck, command, format!("{file} configures it")));
+    }
+    if let Some(file) = folder.first_of("phpunit.xml phpunit.xml.dist phpunit.dist.xml") {
+        let runner = if folder.has("artisan") {
+            "php artisan test"
+        } else if package["require-dev"].get("pestphp/pest").is_some() {
+            "composer exec -- pest"
+        } else {
+            "composer exec -- phpunit"
+        };
+        checks.push(folder.check(
+            Kind::Test,
+            format!("{runner} --log-junit junit.xml"),
+            format!("{file} is there"),
+        ));
+    } else if package["scripts"].get("test").is_some() {
+        checks.push(folder.check(
+            Kind::Test,
+            "composer run test",
+            "composer.json has the script `test`",
+        ));
+    }
+    checks
+}

@@ -1,0 +1,136 @@
+//! Task runners: just, Task, mise and Make.
+
+use serde_json::Value;
+
+use crate::ecosystem::command::{Step, is_placeholder};
+use crate::ecosystem::reader::{Format, Totals};
+use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::model::{regex, text};
+
+const JUST_FILES: &str = "justfile Justfile .justfile";
+const TASK_FILES: &str = "Taskfile.yml Taskfile.yaml taskfile.yml taskfile.yaml";
+const MISE_FILES: &str = "mise.toml .mise.toml";
+const MAKE_FILES: &str = "GNUmakefile makefile Makefile";
+const ALL_FILES: &str = "justfile Justfile .justfile Taskfile.yml Taskfile.yaml taskfile.yml taskfile.yaml mise.toml .mise.toml \
+    GNUmakefile makefile Makefile";
+
+pub(super) const STACK: Stack = Stack {
+    manifests: ALL_FILES,
+    task_files: ALL_FILES,
+    test_runners: &[
+        "make test",
+        "make check",
+        "just test",
+        "just check",
+        "task test",
+        "task check",
+        "mise run check",
+    ],
+    formats: &[MAKE],
+    redefines_checks: |name, _, _| ALL_FILES.split_whitespace().any(|it| it == name),
+    keep_going,
+    ..Stack::PLAIN
+};
+
+const TASKS: [(&str, Kind); 4] = [
+    ("typecheck", Kind::Typecheck),
+    ("lint", Kind::Lint),
+    ("check", Kind::Test),
+    ("test", Kind::Test),
+];
+
+struct Runner {
+    command: &'static str,
+    files: &'static str,
+    /// Whether a file of this runner has a task of this name that does something.
+    defines: fn(&str, &str) -> bool,
+}
+
+const RUNNERS: [Runner; 4] = [
+    Runner {
+        command: "just",
+        files: JUST_FILES,
+        defines: has_recipe,
+    },
+    Runner {
+        command: "task",
+        files: TASK_FILES,
+        defines: |file, name| {
+            serde_saphyr::from_str::<Value>(file).is_ok_and(|it| it["tasks"].get(name).is_some())
+        },
+    },
+    Runner {
+        command: "mise run",
+        files: MISE_FILES,
+        defines: |file, name| {
+            toml::from_str::<Value>(file).is_ok_and(|it| it["tasks"].get(name).is_some())
+        },
+    },
+    Runner {
+        command: "make",
+        files: MAKE_FILES,
+        defines: has_recipe,
+    },
+];
+
+/// Make and just write recipes alike, but just allows parameters, and those with a default need no argument.
+fn has_recipe(file: &str, name: &str) -> bool {
+    let recipe = regex!(
+        r"(?m)^@?([a-z]+)(?: +(?:\*\S+|[^\s:]+=[^\s:]+))*[ \t]*:([^=\n#][^\n#]*)?(?:#.*)?$((?:\n[\t ].*)*)"
+    );
+    recipe.captures_iter(file).any(|found| {
+        let has_prerequisites = found
+            .get(2)
+            .is_some_and(|it| !it.as_str().trim().is_empty());
+        &found[1] == name && (has_prerequisites || !is_placeholder(&found[3]))
+    })
+}
+
+/// Tasks usually wrap a language's own commands, so they count only where the `known` checks leave tests to be run.
+pub(in crate::ecosystem) fn checks(folder: &Folder, known: &[Check]) -> Vec<Check> {
+    for runner in &RUNNERS {
+        let Some(file) = folder.first_of(runner.files) else {
+            continue;
+        };
+        let definitions = folder.read(file);
+        let is_wrapped = |check: &Check| match check.dir.strip_prefix(folder.dir) {
+            Ok(inner) => inner == "" || text::mentions(&definitions, &inner.to_string_lossy()),
+            Err(_) => folder.dir.starts_with(&check.dir),
+        };
+        if known
+            .iter()
+            .any(|check| check.kind == Kind::Test && is_wrapped(check))
+        {
+            return Vec::new();
+        }
+        let mut checks = Vec::new();
+        for (name, kind) in TASKS {
+            let is_known = known
+                .iter()
+                .any(|check| check.kind == kind && is_wrapped(check));
+            if !is_known && (runner.defines)(&definitions, name) {
+                let command = format!("{} {name}", runner.command);
+                checks.push(folder.check(kind, command, format!("{file} has the task `{name}`")));
+            }
+        }
+        if !checks.is_empty() {
+            return checks;
+        }
+    }
+    Vec::new()
+}
+
+fn keep_going(step: &Step) -> Option<Vec<String>> {
+    Some(vec![step.with_options("make", "--ignore-errors")?.line()])
+}
+
+/// A recipe's command may fail without naming anything, so the failed commands of each target are counted.
+const MAKE: Format = Format {
+    totals: Totals::Optional,
+    rules: &[(
+        r"g?make\S*: \[(?:.*: )?(.+)\] Error [0-9]+ \(ignored\)",
+        |tally, line| {
+            tally.diagnose(&format!("make {}", line.part(1)), "a command fails");
+        },
+    )],
+};
