@@ -1,13 +1,14 @@
 //! Drives the product's gates through a simulated world, and fails if one misses its target.
 //!
-//! A story is a logit, and a rollout is one draw. `cargo bench --bench gate -- SEED` picks other worlds.
+//! A story is a logit, and a rollout is one draw. `cargo bench --bench gate -- SEED` picks other
+//! worlds.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ralph::bench::gate::{
-    self, Arm, Count, Decision, Gate, Objective, RolloutSource, Rule, Syllabus, Trial,
+    self, Arm, Count, Decision, Gate, Objective, RolloutSource, Rule, TrainingBatches, Trial,
 };
 use ralph::model::Split;
 
@@ -168,20 +169,21 @@ impl RolloutSource for World {
     }
 }
 
-/// GEPA's rule, without its Pareto pool: win on 3 training stories that the parent did not ace, then beat the best validation score.
+/// GEPA's rule, without its Pareto pool: win on 3 training stories that the parent did not ace,
+/// then beat the best validation score.
 struct Gepa {
     best: usize,
     random: Rng,
 }
 
 fn passes(
-    rollout_source: &mut dyn RolloutSource,
+    source: &mut dyn RolloutSource,
     split: Split,
     arm: Arm,
     stories: impl IntoIterator<Item = usize>,
 ) -> Result<usize> {
     let batch: Vec<_> = stories.into_iter().map(|story| (arm, story)).collect();
-    Ok(rollout_source
+    Ok(source
         .run(split, &batch)?
         .iter()
         .filter(|trial| trial.passed)
@@ -189,33 +191,22 @@ fn passes(
 }
 
 impl Gate for Gepa {
-    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
-        self.best = passes(rollout_source, Split::Validation, Arm::Champion, 0..STORIES)?;
+    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
+        self.best = passes(source, Split::Validation, Arm::Champion, 0..STORIES)?;
         Ok(Count::default())
     }
 
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let (mut minibatch, mut before) = (Vec::new(), 3);
         for _ in 0..6 {
             if before == 3 {
                 minibatch = self.random.choose_multiple(0..STORIES, 3);
-                before = passes(
-                    rollout_source,
-                    Split::Train,
-                    Arm::Champion,
-                    minibatch.clone(),
-                )?;
+                before = passes(source, Split::Train, Arm::Champion, minibatch.clone())?;
             }
         }
-        let is_promising =
-            passes(rollout_source, Split::Train, Arm::Candidate, minibatch)? > before;
+        let is_promising = passes(source, Split::Train, Arm::Candidate, minibatch)? > before;
         let score = if is_promising {
-            passes(
-                rollout_source,
-                Split::Validation,
-                Arm::Candidate,
-                0..STORIES,
-            )?
+            passes(source, Split::Validation, Arm::Candidate, 0..STORIES)?
         } else {
             0
         };
@@ -250,7 +241,7 @@ fn confirm(
         world.logits[1] = mix.mutate(random, &world.logits[0], points, 0.0);
         let mut gate = gate::for_confirming(Rule::ScreenConfirm, objective, random.u64(..))
             .expect("this rule confirms");
-        accepted += usize::from(gate.judge(&mut world)?.accepted);
+        accepted += usize::from(gate.decide(&mut world)?.accepted);
         spent += world.spent;
     }
     Ok((
@@ -259,7 +250,8 @@ fn confirm(
     ))
 }
 
-/// The mean true gain of a search within the budget, and the share of runs that announce a win. `None` is GEPA's rule.
+/// The mean true gain of a search within the budget, and the share of runs that announce a win.
+/// `None` is GEPA's rule.
 fn search(
     mix: &Mix,
     rule: Option<Rule>,
@@ -280,19 +272,20 @@ fn search(
             |rule| gate::for_search(rule, Objective::Pass, random.u64(..)),
         );
         gate.start(&mut world)?;
-        let (mut syllabus, mut traced) = (Syllabus::default(), HashSet::new());
+        let (mut syllabus, mut traced) = (TrainingBatches::default(), HashSet::new());
         loop {
-            // Every rule pays for a proposal as the product does. GEPA's first minibatch is part of that.
+            // Every rule pays for a proposal as the product does. GEPA's first minibatch is part of
+            // that.
             let fresh = syllabus
                 .next_batch(STORIES)
                 .into_iter()
                 .filter(|story| traced.insert(*story))
                 .count();
-            world.spent +=
-                fresh.saturating_sub(if rule.is_none() { 3 } else { 0 }) + Syllabus::PROPOSER_CALLS;
+            world.spent += fresh.saturating_sub(if rule.is_none() { 3 } else { 0 })
+                + TrainingBatches::PROPOSER_CALLS;
             let points = pick(random, proposer);
             world.logits[1] = mix.mutate(random, &world.logits[0], points, 0.3);
-            let accepted = gate.judge(&mut world)?.accepted;
+            let accepted = gate.decide(&mut world)?.accepted;
             if world.spent > BUDGET {
                 break;
             } else if accepted {
@@ -311,7 +304,7 @@ fn search(
         wins += usize::from(
             world.logits[0] != world.logits[1]
                 && last_word.map_or(Ok(true), |mut gate| {
-                    gate.judge(&mut world).map(|it| it.accepted)
+                    gate.decide(&mut world).map(|it| it.accepted)
                 })?,
         );
     }
@@ -332,7 +325,8 @@ fn main() -> Result<()> {
     };
 
     println!(
-        "Seed {seed}\n\n| Stories | Accepts a no-op | Rollouts for a no-op | Power at +10 | Power at +20 |\n| --- | --- | --- | --- | --- |"
+        "Seed {seed}\n\n| Stories | Accepts a no-op | Rollouts for a no-op | Power at +10 | \
+         Power at +20 |\n| --- | --- | --- | --- | --- |"
     );
     for (name, mix) in &mixes[..3] {
         let [none, ten, twenty] =
@@ -347,7 +341,8 @@ fn main() -> Result<()> {
     }
 
     println!(
-        "\n| Stories | Rule | Gain, fair proposer | Gain, poor proposer | Wins announced, useless proposer |\n| --- | --- | --- | --- | --- |"
+        "\n| Stories | Rule | Gain, fair proposer | Gain, poor proposer | Wins announced, \
+         useless proposer |\n| --- | --- | --- | --- | --- |"
     );
     for (name, mix) in &mixes[..3] {
         let mut rows = Vec::new();
@@ -376,7 +371,8 @@ fn main() -> Result<()> {
     }
 
     println!(
-        "\n| Stories | Accepts a no-op | Accepts 30% cheaper, 10 points worse | Power at 30% cheaper | Rollouts for that |\n| --- | --- | --- | --- | --- |"
+        "\n| Stories | Accepts a no-op | Accepts 30% cheaper, 10 points worse | Power at 30% \
+         cheaper | Rollouts for that |\n| --- | --- | --- | --- | --- |"
     );
     for (name, mix) in [&mixes[0], &mixes[1], &mixes[3]] {
         let [none, worse, cheaper] = [(0, 1.0), (-10, 0.7), (0, 0.7)]

@@ -11,16 +11,20 @@ use crate::config::AgentChoice;
 use crate::model::{Event, Role, Rollout, Split, Usage, text};
 use crate::skill::Skill;
 
+pub const ARM_NAMES: [&str; 2] = ["a", "b"];
+
+/// One side of a comparison.
 #[derive(Clone)]
-pub struct Contestant {
+pub struct Arm {
     /// Says which skill this is.
     pub label: String,
     pub skill: Skill,
     pub worker: AgentChoice,
 }
 
+/// How one arm did.
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct Score {
     pub label: String,
     pub count: Count,
     pub pass_rate: Interval,
@@ -31,8 +35,9 @@ pub struct Standing {
 #[derive(Serialize, Deserialize)]
 pub struct Comparison {
     pub stories: usize,
-    pub standings: Vec<Standing>,
-    /// The second contestant's pass rate less the first's.
+    #[serde(rename = "standings")]
+    pub scores: Vec<Score>,
+    /// The second arm's pass rate less the first's.
     pub difference: Option<Interval>,
 }
 
@@ -46,12 +51,12 @@ pub fn trial(rollout: &Rollout) -> Trial {
 pub fn run(
     runner: &RolloutRunner,
     experiment: &mut Experiment,
-    contestants: &[Contestant],
+    arms: &[Arm],
     splits: &[Split],
     repeats: usize,
 ) -> Result<Comparison> {
     let tasks = runner.bench.tasks_in(splits)?;
-    let agents = contestants
+    let agents = arms
         .iter()
         .map(|it| runner.context.agent_over(Role::Work, it.worker.clone()))
         .collect::<Result<Vec<_>>>()?;
@@ -59,25 +64,22 @@ pub fn run(
         experiment.use_sealed(runner)?;
     }
     // The two take turns, so that a service which drifts is fair to both.
-    let turns: Vec<_> = (0..repeats)
-        .flat_map(|repeat| {
-            (0..tasks.len())
-                .flat_map(move |task| (0..contestants.len()).map(move |side| (repeat, task, side)))
-        })
-        .collect();
-    let order = |&(repeat, task, side): &(usize, usize, usize)| {
-        let (arm, Contestant { skill, worker, .. }) = (["a", "b"][side], &contestants[side]);
-        let dir = experiment.dir.join("traces").join(arm).join(format!(
-            "{task}-{}.{repeat}",
-            text::slug(&tasks[task].story.id)
-        ));
+    let mut turns = Vec::new();
+    for repeat in 0..repeats {
+        for task in 0..tasks.len() {
+            turns.extend((0..arms.len()).map(|arm| (repeat, task, arm)));
+        }
+    }
+    let order = |&(repeat, task, arm): &(usize, usize, usize)| {
+        let traces = experiment.dir.join("traces").join(ARM_NAMES[arm]);
+        let story = text::slug(&tasks[task].story.id);
         Order {
-            arm,
-            skill,
+            arm: ARM_NAMES[arm],
+            skill: &arms[arm].skill,
             advice: None,
-            worker: worker.clone(),
+            worker: arms[arm].worker.clone(),
             task: tasks[task],
-            dir,
+            dir: traces.join(format!("{task}-{story}.{repeat}")),
         }
     };
     runner.context.reporter.emit(Event::Phase {
@@ -89,24 +91,18 @@ pub fn run(
         most_rollouts: turns.len(),
     })?;
     let rollouts = runner.run(&turns.iter().map(order).collect::<Vec<_>>())?;
-    let mut counts = vec![vec![Count::default(); tasks.len()]; contestants.len()];
-    turns
-        .iter()
-        .zip(&rollouts)
-        .for_each(|((_, task, side), rollout)| counts[*side][*task].record(trial(rollout)));
-    let standing = |side: usize| {
-        let own = || rollouts.iter().skip(side).step_by(contestants.len());
-        let (usage, seconds) = (
-            own().map(|it| it.usage).sum(),
-            own().map(|it| it.seconds).sum(),
-        );
-        let label = format!("{}, {}", contestants[side].label, agents[side]);
-        Standing {
-            label,
-            count: counts[side].iter().copied().sum(),
-            pass_rate: interval::pass_rate(&counts[side]),
-            usage,
-            seconds,
+    let mut counts = vec![vec![Count::default(); tasks.len()]; arms.len()];
+    for ((_, task, arm), rollout) in turns.iter().zip(&rollouts) {
+        counts[*arm][*task].record(trial(rollout));
+    }
+    let score = |arm: usize| {
+        let own = || rollouts.iter().skip(arm).step_by(arms.len());
+        Score {
+            label: format!("{}, {}", arms[arm].label, agents[arm]),
+            count: counts[arm].iter().copied().sum(),
+            pass_rate: interval::pass_rate(&counts[arm]),
+            usage: own().map(|rollout| rollout.usage).sum(),
+            seconds: own().map(|rollout| rollout.seconds).sum(),
         }
     };
     let difference = counts
@@ -114,7 +110,7 @@ pub fn run(
         .map(|second| interval::difference(second, &counts[0]));
     Ok(Comparison {
         stories: tasks.len(),
-        standings: (0..contestants.len()).map(standing).collect(),
+        scores: (0..arms.len()).map(score).collect(),
         difference,
     })
 }

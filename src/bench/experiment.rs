@@ -14,7 +14,7 @@ use crate::attempt::RunContext;
 use crate::config::Settings;
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter, RunLock};
-use crate::model::{Rollout, Split, files, fingerprint};
+use crate::model::{Problem, Rollout, Split, files, fingerprint};
 use crate::process::process_tree;
 use crate::process::sandbox::Backend;
 
@@ -40,6 +40,24 @@ pub struct Manifest {
     leftovers: Option<(String, PathBuf)>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Evolution,
+    Comparison,
+    RepairComparison,
+}
+
+impl Kind {
+    /// What an experiment's id starts with.
+    fn letter(self) -> char {
+        match self {
+            Self::Evolution => 'e',
+            Self::Comparison => 'b',
+            Self::RepairComparison => 'r',
+        }
+    }
+}
+
 pub struct Experiment {
     /// Such as `e3`.
     pub id: String,
@@ -63,18 +81,22 @@ impl Experiment {
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned();
-            all.extend(
-                read_versioned(&dir.join(MANIFEST), VERSION)?.map(|manifest| Self {
+            if let Some(manifest) = read_versioned(&dir.join(MANIFEST), VERSION)? {
+                all.push(Self {
                     id,
                     dir,
                     manifest,
                     is_resumed: true,
                     lock: None,
-                }),
-            );
+                });
+            }
         }
         all.sort_by_key(Self::number);
         Ok(all)
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.id.starts_with(kind.letter())
     }
 
     fn number(&self) -> u64 {
@@ -84,45 +106,28 @@ impl Experiment {
             .unwrap_or(0)
     }
 
-    /// The unfinished experiment with this plan, or else a new one whose id starts with `kind`. Nothing is written yet.
+    /// The unfinished experiment with this plan, or else a new one. Nothing is written yet.
     pub fn find(
         repo: &Repo,
         settings: &Settings,
-        kind: char,
+        kind: Kind,
         bench: &Bench,
         particulars: Value,
     ) -> Result<Self> {
-        let Settings {
-            timeout,
-            idle_timeout,
-            check_timeout,
-            prompt_bytes,
-            setup,
-            sandbox,
-            roles,
-            ..
-        } = settings;
-        // A command may hold a key, so only a hash of the agents is stored.
-        let conditions = serde_json::to_vec(&(
-            settings.choice(),
-            roles,
-            timeout,
-            idle_timeout,
-            check_timeout,
-            prompt_bytes,
-            setup,
-            sandbox,
-        ))?;
-        // Left out where it is unused, so that an experiment from before these settings is still found.
-        let own_agent = (settings.worker_tools || settings.builtin != Default::default())
-            .then(|| serde_json::to_vec(&(&settings.builtin, settings.worker_tools)));
-        let conditions = [conditions, own_agent.transpose()?.unwrap_or_default()].concat();
-        let plan = serde_json::json!({"bench": bench.fingerprint(), "conditions": fingerprint([conditions]), "particulars": particulars});
+        let plan = serde_json::json!({
+            "bench": bench.fingerprint(),
+            "conditions": fingerprint_of_conditions(settings)?,
+            "particulars": particulars,
+        });
         let state_dir = journal::state_dir(repo);
         let mut all = Self::all(&state_dir)?;
-        let id = format!("{kind}{}", all.last().map_or(0, Self::number) + 1);
+        let id = format!(
+            "{}{}",
+            kind.letter(),
+            all.last().map_or(0, Self::number) + 1
+        );
         all.retain(|it| {
-            it.id.starts_with(kind) && it.manifest.plan == plan && it.manifest.conclusion.is_none()
+            it.is(kind) && it.manifest.plan == plan && it.manifest.conclusion.is_none()
         });
         let manifest = Manifest {
             v: VERSION,
@@ -143,7 +148,7 @@ impl Experiment {
         }))
     }
 
-    /// Takes the experiment, and sets up its lab with what it has spent so far counted.
+    /// Takes the experiment, and sets up its rollout runner with what it has spent so far counted.
     pub fn begin(
         &mut self,
         repo: Arc<Repo>,
@@ -154,10 +159,8 @@ impl Experiment {
         Journal::unread(journal::state_dir(&repo)).create_folder()?;
         files::make_private(&self.dir)?;
         self.lock = Some(RunLock::take(&self.dir)?.with_context(|| {
-            format!(
-                "another ralph is working on {}\nhint: wait for it to end",
-                self.id
-            )
+            Problem::new(format!("another ralph is working on {}", self.id))
+                .hint("wait for it to end")
         })?);
         if let Some((token, scratch)) = &self.manifest.leftovers {
             process_tree::end_marked(token);
@@ -209,24 +212,24 @@ impl Experiment {
             .filter(|other| other.manifest.sealed == self.manifest.sealed)
             .count();
         if uses > SEALED_USES {
-            let advice = "hint: build the bench again once there are newer stories";
-            runner.context.reporter.notice(format!(
-                "these sealed stories have now been used {uses} times, so a false win is likelier than 5%\n{advice}"
-            ))?;
+            let warning = Problem::new(format!(
+    "these sealed stories have now been used {uses} times, so a false win is likelier than 5%"
+))
+.hint("build the bench again once there are newer stories");
+            runner.context.reporter.notice(warning.to_string())?;
         }
         Ok(())
     }
 
     /// Every finished rollout, with its folder.
     pub fn rollouts(&self) -> Result<Vec<(PathBuf, Rollout)>> {
-        let results = files::below(&self.dir).filter(|file| file.ends_with(RESULT));
-        results
-            .filter_map(|file| {
-                files::read_json(&file)
-                    .transpose()
-                    .map(|rollout| Ok((file.with_file_name(""), rollout?)))
-            })
-            .collect()
+        let mut rollouts = Vec::new();
+        for file in files::below(&self.dir).filter(|file| file.ends_with(RESULT)) {
+            if let Some(rollout) = files::read_json(&file)? {
+                rollouts.push((file.with_file_name(""), rollout));
+            }
+        }
+        Ok(rollouts)
     }
 
     /// Writes one row for each rollout: as CSV if `path` ends so, and otherwise as JSON Lines.
@@ -247,49 +250,36 @@ impl Experiment {
         let is_csv = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
-        let (mut table, mut lines) = (csv::Writer::from_writer(Vec::new()), String::new());
-        for (
-            _,
-            rollout @ Rollout {
-                arm,
-                split,
-                story,
-                verdict,
-                usage,
-                seconds,
-            },
-        ) in &self.rollouts()?
-        {
-            // A spreadsheet would run such an id as a formula.
-            let story = if is_csv && story.starts_with(['=', '+', '-', '@']) {
-                format!("'{story}")
-            } else {
-                story.clone()
-            };
-            let (experiment, unconfined) = (&self.id, self.manifest.unconfined);
-            let row = Row {
-                experiment,
-                arm,
-                split: *split,
-                story,
+        let mut table = csv::Writer::from_writer(Vec::new());
+        let mut lines = String::new();
+        for (_, rollout) in self.rollouts()? {
+            let mut row = Row {
+                experiment: &self.id,
+                arm: &rollout.arm,
+                split: rollout.split,
+                story: rollout.story.clone(),
                 passed: rollout.passed(),
-                cause: verdict.cause,
-                tokens: usage.tokens(),
-                cost: usage.cost,
-                seconds: *seconds,
-                unconfined,
+                cause: rollout.verdict.cause,
+                tokens: rollout.usage.tokens(),
+                cost: rollout.usage.cost,
+                seconds: rollout.seconds,
+                unconfined: self.manifest.unconfined,
             };
-            lines += &(serde_json::to_string(&row)? + "\n");
-            table.serialize(row)?;
-        }
-        files::replace(
-            path,
             if is_csv {
-                table.into_inner()?
+                // A spreadsheet would run such an id as a formula.
+                if row.story.starts_with(['=', '+', '-', '@']) {
+                    row.story.insert(0, '\'');
+                }
+                table.serialize(row)?;
             } else {
-                lines.into_bytes()
-            },
-        )
+                lines += &(serde_json::to_string(&row)? + "\n");
+            }
+        }
+        if is_csv {
+            files::replace(path, table.into_inner()?)
+        } else {
+            files::replace(path, lines)
+        }
     }
 
     /// Records the outcome, if there is one, and writes the results beside it and to `exports`.
@@ -299,12 +289,39 @@ impl Experiment {
         conclusion: Option<&impl Serialize>,
         exports: &[PathBuf],
     ) -> Result<()> {
-        self.manifest.conclusion = conclusion.map(serde_json::to_value).transpose()?;
+        self.manifest.conclusion = match conclusion {
+            Some(conclusion) => Some(serde_json::to_value(conclusion)?),
+            None => None,
+        };
         self.save(runner)?;
-        ["results.jsonl", "results.csv"]
-            .map(|name| self.dir.join(name))
-            .iter()
-            .chain(exports)
-            .try_for_each(|path| self.export(path))
+        self.export(&self.dir.join("results.jsonl"))?;
+        self.export(&self.dir.join("results.csv"))?;
+        for path in exports {
+            self.export(path)?;
+        }
+        Ok(())
     }
+}
+
+/// The settings that could change a rollout. An agent's command may hold a key, so only this hash
+/// is stored. Changing what goes into it keeps older experiments from being resumed.
+fn fingerprint_of_conditions(settings: &Settings) -> Result<String> {
+    let mut conditions = serde_json::to_vec(&(
+        settings.choice(),
+        &settings.roles,
+        &settings.timeout,
+        &settings.idle_timeout,
+        &settings.check_timeout,
+        &settings.prompt_bytes,
+        &settings.setup,
+        &settings.sandbox,
+    ))?;
+    // Left out where it is unused, so that an experiment from before these settings is still found.
+    if settings.worker_tools || settings.builtin != Default::default() {
+        conditions.extend(serde_json::to_vec(&(
+            &settings.builtin,
+            settings.worker_tools,
+        ))?);
+    }
+    Ok(fingerprint([conditions]))
 }

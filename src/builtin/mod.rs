@@ -1,4 +1,5 @@
-//! `ralph agent`: a coding agent for any Chat Completions endpoint, which keeps its own window small.
+//! `ralph agent`: a coding agent for any Chat Completions endpoint, which keeps its own window
+//! small.
 //!
 //! A branch is a recursive call on a copy of the conversation, so to fold it is to return.
 
@@ -81,16 +82,21 @@ impl Agent {
         })
     }
 
+    pub fn has_model(&self) -> bool {
+        self.chat.brief.endpoint.is_some()
+    }
+
     pub fn has_python(&self) -> bool {
         self.python.is_some()
     }
 
     /// Setting `stop` ends whatever this agent does next.
-    pub fn heed(&mut self, stop: Arc<OnceLock<Stop>>) {
+    pub fn stop_on(&mut self, stop: Arc<OnceLock<Stop>>) {
         self.shell.stop = stop;
     }
 
-    /// Returns the final message. The error may be a [`Failure`] of the endpoint, or [`Unfinished`].
+    /// Returns the final message. The error may be a [`Failure`] of the endpoint, or
+    /// [`Unfinished`].
     pub fn run(&mut self, task: &str) -> Result<String> {
         self.converse(vec![self.system_message()?, message("user", task)], false)
     }
@@ -257,7 +263,8 @@ impl Agent {
 
     fn entering(description: &str, prompt: &str) -> String {
         format!(
-            "You are now in a branch: {description}\n\n{prompt}\n\nDo only this, and then call `return`."
+            "You are now in a branch: {description}\n\n{prompt}\n\nDo only this, and then \
+             call `return`."
         )
     }
 
@@ -334,7 +341,7 @@ impl Agent {
             reply.text
         } else {
             let mut reader = Self::at_depth(chat.clone(), &[], depth)?;
-            reader.heed(stop.clone());
+            reader.stop_on(stop.clone());
             let task = format!(
                 "Answer the request in this variable, which is too long to show.\n{}",
                 reader.variables.of_text(prompt)?

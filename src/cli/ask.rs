@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::model::{Stop, text};
+use crate::model::{Problem, Stop, text};
 use crate::process::signals;
+
+/// How often a signal is looked for while the answer is awaited.
+const POLL: Duration = Duration::from_millis(100);
 
 pub fn line(question: &str) -> Result<String> {
     write!(std::io::stderr(), "{} ", text::plain(question))?;
@@ -15,18 +18,19 @@ pub fn line(question: &str) -> Result<String> {
     let (sender, answer) = channel();
     std::thread::spawn(move || sender.send(std::io::stdin().lines().next()));
     loop {
-        match (
-            answer.recv_timeout(Duration::from_millis(100)),
-            signals::received(),
-        ) {
-            (_, Some(number)) => return Err(Stop::Signal(number).into()),
-            (Ok(Some(line)), _) => return Ok(line?.trim().to_owned()),
-            (Err(RecvTimeoutError::Timeout), _) => {}
-            _ => bail!("there is nobody to ask\nhint: pass `--yes`"),
+        let received = answer.recv_timeout(POLL);
+        if let Some(number) = signals::received() {
+            return Err(Stop::Signal(number).into());
+        }
+        match received {
+            Ok(Some(line)) => return Ok(line?.trim().to_owned()),
+            Err(RecvTimeoutError::Timeout) => {}
+            _ => bail!(Problem::new("there is nobody to ask").hint("pass `--yes`")),
         }
     }
 }
 
 pub fn agrees(question: &str) -> Result<bool> {
-    Ok(["y", "yes"].contains(&line(&format!("{question} [y/N]"))?.to_lowercase().as_str()))
+    let answer = line(&format!("{question} [y/N]"))?.to_lowercase();
+    Ok(answer == "y" || answer == "yes")
 }

@@ -1,22 +1,25 @@
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{AttemptFlags, RolloutFlags};
+use super::flags::{AttemptFlags, RolloutFlags, json_switch};
 use crate::attempt::RunContext;
 use crate::bench::assemble::Assembly;
-use crate::bench::compare::{self, Contestant};
-use crate::bench::experiment::Experiment;
+use crate::bench::compare::{self, Arm};
+use crate::bench::experiment::{Experiment, Kind};
 use crate::bench::{Bench, harbor, history, import, slurm};
 use crate::config::AgentChoice;
 use crate::journal::{Journal, Reporter};
-use crate::model::{AgentKind, Split, files, fingerprint, text};
+use crate::model::{AgentKind, Problem, Split, files, fingerprint, text};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{experiment, print, print_json, table};
+use crate::report::{Output, experiment, print, print_json, table};
+
+/// In bytes.
+const LONGEST_TITLE: usize = 70;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +38,7 @@ enum Action {
         #[arg(long)]
         rewrite: bool,
         #[command(flatten)]
-        making: Making,
+        flags: MakeFlags,
     },
     /// Make a bench from a PRD with hidden tests, or from Harbor tasks
     Import {
@@ -45,21 +48,21 @@ enum Action {
         #[arg(long, visible_alias = "hidden", value_name = "DIR")]
         tests: Option<PathBuf>,
         #[command(flatten)]
-        making: Making,
+        flags: MakeFlags,
     },
     /// List the benches, or one's stories and what was skipped
     List {
         name: Option<String>,
         /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
+        output: Output,
     },
     /// Score a skill, agent or model, or compare two
     Run(Run),
 }
 
 #[derive(clap::Args, Serialize)]
-struct Making {
+struct MakeFlags {
     /// What to call it; one of the same name is replaced
     #[arg(long, default_value = "default")]
     #[serde(skip)]
@@ -81,7 +84,8 @@ struct Run {
     #[arg(long, default_value = "validation")]
     split: Vec<Split>,
     /// Rollouts of each story
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
     /// A skill's folder, a candidate's id, or `built-in` [default: the installed one]
     #[arg(long, value_name = "SKILL")]
@@ -107,25 +111,21 @@ pub fn run(args: &Args) -> Result<()> {
         Action::Build {
             limit,
             rewrite,
-            making,
-        } => make(making, Vec::new(), |assembly| {
+            flags,
+        } => make(flags, Vec::new(), |assembly| {
             history::build(assembly, *limit, *rewrite)
         }),
         Action::Import {
             source,
             tests,
-            making,
-        } => import(making, source, tests.as_deref()),
-        Action::List { name, json } => list(name.as_deref(), *json),
+            flags,
+        } => import(flags, source, tests.as_deref()),
+        Action::List { name, output } => list(name.as_deref(), *output),
         Action::Run(run) => score(run),
     }
 }
 
-fn import(
-    making: &Making,
-    source: &std::path::Path,
-    tests: Option<&std::path::Path>,
-) -> Result<()> {
+fn import(flags: &MakeFlags, source: &Path, tests: Option<&Path>) -> Result<()> {
     let source = files::resolved(source);
     let tasks = if source.is_dir() {
         harbor::tasks_in(&source)
@@ -133,7 +133,7 @@ fn import(
         Vec::new()
     };
     if !tasks.is_empty() {
-        return make(making, vec![source], |assembly| {
+        return make(flags, vec![source], |assembly| {
             harbor::import(assembly, &tasks)
         });
     }
@@ -143,24 +143,25 @@ fn import(
         Some(source.clone())
     };
     let prd = prd.with_context(|| {
-        format!(
-            "{} holds neither Harbor tasks nor a prd.json\nhint: a task is a folder with task.toml and instruction.md",
+        Problem::new(format!(
+            "{} holds neither Harbor tasks nor a prd.json",
             source.display()
-        )
+        ))
+        .hint("a task is a folder with task.toml and instruction.md")
     })?;
     let tests = tests.map_or_else(|| prd.with_file_name("hidden"), files::resolved);
-    make(making, vec![prd.clone(), tests.clone()], |assembly| {
+    make(flags, vec![prd.clone(), tests.clone()], |assembly| {
         import::from_prd(assembly, &prd, &tests)
     })
 }
 
 fn make(
-    making: &Making,
+    flags: &MakeFlags,
     sources: Vec<PathBuf>,
     fill: impl FnOnce(Assembly) -> Result<Bench>,
 ) -> Result<()> {
     signals::listen()?;
-    let project = Project::open(making)?;
+    let project = Project::open(flags)?;
     Journal::unread(project.state_dir()?).create_folder()?;
     // The last story's check output stays there, for when a skip needs explaining.
     let logs = project.state_dir()?.join("bench-logs");
@@ -168,15 +169,20 @@ fn make(
     let mut context = RunContext::new(
         project.settings.clone(),
         project.repo()?,
-        Reporter::new(Journal::unread(logs.clone()), experiment::display(false)),
+        Reporter::new(
+            Journal::unread(logs.clone()),
+            experiment::display(Output::Text),
+        ),
     )?;
     context.seal(&sources);
-    let bench = fill(Assembly::new(&context, &making.name, sources)?)?;
+    let bench = fill(Assembly::new(&context, &flags.name, sources)?)?;
     print(format!("\n{}", skips(&bench)));
     ensure!(
         !bench.tasks.is_empty(),
-        "no story could be used, so no bench was made\nhint: the last checks' output is under {}; see also `--check` and `--setup`",
-        logs.display()
+        Problem::new("no story could be used, so no bench was made").hint(format!(
+            "the last checks' output is under {}; see also `--check` and `--setup`",
+            logs.display()
+        ))
     );
     print(format!(
         "The bench {} has {}: {}.",
@@ -190,26 +196,26 @@ fn make(
         .filter(|task| !task.unstated.is_empty())
         .count();
     if flagged > 0 {
-        print(format!(
-            "note: in {flagged}, the tests need names that a worker would have to guess\nhint: `ralph bench list {}` shows them; `--rewrite` states them",
+        let note =
+            format!("note: in {flagged}, the tests need names that a worker would have to guess");
+        let hint = format!(
+            "`ralph bench list {}` shows them; `--rewrite` states them",
             bench.name
-        ));
+        );
+        print(Problem::new(note).hint(hint).to_string());
     }
-    bench
-        .size_warning()
-        .into_iter()
-        .for_each(|warning| print(format!("note: {warning}")));
+    if let Some(warning) = bench.size_warning() {
+        print(format!("note: {warning}"));
+    }
     Ok(())
 }
 
 fn skips(bench: &Bench) -> String {
     let mut reasons: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    bench.skipped.iter().for_each(|skipped| {
-        reasons
-            .entry(&skipped.why)
-            .or_default()
-            .push(&skipped.source)
-    });
+    for skipped in &bench.skipped {
+        let sources = reasons.entry(&skipped.why).or_default();
+        sources.push(&skipped.source);
+    }
     reasons
         .into_iter()
         .map(|(why, sources)| {
@@ -222,139 +228,138 @@ fn skips(bench: &Bench) -> String {
         .collect()
 }
 
-fn list(name: Option<&str>, json: bool) -> Result<()> {
+fn list(name: Option<&str>, output: Output) -> Result<()> {
     let state_dir = Project::open(&())?.state_dir()?;
     let names = name.map_or_else(|| Bench::names(&state_dir), |name| vec![name.to_owned()]);
     let benches = names
         .iter()
         .map(|name| Bench::open(&state_dir, Some(name)))
         .collect::<Result<Vec<_>>>()?;
-    if json {
-        let stories = |bench: &Bench| {
-            bench.tasks.iter().map(|it| json!({"id": it.story.id, "title": it.story.title, "split": it.split, "unstated": it.unstated})).collect::<Vec<_>>()
-        };
-        benches.iter().for_each(|bench| {
-            print_json(
-                &json!({"name": bench.name, "stories": stories(bench), "skipped": bench.skipped}),
-            )
-        });
-    } else if let (Some(_), [bench]) = (name, &benches[..]) {
-        let note = |names: &[String]| {
-            if names.is_empty() {
-                String::new()
-            } else {
-                format!("needs unstated names: {}", text::listing(names, ", "))
+    match output {
+        Output::Json => {
+            for bench in &benches {
+                print_json(&describe(bench));
             }
-        };
-        let rows: Vec<_> = bench
-            .tasks
-            .iter()
-            .map(|it| {
-                vec![
-                    it.split.to_string(),
-                    it.story.id.clone(),
-                    text::one_line(&it.story.title, 70),
-                    note(&it.unstated),
-                ]
-            })
-            .collect();
-        print(format!("{}\n{}", table::render(&rows), skips(bench)));
-    } else {
-        let rows: Vec<_> = benches
-            .iter()
-            .map(|bench| {
-                vec![
-                    bench.name.clone(),
-                    bench.sizes(),
-                    format!("{} skipped", bench.skipped.len()),
-                ]
-            })
-            .collect();
-        print(if rows.is_empty() {
-            "No bench yet; `ralph bench build` makes one.".to_owned()
-        } else {
-            table::render(&rows)
-        });
+        }
+        Output::Text if name.is_some() => print(stories_of(&benches[0])),
+        Output::Text if benches.is_empty() => print("No bench yet; `ralph bench build` makes one."),
+        Output::Text => {
+            let row = |bench: &Bench| {
+                let skipped = format!("{} skipped", bench.skipped.len());
+                vec![bench.name.clone(), bench.sizes(), skipped]
+            };
+            print(table::render(&benches.iter().map(row).collect::<Vec<_>>()));
+        }
     }
     Ok(())
 }
 
-fn score(args: &Run) -> Result<()> {
-    signals::listen()?;
-    let (project, flags) = (Project::open(&args.rollouts)?, &args.rollouts);
-    let (repo, bench) = (
-        project.repo()?,
-        Bench::open(&project.state_dir()?, flags.bench.as_deref())?,
-    );
-    let enter = |name: Option<&String>, worker| -> Result<_> {
-        Ok(Contestant {
-            label: name.map_or("installed", String::as_str).to_owned(),
-            skill: super::skill::named(&project, name.map(String::as_str))?,
+fn describe(bench: &Bench) -> serde_json::Value {
+    let mut stories = Vec::new();
+    for task in &bench.tasks {
+        stories.push(json!({
+            "id": task.story.id,
+            "title": task.story.title,
+            "split": task.split,
+            "unstated": task.unstated,
+        }));
+    }
+    json!({"name": bench.name, "stories": stories, "skipped": bench.skipped})
+}
+
+fn stories_of(bench: &Bench) -> String {
+    let mut rows = Vec::new();
+    for task in &bench.tasks {
+        let title = text::one_line(&task.story.title, LONGEST_TITLE);
+        let mut row = vec![task.split.to_string(), task.story.id.clone(), title];
+        if !task.unstated.is_empty() {
+            let names = text::listing(&task.unstated, ", ");
+            row.push(format!("needs unstated names: {names}"));
+        }
+        rows.push(row);
+    }
+    format!("{}\n{}", table::render(&rows), skips(bench))
+}
+
+/// The first arm, and a second if any `--vs` flag is given.
+fn arms(args: &Run, project: &Project) -> Result<Vec<Arm>> {
+    let arm = |skill: Option<&str>, worker| -> Result<_> {
+        Ok(Arm {
+            label: skill.unwrap_or("installed").to_owned(),
+            skill: super::skill::named(project, skill)?,
             worker,
         })
     };
-    let rival = AgentChoice {
+    let mut rival = AgentChoice {
         agent: args.vs_agent,
         agent_cmd: args.vs_agent_cmd.clone(),
         model: args.vs_model.clone(),
         ..AgentChoice::default()
     };
-    let rival = AgentChoice {
-        agent_format: project
-            .settings
-            .agent_format
-            .filter(|_| rival.agent_cmd.is_some()),
-        ..rival
-    };
-    let mut contestants = vec![enter(args.skill.as_ref(), AgentChoice::default())?];
-    if args.vs_skill.is_some() || rival != AgentChoice::default() {
-        contestants.push(enter(
-            args.vs_skill.as_ref().or(args.skill.as_ref()),
-            rival,
-        )?);
+    if rival.agent_cmd.is_some() {
+        rival.agent_format = project.settings.agent_format;
     }
-    let arms: Vec<_> = contestants
+    let skill = args.skill.as_deref();
+    let mut arms = vec![arm(skill, AgentChoice::default())?];
+    if args.vs_skill.is_some() || rival != AgentChoice::default() {
+        arms.push(arm(args.vs_skill.as_deref().or(skill), rival)?);
+    }
+    Ok(arms)
+}
+
+fn score(args: &Run) -> Result<()> {
+    signals::listen()?;
+    let flags = &args.rollouts;
+    let project = Project::open(flags)?;
+    let repo = project.repo()?;
+    let bench = Bench::open(&project.state_dir()?, flags.bench.as_deref())?;
+    let arms = arms(args, &project)?;
+    let fingerprints: Vec<_> = arms
         .iter()
         .map(|it| fingerprint([it.skill.fingerprint(), format!("{:?}", it.worker)]))
         .collect();
     let mut experiment = Experiment::find(
         &repo,
         &project.settings,
-        'b',
+        Kind::Comparison,
         &bench,
-        json!({"arms": arms, "splits": args.split, "repeats": args.repeats}),
+        json!({"arms": fingerprints, "splits": args.split, "repeats": args.repeats}),
     )?;
     let runner = experiment.begin(
         repo,
         project.settings.clone(),
         bench,
-        project.with_hooks(experiment::display(flags.json))?,
+        project.with_hooks(experiment::display(flags.output))?,
     )?;
     let outcome = compare::run(
         &runner,
         &mut experiment,
-        &contestants,
+        &arms,
         &args.split,
         args.repeats.into(),
     );
     experiment.end(&runner, outcome.as_ref().ok(), &flags.export)?;
     drop(runner);
-    let (comparison, unconfined) = (outcome?, experiment.manifest.unconfined);
-    if flags.json {
-        print_json(
-            &json!({"type": "bench.finished", "experiment": experiment.id, "unconfined": unconfined, "arms": comparison.standings, "difference": comparison.difference}),
-        );
+    let comparison = outcome?;
+    if flags.output == Output::Json {
+        print_json(&json!({
+            "type": "bench.finished",
+            "experiment": experiment.id,
+            "unconfined": experiment.manifest.unconfined,
+            "arms": comparison.scores,
+            "difference": comparison.difference,
+        }));
     } else {
         print(format!(
             "\n{}{}",
             experiment::comparison(&comparison),
-            super::evolve::whereabouts(&experiment)
+            experiment::footer(&experiment)
         ));
     }
     Ok(())
 }
 
-pub fn perform(job: &std::path::Path) -> Result<()> {
+pub fn perform(job: &Path) -> Result<()> {
     signals::listen()?;
-    slurm::perform(job, experiment::display(true))
+    slurm::perform(job, experiment::display(Output::Json))
 }

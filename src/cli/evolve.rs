@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 
 use super::flags::RolloutFlags;
 use crate::bench::Bench;
-use crate::bench::experiment::Experiment;
-use crate::bench::gate::{Objective, Rule, Syllabus};
+use crate::bench::experiment::{Experiment, Kind};
+use crate::bench::gate::{Objective, Rule, TrainingBatches};
 use crate::evolve::adoption::Adoptions;
-use crate::evolve::{self, Parent, Plan, archive};
-use crate::model::{Event, SearchResult, Stop, Usage, text};
+use crate::evolve::{self, Conclusion, Parent, Plan, archive};
+use crate::model::{Event, Problem, SearchResult, Stop, text};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{experiment, print, print_error};
+use crate::report::{Output, experiment, print, print_error};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,47 +47,22 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (project, flags) = (Project::open(&args.rollouts)?, &args.rollouts);
-    let (repo, state_dir) = (project.repo()?, project.state_dir()?);
+    let flags = &args.rollouts;
+    let project = Project::open(flags)?;
+    let repo = project.repo()?;
+    let state_dir = project.state_dir()?;
     ensure!(
         args.objective == Objective::Pass || args.gate == Rule::ScreenConfirm,
-        "the published rules select on pass rate alone\nhint: leave out `--gate` or `--objective`"
+        Problem::new("the published rules select on pass rate alone")
+            .hint("leave out `--gate` or `--objective`")
     );
     let mut bench = Bench::open(&state_dir, flags.bench.as_deref())?;
     let excluded = Adoptions::read(&state_dir)?.exclude_learned(&state_dir, &mut bench)?;
-    let Args {
-        gate: rule,
-        objective,
-        seed,
-        freeze_learn,
-        parent,
-        rounds,
-        max_rollouts,
-        ..
-    } = *args;
-    let (installed, seeds) = (
-        evolve::installed(&project.root)?,
-        args.candidates
-            .as_deref()
-            .map(evolve::seeds_in)
-            .transpose()?
-            .unwrap_or_default(),
-    );
-    let plan = Plan {
-        rule,
-        objective,
-        seed,
-        freeze_learn,
-        parent,
-        installed,
-        seeds,
-        rounds,
-        max_rollouts,
-    };
+    let plan = plan(args, &project)?;
     let mut experiment = Experiment::find(
         &repo,
         &project.settings,
-        'e',
+        Kind::Evolution,
         &bench,
         serde_json::to_value(&plan)?,
     )?;
@@ -102,43 +77,31 @@ pub fn run(args: &Args) -> Result<u8> {
         repo,
         project.settings.clone(),
         bench,
-        project.with_hooks(experiment::display(flags.json))?,
+        project.with_hooks(experiment::display(flags.output))?,
     )?;
-    let left_out = (excluded > 0).then(|| {
-        format!(
-            "left out {} that the installed skill has learned from",
-            text::count(excluded, "held-out story")
-        )
-    });
-    args.yes
-        .then_some(estimate)
-        .into_iter()
-        .chain(left_out)
-        .try_for_each(|note| runner.context.reporter.notice(note))?;
+    let reporter = &runner.context.reporter;
+    if args.yes {
+        // Without `--yes`, it was part of the question.
+        reporter.notice(estimate)?;
+    }
+    if excluded > 0 {
+        let stories = text::count(excluded, "held-out story");
+        reporter.notice(format!(
+            "left out {stories} that the installed skill has learned from"
+        ))?;
+    }
     let outcome = evolve::run(&runner, &mut experiment, &plan);
     // A search that could not begin is not an answer to keep.
-    experiment.end(
-        &runner,
-        outcome
-            .as_ref()
-            .ok()
-            .filter(|conclusion| conclusion.rollouts > 0),
-        &flags.export,
-    )?;
+    let answer = outcome.as_ref().ok().filter(|it| it.rollouts > 0);
+    experiment.end(&runner, answer, &flags.export)?;
+
     let usage = runner.context.meter.spent();
-    let (verdict, candidate, exit_code) = match &outcome {
-        Ok(it) if it.rollouts == 0 && plan.rounds + plan.seeds.len() > 0 => {
-            (it.verdict, None, Stop::Budget(String::new()).exit_code())
-        }
-        Ok(it) => (
-            it.verdict,
-            it.candidate.clone(),
-            u8::from(it.verdict == SearchResult::PilotFailed),
-        ),
-        Err(error) => (SearchResult::Interrupted, None, Stop::of(error).exit_code()),
-    };
-    runner.context.reporter.emit(Event::Evolved {
-        verdict,
+    let exit_code = exit_code(&outcome, &plan);
+    let candidate = answer.and_then(|it| it.candidate.clone());
+    reporter.emit(Event::Evolved {
+        verdict: outcome
+            .as_ref()
+            .map_or(SearchResult::Interrupted, |it| it.verdict),
         candidate: candidate.clone(),
         rollouts: experiment.rollouts()?.len(),
         usage,
@@ -146,91 +109,108 @@ pub fn run(args: &Args) -> Result<u8> {
     })?;
     drop(runner);
     match outcome {
-        Ok(_) if flags.json => {}
+        Ok(_) if flags.output == Output::Json => {}
         Ok(conclusion) => {
-            let diff = candidate
-                .map(|id| archive::load(&state_dir, &id, "iterate")?.diff_from(&plan.installed[0]))
-                .transpose()?;
+            let diff = match candidate {
+                Some(id) => {
+                    archive::load(&state_dir, &id, "iterate")?.diff_from(&plan.installed[0])?
+                }
+                None => String::new(),
+            };
             print(format!(
                 "\n{}{}",
-                experiment::conclusion(&conclusion, &diff.unwrap_or_default(), usage),
-                whereabouts(&experiment)
+                experiment::conclusion(&conclusion, &diff, usage),
+                experiment::footer(&experiment)
             ));
         }
-        Err(error) if exit_code == 2 => return Err(error),
-        Err(error) => print_error(format!(
-            "Stopped: {}\nhint: the same command goes on from here; budgets count what {} has spent so far",
-            Stop::of(&error),
-            experiment.id
-        )),
+        Err(error) => match Stop::of(&error) {
+            Stop::Error(_) => return Err(error),
+            stop => {
+                let hint = format!(
+                    "the same command goes on from here; budgets count what {} has spent so far",
+                    experiment.id
+                );
+                print_error(
+                    Problem::new(format!("Stopped: {stop}"))
+                        .hint(hint)
+                        .to_string(),
+                );
+            }
+        },
     }
     Ok(exit_code)
 }
 
-pub fn whereabouts(experiment: &Experiment) -> String {
-    let caveat = if experiment.manifest.unconfined {
-        "These results are unconfined: with the sandbox off, agents could have read the answers.\n"
-    } else {
-        ""
+/// What decides the search's course, from the flags and the installed skills.
+fn plan(args: &Args, project: &Project) -> Result<Plan> {
+    let installed = evolve::installed(&project.root)?;
+    let seeds = match &args.candidates {
+        Some(folder) => evolve::seeds_in(folder)?,
+        None => Vec::new(),
     };
-    format!("{caveat}Traces and results: {}", experiment.dir.display())
+    Ok(Plan {
+        rule: args.gate,
+        objective: args.objective,
+        seed: args.seed,
+        freeze_learn: args.freeze_learn,
+        parent: args.parent,
+        rounds: args.rounds,
+        max_rollouts: args.max_rollouts,
+        installed,
+        seeds,
+    })
 }
 
-/// Prices a rollout by earlier ones here or, failing that, by the loop's attempts.
+fn exit_code(outcome: &Result<Conclusion>, plan: &Plan) -> u8 {
+    let had_work = plan.rounds > 0 || !plan.seeds.is_empty();
+    let stop = match outcome {
+        Ok(it) if it.rollouts == 0 && had_work => Stop::Budget("--max-rollouts".to_owned()),
+        Ok(it) if it.verdict == SearchResult::PilotFailed => Stop::Stuck(it.why.clone()),
+        Ok(_) => Stop::Complete,
+        Err(error) => Stop::of(error),
+    };
+    stop.exit_code()
+}
+
 fn estimate(project: &Project, bench: &Bench, plan: &Plan) -> Result<String> {
-    let last = Experiment::all(&project.state_dir()?)?
-        .pop()
-        .map(|experiment| experiment.rollouts())
-        .transpose()?
-        .unwrap_or_default();
-    let mut known: Vec<Usage> = last
-        .iter()
-        .map(|(_, rollout)| rollout.usage)
-        .filter(|usage| usage.cost.is_some())
-        .collect();
-    if known.is_empty() {
-        known = project.journal()?.history(|history| {
-            history
-                .attempts
-                .values()
-                .map(|it| it.usage)
-                .filter(|usage| usage.cost.is_some())
-                .collect()
-        });
-    }
-    let calls = plan.rounds * (Syllabus::PROPOSER_CALLS - usize::from(plan.freeze_learn));
-    let per_call = project
-        .settings
-        .prices
-        .map(|prices| prices.per_call)
-        .filter(|price| *price > 0.0);
-    let each = known
-        .iter()
-        .copied()
-        .sum::<Usage>()
-        .cost
-        .map(|cost| cost / known.len() as f64)
-        .or(per_call);
-    let money = match each {
+    // With `learn` frozen, the meta agent is not called.
+    let calls = plan.rounds * (TrainingBatches::PROPOSER_CALLS - usize::from(plan.freeze_learn));
+    let money = match rollout_price(project)? {
         Some(each) => format!(
             "At ${each:.2} a rollout, as measured or priced here, that is up to about ${:.0}.",
             (each * (plan.max_rollouts + calls) as f64).ceil()
         ),
-        None => {
-            "What a rollout costs is not known yet: at $0.50 each, every 100 are $50. `ralph bench run` measures it."
-                .to_owned()
-        }
+        None => "What a rollout costs is not known yet: at $0.50 each, every 100 are $50. \
+                 `ralph bench run` measures it."
+            .to_owned(),
     };
-    let cap = project
-        .settings
-        .max_cost
-        .map_or(" No --max-cost is set.".to_owned(), |cap| {
-            format!(" It stops at ${cap:.2}.")
-        });
+    let cap = match project.settings.max_cost {
+        Some(cap) => format!("It stops at ${cap:.2}."),
+        None => "No --max-cost is set.".to_owned(),
+    };
     Ok(format!(
-        "Estimate: up to {} rollouts and {calls} proposer calls on the bench {} ({}).\n{money}{cap}",
+        "Estimate: up to {} rollouts and {calls} proposer calls on the bench {} ({}).\n\
+         {money} {cap}",
         plan.max_rollouts,
         bench.name,
         bench.sizes()
     ))
+}
+
+/// In dollars: by the last experiment or, failing that, by the loop's attempts or the settings.
+fn rollout_price(project: &Project) -> Result<Option<f64>> {
+    let mut costs = Vec::new();
+    if let Some(last) = Experiment::all(&project.state_dir()?)?.pop() {
+        costs.extend(last.rollouts()?.iter().filter_map(|(_, it)| it.usage.cost));
+    }
+    if costs.is_empty() {
+        project.journal()?.history(|history| {
+            costs.extend(history.attempts.values().filter_map(|it| it.usage.cost));
+        });
+    }
+    if costs.is_empty() {
+        let per_call = project.settings.prices.map(|prices| prices.per_call);
+        return Ok(per_call.filter(|price| *price > 0.0));
+    }
+    Ok(Some(costs.iter().sum::<f64>() / costs.len() as f64))
 }

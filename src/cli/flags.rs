@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{BoolValueParser, TypedValueParser};
 use serde::Serialize;
 
 use crate::config::{Executor, Review, Sandbox, Span};
+use crate::library::exchange::OnConflict;
 use crate::model::AgentKind;
+use crate::report::Output;
 
 #[derive(clap::Args, Serialize)]
 pub struct PrdFlag {
@@ -125,12 +128,28 @@ pub struct RolloutFlags {
     #[serde(skip)]
     pub export: Vec<PathBuf>,
     /// Print one JSON event a line
-    #[arg(long)]
+    #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
     #[serde(skip)]
-    pub json: bool,
+    pub output: Output,
     #[command(flatten)]
     #[serde(flatten)]
     pub attempts: AttemptFlags,
+}
+
+/// Reads `--json`, given or not.
+pub fn json_switch() -> impl TypedValueParser<Value = Output> {
+    BoolValueParser::new().map(|is_given| if is_given { Output::Json } else { Output::Text })
+}
+
+/// Reads `--force`, given or not.
+pub fn force_switch() -> impl TypedValueParser<Value = OnConflict> {
+    BoolValueParser::new().map(|is_given| {
+        if is_given {
+            OnConflict::Replace
+        } else {
+            OnConflict::Refuse
+        }
+    })
 }
 
 fn dollars(text: &str) -> Result<f64, &'static str> {
@@ -144,14 +163,17 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 /// Refuses a place where no file can be written, before the work that it is to hold is paid for.
 pub fn output_file(text: &str) -> Result<PathBuf, String> {
     let path = PathBuf::from(text);
-    match path.ancestors().skip(1).find(|above| above.exists()) {
-        _ if path.is_dir() || text.ends_with('/') || text.is_empty() => {
-            Err("that is a folder; name a file".to_owned())
-        }
-        Some(above) if !above.is_dir() => Err(format!("{} is not a folder", above.display())),
-        above => match tempfile::tempfile_in(above.unwrap_or(".".as_ref())) {
-            Ok(_) => Ok(path),
-            Err(error) => Err(format!("its folder cannot be written: {error}")),
-        },
+    if path.is_dir() || text.ends_with('/') || text.is_empty() {
+        return Err("that is a folder; name a file".to_owned());
+    }
+    // The folders below this one will be made when the file is written.
+    let existing = path.ancestors().skip(1).find(|above| above.exists());
+    let existing = existing.unwrap_or(".".as_ref());
+    if !existing.is_dir() {
+        return Err(format!("{} is not a folder", existing.display()));
+    }
+    match tempfile::tempfile_in(existing) {
+        Ok(_) => Ok(path),
+        Err(error) => Err(format!("its folder cannot be written: {error}")),
     }
 }

@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use anyhow::Result;
 use serde_json::Value;
 
@@ -60,37 +62,31 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let project = Project::open(&())?;
     let root = project.repo()?.root.clone();
-    let create = |name: &str, exists: bool, write: &dyn Fn(&std::path::Path) -> Result<()>| {
-        let exists = exists || files::is_present(&root.join(name));
-        print(if exists {
-            format!("kept  {name}")
-        } else {
-            format!("wrote {name}")
-        });
-        if exists {
-            Ok(())
-        } else {
-            write(&root.join(name))
+    let create = |name: &str, write: &dyn Fn(&Path) -> Result<()>| {
+        let path = root.join(name);
+        if files::is_present(&path) {
+            print(format!("kept  {name}"));
+            return Ok(());
         }
+        print(format!("wrote {name}"));
+        write(&path)
     };
     let name = root.file_name().unwrap_or_default().to_string_lossy();
     let existing = project.prd().ok().filter(|prd| prd.exists());
     let prd = existing.as_ref().map_or("prd.json".into(), |prd| {
         prd.strip_prefix(&root).unwrap_or(prd).to_string_lossy()
     });
-    create(&prd, existing.is_some(), &|path| {
-        files::replace_json(path, &starter(&name))
-    })?;
-    create(config::FILE, false, &|path| {
+    create(&prd, &|path| files::replace_json(path, &starter(&name)))?;
+    create(config::FILE, &|path| {
         files::replace(path, settings_reference()?)
     })?;
     if args.skill {
-        create(&format!("{}/iterate", skill::FOLDER), false, &|path| {
+        create(&format!("{}/iterate", skill::FOLDER), &|path| {
             Skill::built_in("iterate").write(path)
         })?;
     }
     for (name, content) in args.ci.into_iter().flat_map(Service::files) {
-        create(name, false, &|path| files::replace(path, content))?;
+        create(name, &|path| files::replace(path, content))?;
     }
     let found = checks::for_project(&project.settings, &root);
     let checks = if found.is_empty() {
@@ -99,7 +95,8 @@ pub fn run(args: &Args) -> Result<()> {
         found.join("; ")
     };
     print(format!(
-        "checks: {checks}\n\nPut your stories in {prd}, or have `ralph plan \"an idea\"` write them. Then run `ralph doctor` and `ralph loop`."
+        "checks: {checks}\n\nPut your stories in {prd}, or have `ralph plan \"an idea\"` \
+         write them. Then run `ralph doctor` and `ralph loop`."
     ));
     Ok(())
 }
@@ -129,26 +126,20 @@ pub fn settings_reference() -> Result<String> {
     let mut reference =
         "# Settings for ralph. Each shows its default, or an example where it has none.\n"
             .to_owned();
-    for (name, about) in schema
-        .get("properties")
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten()
-    {
+    let settings = schema.get("properties").and_then(Value::as_object);
+    for (name, about) in settings.into_iter().flatten() {
         let example = about["examples"].get(0);
         let value = toml::Value::try_from(example.unwrap_or(&about["default"]))?;
         let description = about["description"]
             .as_str()
             .unwrap_or_default()
             .replace('\n', " ");
-        reference += &format!(
-            "\n# {description}{}\n# {name} = {value}\n",
-            if example.is_some() {
-                " For example:"
-            } else {
-                ""
-            }
-        );
+        let lead_in = if example.is_some() {
+            " For example:"
+        } else {
+            ""
+        };
+        reference += &format!("\n# {description}{lead_in}\n# {name} = {value}\n");
     }
     Ok(reference)
 }

@@ -4,14 +4,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::flags::AttemptFlags;
+use super::flags::{AttemptFlags, force_switch, json_switch};
 use crate::library::evidence::{Action as Indicated, Evidence};
-use crate::library::exchange::{self, Form, USUAL_PLACES};
+use crate::library::exchange::{self, Form, OnConflict, USUAL_PLACES};
 use crate::library::{LibrarySkill, Records, SkillTrainer, improve, search};
-use crate::model::{Event, SkillStatus, Stop, text};
+use crate::model::{Event, Problem, SkillStatus, Stop, text};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{self, live, print, print_error, print_json, table};
+use crate::report::{self, Output, live, print, print_error, print_json, table};
+
+/// In bytes.
+const LONGEST_DESCRIPTION: usize = 100;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -19,16 +22,17 @@ pub enum Action {
     Search {
         query: String,
         /// Print one JSON object a line
-        #[arg(long)]
-        json: bool,
+        #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
+        output: Output,
     },
     /// Copy skills into the library
     Import {
-        /// Skill folders, folders of them, or skill.yaml files [default: .agents/skills and .claude/skills]
+        /// Skill folders, folders of them, or skill.yaml files [default: .agents/skills and
+        /// .claude/skills]
         paths: Vec<PathBuf>,
         /// Replace a different skill of the same name
-        #[arg(long)]
-        force: bool,
+        #[arg(long = "force", action = clap::ArgAction::SetTrue, value_parser = force_switch())]
+        on_conflict: OnConflict,
     },
     /// Copy library skills out, for other tools
     Export {
@@ -40,8 +44,8 @@ pub enum Action {
         #[arg(long, default_value = "folder")]
         format: Form,
         /// Replace a different skill of the same name
-        #[arg(long)]
-        force: bool,
+        #[arg(long = "force", action = clap::ArgAction::SetTrue, value_parser = force_switch())]
+        on_conflict: OnConflict,
     },
     /// Test and audit a draft, and activate it if it passes
     Test {
@@ -60,14 +64,14 @@ pub enum Action {
 
 pub fn run(action: &Action) -> Result<()> {
     match action {
-        Action::Search { query, json } => find(&Project::open(&())?, query, *json),
-        Action::Import { paths, force } => import(&Project::open(&())?, paths, *force),
+        Action::Search { query, output } => find(&Project::open(&())?, query, *output),
+        Action::Import { paths, on_conflict } => import(&Project::open(&())?, paths, *on_conflict),
         Action::Export {
             names,
             to,
             format,
-            force,
-        } => export(&Project::open(&())?, names, to, *format, *force),
+            on_conflict,
+        } => export(&Project::open(&())?, names, to, *format, *on_conflict),
         Action::Test { name, flags } => test(&Project::open(flags)?, name),
         Action::Improve { names, flags } => improve(&Project::open(flags)?, names),
     }
@@ -81,13 +85,13 @@ fn chosen(project: &Project, names: &[String]) -> Result<Vec<LibrarySkill>> {
             .map(|name| project.library().get(name))
             .collect();
     }
-    let (lessons, faults) = project.library().all();
-    faults
-        .iter()
-        .for_each(|fault| print_error(format!("note: a skill is left out: {fault}")));
-    let active: Vec<_> = lessons
+    let (skills, faults) = project.library().all();
+    for fault in faults {
+        print_error(format!("note: a skill is left out: {fault}"));
+    }
+    let active: Vec<_> = skills
         .into_iter()
-        .filter(|lesson| lesson.status == SkillStatus::Active)
+        .filter(|skill| skill.status == SkillStatus::Active)
         .collect();
     if active.is_empty() {
         print("The library has no active skill; `ralph skill import` and `ralph repair` add some.");
@@ -95,33 +99,34 @@ fn chosen(project: &Project, names: &[String]) -> Result<Vec<LibrarySkill>> {
     Ok(active)
 }
 
-fn find(project: &Project, query: &str, json: bool) -> Result<()> {
-    let (index, notices) = project.library().index(&project.settings, |lesson| {
-        lesson.status == SkillStatus::Active
-    });
-    notices
-        .iter()
-        .for_each(|notice| print_error(format!("note: {notice}")));
+fn find(project: &Project, query: &str, output: Output) -> Result<()> {
+    let is_active = |skill: &LibrarySkill| skill.status == SkillStatus::Active;
+    let (index, notices) = project.library().index(&project.settings, is_active);
+    for notice in notices {
+        print_error(format!("note: {notice}"));
+    }
     let found = index.find(query, search::FEW)?;
-    let row = |(score, lesson): &(f32, &LibrarySkill)| {
-        vec![
-            format!("{score:.2}"),
-            lesson.name.clone(),
-            text::one_line(&lesson.description, 100),
-        ]
-    };
-    match &found[..] {
-        _ if json => found.iter().for_each(|(score, it)| {
-            print_json(&serde_json::json!({"name": it.name, "score": score}))
-        }),
-        [] => print("No active skill is about that."),
-        _ => print(table::render(&found.iter().map(row).collect::<Vec<_>>())),
+    match output {
+        Output::Json => {
+            for (score, skill) in found {
+                print_json(&serde_json::json!({"name": skill.name, "score": score}));
+            }
+        }
+        Output::Text if found.is_empty() => print("No active skill is about that."),
+        Output::Text => {
+            let mut rows = Vec::new();
+            for (score, skill) in found {
+                let description = text::one_line(&skill.description, LONGEST_DESCRIPTION);
+                rows.push(vec![format!("{score:.2}"), skill.name.clone(), description]);
+            }
+            print(table::render(&rows));
+        }
     }
     Ok(())
 }
 
 /// One skill's fault does not hold up the others.
-fn each<T>(items: Vec<T>, verb: &str, copy: impl Fn(&T) -> Result<String>) -> Result<()> {
+fn copy_each<T>(items: Vec<T>, verb: &str, copy: impl Fn(&T) -> Result<String>) -> Result<()> {
     let mut faults = 0;
     for item in &items {
         match copy(item) {
@@ -140,26 +145,29 @@ fn each<T>(items: Vec<T>, verb: &str, copy: impl Fn(&T) -> Result<String>) -> Re
     Ok(())
 }
 
-fn import(project: &Project, paths: &[PathBuf], force: bool) -> Result<()> {
-    let advice = "hint: name a folder with a SKILL.md, a folder of those, or a skill.yaml";
+fn import(project: &Project, paths: &[PathBuf], on_conflict: OnConflict) -> Result<()> {
+    let advice = "name a folder with a SKILL.md, a folder of those, or a skill.yaml";
     let usual = USUAL_PLACES.map(|place| project.root.join(place));
     let mut sources = Vec::new();
     for path in if paths.is_empty() { &usual[..] } else { paths } {
         let found = exchange::sources_in(path);
         ensure!(
             !found.is_empty() || paths.is_empty(),
-            "there is no skill at {}\n{advice}",
-            path.display()
+            Problem::new(format!("there is no skill at {}", path.display())).hint(advice)
         );
         sources.extend(found);
     }
     ensure!(
         !sources.is_empty(),
-        "there is no skill in {}\n{advice}",
-        USUAL_PLACES.join(" or ")
+        Problem::new(format!(
+            "there is no skill in {}",
+            USUAL_PLACES.join(" or ")
+        ))
+        .hint(advice)
     );
-    let (_lock, library) = (project.claim()?, project.library());
-    each(sources, "imported", |source| {
+    let _lock = project.claim()?;
+    let library = project.library();
+    copy_each(sources, "imported", |source| {
         let place = || {
             source
                 .strip_prefix(&project.root)
@@ -167,46 +175,52 @@ fn import(project: &Project, paths: &[PathBuf], force: bool) -> Result<()> {
                 .display()
                 .to_string()
         };
-        let mut lesson = exchange::read(source).with_context(place)?;
-        if lesson.status == SkillStatus::Active
-            && lesson.findings.as_ref().is_some_and(|it| !it.is_empty())
-        {
-            lesson.status = SkillStatus::Draft;
+        let mut skill = exchange::read(source).with_context(place)?;
+        if skill.status == SkillStatus::Active && skill.has_failed_vetting() {
+            skill.status = SkillStatus::Draft;
         }
-        Ok(match library.import(&lesson, force).with_context(place)? {
-            true => format!(
-                "Imported {} v{} ({}).",
-                lesson.name, lesson.version, lesson.status
-            ),
-            false => format!("{} is in the library already.", lesson.name),
+        let is_new = library.import(&skill, on_conflict).with_context(place)?;
+        let name = &skill.name;
+        Ok(if is_new {
+            format!("Imported {name} v{} ({}).", skill.version, skill.status)
+        } else {
+            format!("{name} is in the library already.")
         })
     })
 }
 
-fn export(project: &Project, names: &[String], to: &Path, form: Form, force: bool) -> Result<()> {
+fn export(
+    project: &Project,
+    names: &[String],
+    to: &Path,
+    form: Form,
+    on_conflict: OnConflict,
+) -> Result<()> {
     let usual = USUAL_PLACES
         .iter()
         .find(|place| **place == format!(".{}/skills", to.display()));
-    let (place, library) = (
-        usual.map_or(to.to_owned(), |place| project.root.join(place)),
-        project.library(),
-    );
+    let place = usual.map_or(to.to_owned(), |place| project.root.join(place));
+    let library = project.library();
     ensure!(
         usual.is_none() || form == Form::Folder,
-        "agents do not read skill.yaml\nhint: name a folder for it with `--to`"
+        Problem::new("agents do not read skill.yaml").hint("name a folder for it with `--to`")
     );
-    let _lock = crate::model::files::resolved(&place)
-        .starts_with(&project.root)
-        .then(|| project.claim())
-        .transpose()?;
-    each(chosen(project, names)?, "exported", |lesson| {
+    // Only what is written into the checkout can get in a run's way.
+    let is_in_checkout = crate::model::files::resolved(&place).starts_with(&project.root);
+    let _lock = if is_in_checkout {
+        Some(project.claim()?)
+    } else {
+        None
+    };
+    copy_each(chosen(project, names)?, "exported", |skill| {
         let folder = place
             .strip_prefix(&project.root)
             .unwrap_or(&place)
-            .join(&lesson.name);
-        Ok(match library.export(lesson, &place, form, force)? {
-            true => format!("Wrote {}.", folder.display()),
-            false => format!("{} is up to date.", folder.display()),
+            .join(&skill.name);
+        Ok(if library.export(skill, &place, form, on_conflict)? {
+            format!("Wrote {}.", folder.display())
+        } else {
+            format!("{} is up to date.", folder.display())
         })
     })
 }
@@ -224,8 +238,8 @@ fn study<T>(
 
 fn test(project: &Project, name: &str) -> Result<()> {
     let draft = project.library().get(name)?;
-    let lesson = study(project, |trainer, records| trainer.activate(records, draft))?;
-    let findings = lesson.findings.unwrap_or_default();
+    let skill = study(project, |trainer, records| trainer.activate(records, draft))?;
+    let findings = skill.findings.unwrap_or_default();
     if findings.is_empty() {
         Ok(())
     } else {
@@ -234,71 +248,78 @@ fn test(project: &Project, name: &str) -> Result<()> {
 }
 
 fn improve(project: &Project, names: &[String]) -> Result<()> {
-    let (lock, reporter, library) = (project.claim()?, project.reporter()?, project.library());
+    let lock = project.claim()?;
+    let reporter = project.reporter()?;
+    let library = project.library();
     let mut rewrites = Vec::new();
-    for lesson in chosen(project, names)? {
+    for skill in chosen(project, names)? {
         let evidence = reporter
             .journal
-            .history(|history| Evidence::of(history, &lesson));
-        let action = evidence.action(&lesson);
-        print(format!(
-            "{}: {}",
-            lesson.name,
-            action.map_or(format!("it is not active, but {}", lesson.status), |it| it
-                .to_string())
-        ));
+            .history(|history| Evidence::of(history, &skill));
+        let action = evidence.action(&skill);
+        match action {
+            Some(action) => print(format!("{}: {action}", skill.name)),
+            None => print(format!(
+                "{}: it is not active, but {}",
+                skill.name, skill.status
+            )),
+        }
         match action {
             Some(Indicated::Retire) => {
-                library.save(&improve::retired(&lesson))?;
+                library.save(&improve::retired(&skill))?;
                 let why = format!(
                     "its lift is {}",
                     evidence.arms.lift().unwrap_or_default().in_points()
                 );
                 reporter.emit(Event::SkillChanged {
-                    skill: lesson.reference(),
+                    skill: skill.reference(),
                     status: SkillStatus::Deprecated,
                     why,
                     stories: Vec::new(),
                 })?;
             }
             Some(Indicated::Patch | Indicated::Split | Indicated::Compress) => {
-                rewrites.push((lesson, evidence))
+                rewrites.push((skill, evidence))
             }
             Some(Indicated::Explore | Indicated::Keep) | None => {}
         }
     }
+    // `study` takes the lock for itself.
     drop(lock);
     if !rewrites.is_empty() {
         study(project, |trainer, records| {
-            rewrites
-                .iter()
-                .try_for_each(|(lesson, evidence)| trainer.rewrite(records, lesson, evidence))
+            for (skill, evidence) in &rewrites {
+                trainer.rewrite(records, skill, evidence)?;
+            }
+            Ok(())
         })?;
     }
     Ok(())
 }
 
 /// Nothing if the library is empty.
-pub fn list(project: &Project, json: bool) -> Result<()> {
-    let (lessons, faults) = project.library().all();
-    faults
-        .iter()
-        .for_each(|fault| print_error(format!("note: a skill cannot be read: {fault}")));
-    project.journal()?.history(|history| match &lessons[..] {
-        _ if json => lessons
-            .iter()
-            .for_each(|lesson| print_json(&report::library::describe(lesson, history))),
-        [] => {}
-        _ => print(format!("\n{}", report::library::list(&lessons, history))),
+pub fn list(project: &Project, output: Output) -> Result<()> {
+    let (skills, faults) = project.library().all();
+    for fault in faults {
+        print_error(format!("note: a skill cannot be read: {fault}"));
+    }
+    project.journal()?.history(|history| match output {
+        Output::Json => {
+            for skill in &skills {
+                print_json(&report::library::describe(skill, history));
+            }
+        }
+        Output::Text if skills.is_empty() => {}
+        Output::Text => print(format!("\n{}", report::library::list(&skills, history))),
     });
     Ok(())
 }
 
-pub fn show(project: &Project, name: &str, json: bool) -> Result<()> {
-    let lesson = project.library().get(name)?;
-    project.journal()?.history(|history| match json {
-        true => print_json(&report::library::describe(&lesson, history)),
-        false => print(report::library::show(&lesson, history)),
+pub fn show(project: &Project, name: &str, output: Output) -> Result<()> {
+    let skill = project.library().get(name)?;
+    project.journal()?.history(|history| match output {
+        Output::Json => print_json(&report::library::describe(&skill, history)),
+        Output::Text => print(report::library::show(&skill, history)),
     });
     Ok(())
 }

@@ -1,12 +1,15 @@
 use anyhow::{Context, Result};
 
+use super::flags::json_switch;
 use crate::attempt::file;
-use crate::journal::{AttemptRecord, Journal};
-use crate::model::{clock, files, text};
+use crate::journal::{AttemptRecord, History, Journal};
+use crate::model::{Problem, clock, files, text};
 use crate::project::Project;
-use crate::report::{print, print_json, table};
+use crate::report::{Output, print, print_json, summary, table};
 
+// In bytes.
 const LONGEST_DIFF: u64 = 16 << 20;
+const LONGEST_OUTCOME: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,11 +22,11 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N")]
     last: Option<usize>,
     /// List one JSON object a line
-    #[arg(long)]
-    json: bool,
+    #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
+    output: Output,
 }
 
-#[derive(clap::Args, PartialEq, Default)]
+#[derive(clap::Args)]
 struct Parts {
     /// Show the prompt
     #[arg(long)]
@@ -39,144 +42,173 @@ struct Parts {
     checks: bool,
 }
 
+/// A part of an attempt's record. Its name is its heading.
+#[derive(Clone, Copy, Debug)]
+enum Part {
+    Prompt,
+    Trace,
+    Diff,
+    Checks,
+    Review,
+}
+
+impl Part {
+    const ALL: [Self; 5] = [
+        Self::Prompt,
+        Self::Trace,
+        Self::Diff,
+        Self::Checks,
+        Self::Review,
+    ];
+}
+
+impl Parts {
+    fn asked_for(&self) -> Vec<Part> {
+        let is_asked_for = |part: &Part| match part {
+            Part::Prompt => self.prompt,
+            Part::Trace => self.trace,
+            Part::Diff => self.diff,
+            Part::Checks => self.checks,
+            Part::Review => false,
+        };
+        Part::ALL.into_iter().filter(is_asked_for).collect()
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&())?;
     project.repo()?;
     let journal = project.journal()?;
+    let parts = args.parts.asked_for();
     journal.history(|history| {
-        let mut newest_first = history.attempts.values().rev();
         let chosen = match &args.which {
-            Some(which) => which
-                .parse()
-                .ok()
-                .and_then(|id| history.attempts.get(&id))
-                .or_else(|| newest_first.find(|it| it.start.story.id.eq_ignore_ascii_case(which))),
-            None if args.parts != Parts::default() => newest_first.next(),
+            Some(which) => find(history, which),
+            None if !parts.is_empty() => history.attempts.values().next_back(),
             None => {
-                let shown = history.attempts.values().skip(
-                    args.last
-                        .map_or(0, |last| history.attempts.len().saturating_sub(last)),
-                );
-                list(shown, args.json);
+                let all: Vec<_> = history.attempts.values().collect();
+                let first = all.len().saturating_sub(args.last.unwrap_or(all.len()));
+                list(&all[first..], args.output);
                 return Ok(());
             }
         };
-        let chosen = chosen.context("there is no such attempt\nhint: `ralph log` lists them")?;
-        if args.json {
-            list([chosen].into_iter(), true);
-            return Ok(());
+        let chosen = chosen.with_context(|| {
+            Problem::new("there is no such attempt").hint("`ralph log` lists them")
+        })?;
+        match args.output {
+            Output::Json => print_as_json(chosen),
+            Output::Text => show(&project, &journal, chosen, &parts)?,
         }
-        show(&project, &journal, chosen, &args.parts)
+        Ok(())
     })
 }
 
-fn list<'a>(attempts: impl Iterator<Item = &'a AttemptRecord>, json: bool) {
-    if json {
-        return attempts.for_each(|it| {
-            it.end
-                .as_ref()
-                .map_or_else(|| print_json(&it.start), print_json)
-        });
+/// The attempt with this number, or else the latest at the story with this id.
+fn find<'a>(history: &'a History, which: &str) -> Option<&'a AttemptRecord> {
+    if let Ok(number) = which.parse()
+        && let Some(attempt) = history.attempts.get(&number)
+    {
+        return Some(attempt);
     }
-    let row = |attempt: &AttemptRecord| {
-        let (start, end) = (&attempt.start, attempt.end.as_ref());
-        let outcome = end.map_or("running, or cut short".into(), |end| {
-            end.commit.map_or(end.verdict.to_string(), |commit| {
-                format!("landed as {}", commit.short())
-            })
-        });
-        let time = end.map_or("-".into(), |end| clock::span(end.seconds));
-        vec![
-            start.attempt.to_string(),
-            attempt.started.local("%m-%d %H:%M"),
-            start.story.id.clone(),
-            time,
-            attempt.usage.show_tokens(),
-            attempt.usage.show_cost(),
-            text::one_line(&outcome, 100),
-        ]
-    };
-    let rows: Vec<_> = ["ATTEMPT STARTED STORY TIME TOKENS COST OUTCOME"
-        .split(' ')
-        .map(str::to_owned)
-        .collect()]
-    .into_iter()
-    .chain(attempts.map(row))
-    .collect();
-    print(if rows.len() == 1 {
-        "No attempts yet; `ralph loop` makes them.".to_owned()
-    } else {
-        table::render(&rows)
-    });
+    history
+        .attempts
+        .values()
+        .rfind(|attempt| attempt.start.story.id.eq_ignore_ascii_case(which))
 }
 
-type Content<'a> = &'a dyn Fn() -> Result<String>;
+fn list(attempts: &[&AttemptRecord], output: Output) {
+    match output {
+        Output::Json => {
+            for attempt in attempts {
+                print_as_json(attempt);
+            }
+        }
+        Output::Text if attempts.is_empty() => print("No attempts yet; `ralph loop` makes them."),
+        Output::Text => print(table::with_headings(
+            "ATTEMPT|STARTED|STORY|TIME|TOKENS|COST|OUTCOME",
+            attempts.iter().copied().map(row),
+        )),
+    }
+}
 
-/// One part alone is printed bare, so that it can be piped. None means all.
+fn print_as_json(attempt: &AttemptRecord) {
+    match &attempt.end {
+        Some(end) => print_json(end),
+        None => print_json(&attempt.start),
+    }
+}
+
+fn row(attempt: &AttemptRecord) -> Vec<String> {
+    let end = attempt.end.as_ref();
+    let outcome = end.map_or("running, or cut short".into(), summary::outcome);
+    vec![
+        attempt.start.attempt.to_string(),
+        attempt.started.local("%m-%d %H:%M"),
+        attempt.start.story.id.clone(),
+        end.map_or("-".into(), |end| clock::span(end.seconds)),
+        attempt.usage.show_tokens(),
+        attempt.usage.show_cost(),
+        text::one_line(&outcome, LONGEST_OUTCOME),
+    ]
+}
+
+/// One part alone is printed bare, so that it can be piped. No parts means all of them.
 fn show(
     project: &Project,
     journal: &Journal,
     attempt: &AttemptRecord,
-    parts: &Parts,
+    parts: &[Part],
 ) -> Result<()> {
-    let (dir, repo, end) = (
-        journal.attempt_dir(attempt.start.attempt),
-        project.repo()?,
-        attempt.end.as_ref(),
-    );
-    let asked = [parts.prompt, parts.trace, parts.diff, parts.checks]
-        .into_iter()
-        .filter(|asked| *asked)
-        .count();
-    if asked != 1 {
-        let story = &attempt.start.story;
-        print(format!(
-            "Attempt {}: {} - {}\nAgent: {}, {}\nFiles: {}",
-            attempt.start.attempt,
-            story.id,
-            story.title,
-            attempt.agent,
-            attempt.usage,
-            dir.display()
-        ));
-        attempt.skills.iter().for_each(|it| {
-            print(format!(
-                "Skill: {} v{}, {}",
-                it.skill.name, it.skill.version, it.arm
-            ))
-        });
-        end.iter()
-            .for_each(|end| print(format!("Verdict: {}\n{}", end.verdict, end.verdict.detail)));
-        end.and_then(|end| end.saved.as_ref())
-            .iter()
-            .for_each(|saved| print(format!("Saved on: {saved}")));
-    }
-    let stored = |name: &str| files::read_text(&dir.join(name));
+    let dir = journal.attempt_dir(attempt.start.attempt);
+    let repo = project.repo()?;
+    let end = attempt.end.as_ref();
+    // The trees are gone once `ralph prune` and git have cleaned up.
     let work = end
         .and_then(|end| end.work)
         .filter(|work| repo.has_tree(work.base) && repo.has_tree(work.tree));
-    let sections: [(&str, bool, Content); 5] = [
-        ("Prompt", parts.prompt, &|| stored(file::PROMPT)),
-        ("Trace", parts.trace, &|| stored(file::TRACE)),
-        ("Diff", parts.diff, &|| {
-            work.map_or(Ok(String::new()), |work| {
-                repo.patch(work.base, work.tree, LONGEST_DIFF)
-            })
-        }),
-        ("Checks", parts.checks, &|| stored(file::CHECKS)),
-        ("Review", false, &|| {
-            stored(&format!("review-{}", file::TRACE))
-        }),
-    ];
-    for (heading, _, content) in sections
-        .into_iter()
-        .filter(|(_, wanted, _)| *wanted || asked == 0)
-    {
-        match content()? {
-            content if asked == 1 => print(content),
-            content if !content.is_empty() => print(format!("\n== {heading}\n{content}")),
-            _ => {}
+    let content = |part| match part {
+        Part::Prompt => files::read_text(&dir.join(file::PROMPT)),
+        Part::Trace => files::read_text(&dir.join(file::TRACE)),
+        Part::Checks => files::read_text(&dir.join(file::CHECKS)),
+        Part::Review => files::read_text(&dir.join(format!("review-{}", file::TRACE))),
+        Part::Diff => match work {
+            Some(work) => repo.patch(work.base, work.tree, LONGEST_DIFF),
+            None => Ok(String::new()),
+        },
+    };
+    if let [only] = parts {
+        print(content(*only)?);
+        return Ok(());
+    }
+    print_header(attempt, &dir);
+    let parts = if parts.is_empty() { &Part::ALL } else { parts };
+    for part in parts {
+        let content = content(*part)?;
+        if !content.is_empty() {
+            print(format!("\n== {part:?}\n{content}"));
         }
     }
     Ok(())
+}
+
+fn print_header(attempt: &AttemptRecord, dir: &std::path::Path) {
+    let story = &attempt.start.story;
+    print(format!(
+        "Attempt {}: {} - {}",
+        attempt.start.attempt, story.id, story.title
+    ));
+    print(format!("Agent: {}, {}", attempt.agent, attempt.usage));
+    print(format!("Files: {}", dir.display()));
+    if let Some(offer) = &attempt.skills {
+        let skill = &offer.skill;
+        print(format!(
+            "Skill: {} v{}, {}",
+            skill.name, skill.version, offer.arm
+        ));
+    }
+    if let Some(end) = &attempt.end {
+        print(format!("Verdict: {}\n{}", end.verdict, end.verdict.detail));
+        if let Some(saved) = &end.saved {
+            print(format!("Saved on: {saved}"));
+        }
+    }
 }

@@ -45,12 +45,11 @@ pub fn run(args: &Args) -> Result<u8> {
         .model
         .as_ref()
         .or(builtin.model.as_ref());
-    agent::start_confined(
-        &project,
-        model
-            .map(|model| Endpoint::of(builtin, Some(model)))
-            .transpose()?,
-    )
+    let endpoint = match model {
+        Some(model) => Some(Endpoint::of(builtin, Some(model))?),
+        None => None,
+    };
+    agent::start_confined(&project, endpoint)
 }
 
 fn serve_worker(file: &Path) -> Result<()> {
@@ -65,7 +64,8 @@ fn serve_worker(file: &Path) -> Result<()> {
             .append(true)
             .open(path)
     });
-    let (trace, bill, has_model) = (trace?, bill?, brief.endpoint.is_some());
+    let trace = trace?;
+    let bill = bill?;
     let record = move |report: &Report| {
         let (mut file, line) = match report {
             Report::Used { usage } => (&bill, serde_json::json!(usage)),
@@ -74,8 +74,6 @@ fn serve_worker(file: &Path) -> Result<()> {
         // A full disk stops the run soon enough.
         let _ = file.write_all(format!("{line}\n").as_bytes());
     };
-    mcp::serve(mcp::worker::tools(
-        Agent::new(brief, Box::new(record))?,
-        has_model,
-    ))
+    let agent = Agent::new(brief, Box::new(record))?;
+    mcp::serve(mcp::worker::tools(agent))
 }

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use super::run_loop::RunFlags;
 use crate::bench::Bench;
-use crate::bench::experiment::Experiment;
+use crate::bench::experiment::{Experiment, Kind};
 use crate::config::{Executor, Settings};
 use crate::library::repair_comparison;
 use crate::model::clock::Time;
 use crate::model::{Event, Repair, Split};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{self, experiment, print, print_json};
+use crate::report::{self, Output, experiment, print, print_json};
 use crate::run::{Scope, repair};
 use crate::skill::Skill;
 
@@ -37,37 +37,43 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let journal = project.journal()?;
     let backlog = project.backlog(&journal)?;
+    // Another machine may have parked stories that are not known here until the run has fetched.
     let may_find_some = project.settings.push || project.settings.pr;
     if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty())
     {
         return super::run_loop::work(&project, Scope::Parked, args.run.json);
     }
-    match args.run.json {
-        true => print_json(&crate::journal::Record::now(Event::Repaired(
-            Repair::default(),
-        ))),
-        false => print(
-            "No story is parked for a reason that a skill could fix; `ralph status` shows where each stands.",
-        ),
+    if args.run.json {
+        let nothing = Event::Repaired(Repair::default());
+        print_json(&crate::journal::Record::now(nothing));
+    } else {
+        print(
+            "No story is parked for a reason that a skill could fix; `ralph status` shows \
+             where each stands.",
+        );
     }
     Ok(0)
 }
 
 fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
     signals::listen()?;
-    let (repo, bench) = (project.repo()?, Bench::open(&project.state_dir()?, name)?);
-    let (settings, iterate) = (
-        Settings {
-            executor: Executor::Local,
-            ..project.settings.clone()
-        },
-        Skill::installed(&project.root, "iterate")?,
-    );
+    let repo = project.repo()?;
+    let bench = Bench::open(&project.state_dir()?, name)?;
+    let settings = Settings {
+        executor: Executor::Local,
+        ..project.settings.clone()
+    };
+    let iterate = Skill::installed(&project.root, "iterate")?;
+    let output = if args.run.json {
+        Output::Json
+    } else {
+        Output::Text
+    };
     // It is never resumed: the two arms' budgets are measured as they go.
     let mut experiment = Experiment::find(
         &repo,
         &settings,
-        'r',
+        Kind::RepairComparison,
         &bench,
         json!({"splits": args.split, "started": Time::now()}),
     )?;
@@ -75,7 +81,7 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
         repo,
         settings,
         bench,
-        project.with_hooks(experiment::display(args.run.json))?,
+        project.with_hooks(experiment::display(output))?,
     )?;
     if args.split.contains(&Split::Sealed) {
         experiment.use_sealed(&runner)?;
@@ -86,14 +92,15 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
     let repair_comparison = outcome?;
     if args.run.json {
         let mut event = json!(repair_comparison);
-        (event["type"], event["experiment"]) = ("repair.compared".into(), experiment.id.into());
+        event["type"] = "repair.compared".into();
+        event["experiment"] = experiment.id.into();
         event["unconfined"] = experiment.manifest.unconfined.into();
         print_json(&event);
     } else {
         print(format!(
             "\n{}\n{}",
             report::library::repair_comparison(&repair_comparison),
-            super::evolve::whereabouts(&experiment)
+            experiment::footer(&experiment)
         ));
     }
     Ok(())

@@ -1,14 +1,18 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use super::flags::PrdFlag;
-use crate::bench::experiment::Experiment;
-use crate::model::files;
+use crate::bench::experiment::{Experiment, Kind};
+use crate::journal::Journal;
+use crate::model::{Problem, files};
 use crate::project::Project;
 use crate::report::evidence::Evidence;
 use crate::report::morning::Morning;
 use crate::report::{evolution, print};
+
+/// The most bytes that the page shows of each diff, trace and check log.
+const LONGEST_EXCERPT: usize = 30 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,65 +33,68 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
-    let (repo, journal) = (project.repo()?, project.journal()?);
-    let mut evolutions = Experiment::all(&journal.dir)?
-        .into_iter()
-        .filter(|experiment| experiment.id.starts_with('e'));
-    let last_run = journal.history(|history| history.runs.last().map(|run| run.ended));
-    let evolution = match args.subject.as_deref() {
-        Some("loop") => None,
-        Some(id) => Some(evolutions.find(|it| it.id == id).with_context(|| {
-            format!("there is no evolution {id}\nhint: `ralph skill list` shows them")
-        })?),
-        None => evolutions
-            .next_back()
-            .filter(|last| files::changed_at(&last.dir) > last_run),
-    };
-    let morning = evolution
-        .is_none()
-        .then(|| project.backlog(&journal))
-        .transpose()?
-        .map(|backlog| {
-            journal.history(|history| {
-                let morning = Morning::of(&backlog, history, project.is_live());
-                if args.html.is_some() {
-                    morning.with_attempts(
-                        history,
-                        &Evidence {
-                            repo: &repo,
-                            journal: &journal,
-                            limit: 30 << 10,
-                        },
-                    )
-                } else {
-                    morning
-                }
-            })
-        });
-    let render = |format| match (&morning, &evolution) {
-        (Some(morning), _) => morning.render(format),
-        (_, evolution) => evolution::render(
-            evolution.as_ref().context("there is nothing to report")?,
-            format,
-        ),
-    };
-    let outputs: Vec<_> = [
+    let repo = project.repo()?;
+    let journal = project.journal()?;
+    if let Some(experiment) = chosen_evolution(&journal, args.subject.as_deref())? {
+        return deliver(args, |format| evolution::render(&experiment, format));
+    }
+    let backlog = project.backlog(&journal)?;
+    let morning = journal.history(|history| {
+        let morning = Morning::of(&backlog, history, project.is_live());
+        if args.html.is_none() {
+            return morning;
+        }
+        let evidence = Evidence {
+            repo: &repo,
+            journal: &journal,
+            limit: LONGEST_EXCERPT,
+        };
+        morning.with_attempts(history, &evidence)
+    });
+    deliver(args, |format| morning.render(format))
+}
+
+/// `None` if the report is to be of the loop.
+fn chosen_evolution(journal: &Journal, subject: Option<&str>) -> Result<Option<Experiment>> {
+    let mut evolutions = Experiment::all(&journal.dir)?;
+    evolutions.retain(|experiment| experiment.is(Kind::Evolution));
+    match subject {
+        Some("loop") => Ok(None),
+        Some(id) => match evolutions.into_iter().find(|it| it.id == id) {
+            Some(found) => Ok(Some(found)),
+            None => bail!(
+                Problem::new(format!("there is no evolution {id}"))
+                    .hint("`ralph skill list` shows them")
+            ),
+        },
+        None => {
+            let last_run = journal.history(|history| history.runs.last().map(|run| run.ended));
+            Ok(evolutions
+                .pop()
+                .filter(|last| files::changed_at(&last.dir) > last_run))
+        }
+    }
+}
+
+/// Writes each format that was asked for, and prints the text unless one of them went to stdout.
+fn deliver(args: &Args, render: impl Fn(&str) -> Result<String>) -> Result<()> {
+    let mut is_stdout_taken = false;
+    for (path, format) in [
         (&args.html, "html"),
         (&args.junit, "xml"),
         (&args.markdown, "md"),
-    ]
-    .into_iter()
-    .filter_map(|(path, format)| Some((path.as_ref()?, format)))
-    .collect();
-    for (path, format) in &outputs {
-        // Not replaced in one step: it may be a pipe, or a file that CI is already holding.
-        if *path == Path::new("-") {
-            print(render(format)?)
-        } else {
-            files::write(path, render(format)?)?
+    ] {
+        match path {
+            Some(path) if path == Path::new("-") => {
+                print(render(format)?);
+                is_stdout_taken = true;
+            }
+            // Not replaced in one step: it may be a pipe, or a file that CI is already holding.
+            Some(path) => files::write(path, render(format)?)?,
+            None => {}
         }
     }
-    if outputs.iter().all(|(path, _)| *path != Path::new("-")) {
+    if !is_stdout_taken {
         print(render("txt")?);
     }
     Ok(())

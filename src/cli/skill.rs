@@ -2,13 +2,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::flags::json_switch;
 use super::library;
 use crate::bench::experiment::Experiment;
 use crate::evolve::adoption::{self, Adoptions};
 use crate::evolve::archive;
-use crate::model::{SearchResult, regex};
+use crate::model::{Problem, SearchResult, regex};
 use crate::project::Project;
-use crate::report::{print, table};
+use crate::report::{Output, print, table};
 use crate::skill::{self, Skill};
 
 #[derive(clap::Args)]
@@ -22,8 +23,8 @@ enum Action {
     /// List the installed skills, every evolution's candidates, and the library with its evidence
     List {
         /// Print the library, one JSON object a line
-        #[arg(long)]
-        json: bool,
+        #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
+        output: Output,
     },
     /// Print a skill and its evidence, or a candidate's scores and diff
     Show {
@@ -31,8 +32,8 @@ enum Action {
         #[arg(default_value = "iterate")]
         name: String,
         /// Print a library skill as one JSON object
-        #[arg(long)]
-        json: bool,
+        #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
+        output: Output,
     },
     #[command(flatten)]
     Library(Box<library::Action>),
@@ -48,7 +49,8 @@ enum Action {
     Revert,
 }
 
-/// The `iterate` skill that a user means: the installed one, the built-in one, a folder or a candidate.
+/// The `iterate` skill that a user means: the installed one, the built-in one, a folder or a
+/// candidate.
 pub fn named(project: &Project, name: Option<&str>) -> Result<Skill> {
     match name {
         None | Some("installed") => Skill::installed(&project.root, "iterate"),
@@ -62,106 +64,110 @@ pub fn named(project: &Project, name: Option<&str>) -> Result<Skill> {
 
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&())?;
-    let (root, state_dir) = (&project.root, project.state_dir()?);
+    let state_dir = project.state_dir()?;
     let is_change = matches!(args.action, Action::Adopt { .. } | Action::Revert);
     ensure!(
         !is_change || !project.is_live(),
-        "a run is using the skill\nhint: wait for it, or run `ralph stop`"
+        Problem::new("a run is using the skill").hint("wait for it, or run `ralph stop`")
     );
     match &args.action {
-        Action::Library(action) => library::run(action)?,
-        Action::List { json: true } => library::list(&project, true)?,
-        Action::List { .. } => list(&project).and_then(|()| library::list(&project, false))?,
-        Action::Show { name, json: false } if skill::is_built_in(name) => {
-            print(Skill::installed(root, name)?.text())
-        }
-        Action::Show { name, json }
-            if *json || project.library().has(name) || !regex!("^e[0-9]+-").is_match(name) =>
-        {
-            library::show(&project, name, *json)?
-        }
-        Action::Show { name, .. } => {
-            let diff =
-                archive::load(&state_dir, name, "iterate")?.diff_from(&named(&project, None)?)?;
-            let outcome = candidates(&state_dir)?
-                .into_iter()
-                .find(|row| row[0] == *name)
-                .map(|row| row[2].clone());
-            print(format!(
-                "{name}: {}\n\n{}",
-                outcome.unwrap_or_default(),
-                if diff.is_empty() {
-                    "It is the installed skill."
-                } else {
-                    &diff
-                }
-            ));
-        }
-        Action::Adopt { id, learn } => {
-            let measured = archive::load(
-                &state_dir,
-                &format!("{}-0", id.split('-').next().unwrap_or(id)),
-                "iterate",
-            );
-            let has_changed = measured
-                .is_ok_and(|it| Skill::installed(root, "iterate").is_ok_and(|now| now != it));
-            adoption::adopt(
-                root,
-                &state_dir,
-                id,
-                if *learn {
-                    &["iterate", "learn"]
-                } else {
-                    &["iterate"]
-                },
-            )?;
-            print(format!(
-                "Installed {id} in {}; `ralph skill revert` undoes it.",
-                skill::FOLDER
-            ));
-            if has_changed {
-                print(
-                    "note: the skill that it replaces has changed since the evolution, and it lacks those changes",
-                );
+        Action::Library(action) => library::run(action),
+        Action::List { output } => {
+            if *output == Output::Text {
+                list(&project)?;
             }
-            let conclusion = adoption::conclusion_behind(&state_dir, id)?;
-            if !conclusion.is_some_and(|it| {
-                it.verdict == SearchResult::Confirmed && it.candidate.as_ref() == Some(id)
-            }) {
-                print("note: it has not been confirmed to be better");
-            }
-            project.settings.prompt.iter().for_each(|_| {
-                print("note: the `prompt` setting takes the skill's place; remove it for the loop to use the skill")
-            });
+            library::list(&project, *output)
         }
+        Action::Show { name, output } => show(&project, name, *output),
+        Action::Adopt { id, learn: true } => adopt(&project, id, &["iterate", "learn"]),
+        Action::Adopt { id, learn: false } => adopt(&project, id, &["iterate"]),
         Action::Revert => {
-            let (candidate, kept) = adoption::revert(root, &state_dir)?;
+            let (candidate, kept) = adoption::revert(&project.root, &state_dir)?;
             print(format!(
                 "Put back the skill from before {candidate}. The one that it replaced is in {}.",
                 kept.display()
             ));
+            Ok(())
         }
+    }
+}
+
+fn show(project: &Project, name: &str, output: Output) -> Result<()> {
+    let is_candidate = regex!("^e[0-9]+-").is_match(name) && !project.library().has(name);
+    match output {
+        Output::Text if skill::is_built_in(name) => {
+            print(Skill::installed(&project.root, name)?.text());
+            Ok(())
+        }
+        Output::Text if is_candidate => show_candidate(project, name),
+        _ => library::show(project, name, output),
+    }
+}
+
+fn show_candidate(project: &Project, id: &str) -> Result<()> {
+    let state_dir = project.state_dir()?;
+    let mut diff = archive::load(&state_dir, id, "iterate")?.diff_from(&named(project, None)?)?;
+    if diff.is_empty() {
+        diff = "It is the installed skill.".to_owned();
+    }
+    let row = candidates(&state_dir)?
+        .into_iter()
+        .find(|[other, ..]| other == id);
+    let outcome = row.map(|[.., outcome]| outcome).unwrap_or_default();
+    print(format!("{id}: {outcome}\n\n{diff}"));
+    Ok(())
+}
+
+fn adopt(project: &Project, id: &str, skills: &[&str]) -> Result<()> {
+    let state_dir = project.state_dir()?;
+    // Candidate 0 is the skill that was installed when the evolution ran.
+    let evolution = id.split('-').next().unwrap_or(id);
+    let then = archive::load(&state_dir, &format!("{evolution}-0"), "iterate");
+    let now = Skill::installed(&project.root, "iterate");
+    let has_changed = matches!((then, now), (Ok(then), Ok(now)) if then != now);
+
+    adoption::adopt(&project.root, &state_dir, id, skills)?;
+    print(format!(
+        "Installed {id} in {}; `ralph skill revert` undoes it.",
+        skill::FOLDER
+    ));
+    if has_changed {
+        print(
+            "note: the skill that it replaces has changed since the evolution, and it lacks \
+             those changes",
+        );
+    }
+    let is_confirmed = adoption::conclusion_behind(&state_dir, id)?.is_some_and(|it| {
+        it.verdict == SearchResult::Confirmed && it.candidate.as_deref() == Some(id)
+    });
+    if !is_confirmed {
+        print("note: it has not been confirmed to be better");
+    }
+    if project.settings.prompt.is_some() {
+        print(
+            "note: the `prompt` setting takes the skill's place; remove it for the loop to \
+             use the skill",
+        );
     }
     Ok(())
 }
 
 /// A row for each: id, parent and outcome.
-fn candidates(state_dir: &Path) -> Result<Vec<Vec<String>>> {
+fn candidates(state_dir: &Path) -> Result<Vec<[String; 3]>> {
     let mut rows = Vec::new();
     for experiment in Experiment::all(state_dir)? {
         let conclusion = experiment.manifest.conclusion.unwrap_or_default();
         for (id, scores) in archive::stored(&experiment.dir)? {
-            let verdict = conclusion["verdict"]
-                .as_str()
-                .filter(|_| conclusion["candidate"] == id)
-                .map(|verdict| format!("; finally {verdict}"));
-            rows.push(vec![
-                id,
-                scores
-                    .parent
-                    .map_or("-".into(), |parent| format!("from {parent}")),
-                scores.outcome + &verdict.unwrap_or_default(),
-            ]);
+            let mut outcome = scores.outcome;
+            if conclusion["candidate"] == id
+                && let Some(verdict) = conclusion["verdict"].as_str()
+            {
+                outcome += &format!("; finally {verdict}");
+            }
+            let parent = scores
+                .parent
+                .map_or("-".into(), |parent| format!("from {parent}"));
+            rows.push([id, parent, outcome]);
         }
     }
     Ok(rows)
@@ -169,28 +175,22 @@ fn candidates(state_dir: &Path) -> Result<Vec<Vec<String>>> {
 
 fn list(project: &Project) -> Result<()> {
     let state_dir = project.state_dir()?;
-    let adopted = Adoptions::read(&state_dir)?
-        .stack
-        .pop()
-        .map(|adoption| adoption.candidate);
-    let describe = |name: &str| -> Result<_> {
+    let last_adoption = Adoptions::read(&state_dir)?.stack.pop();
+    let mut rows = Vec::new();
+    for name in ["iterate", "learn"] {
         let skill = Skill::installed(&project.root, name)?;
-        let origin = match adopted
-            .as_ref()
-            .filter(|id| archive::load(&state_dir, id, name).is_ok_and(|it| it == skill))
+        let origin = if skill == Skill::built_in(name) {
+            "built in".to_owned()
+        } else if let Some(adoption) = &last_adoption
+            && archive::load(&state_dir, &adoption.candidate, name).is_ok_and(|it| it == skill)
         {
-            _ if skill == Skill::built_in(name) => "built in".to_owned(),
-            Some(id) => format!("adopted from {id}"),
-            None => "this project's own".to_owned(),
+            format!("adopted from {}", adoption.candidate)
+        } else {
+            "this project's own".to_owned()
         };
-        Ok(vec![name.to_owned(), "installed".to_owned(), origin])
-    };
-    print(table::render(
-        &[
-            vec![describe("iterate")?, describe("learn")?],
-            candidates(&state_dir)?,
-        ]
-        .concat(),
-    ));
+        rows.push(vec![name.to_owned(), "installed".to_owned(), origin]);
+    }
+    rows.extend(candidates(&state_dir)?.into_iter().map(Vec::from));
+    print(table::render(&rows));
     Ok(())
 }

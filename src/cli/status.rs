@@ -19,16 +19,16 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
     let journal = project.journal()?;
-    let (backlog, is_live) = (project.backlog(&journal)?, project.is_live());
-    let (total, passed) = (backlog.stories().len(), backlog.count(Standing::Done));
+    let backlog = project.backlog(&journal)?;
+    let is_live = project.is_live();
+    let total = backlog.stories().len();
+    let done = backlog.count(Standing::Done);
     journal.history(|history| {
         if args.json {
             return print_json(&summary::status(&backlog, history, is_live));
         }
-        let (rows, next) = (
-            Row::all(&backlog, history, is_live, 0),
-            status::next(&backlog, history).map(|story| &story.id),
-        );
+        let rows = Row::all(&backlog, history, is_live, 0);
+        let next = status::next(&backlog, history).map(|story| &story.id);
         let outlook = match next {
             _ if is_live && history.paused => "; the run is paused".to_owned(),
             _ if is_live => "; a run is going on".to_owned(),
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
             None => String::new(),
         };
         print(format!(
-            "{}\n{passed} of {total} done{outlook}",
+            "{}\n{done} of {total} done{outlook}",
             summary::table(&rows)
         ));
     });

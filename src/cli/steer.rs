@@ -1,8 +1,11 @@
 //! Steering a run from another terminal: each command appends an event, which the run reads.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
-use crate::model::Event;
+use crate::journal::{History, RunRecord};
+use crate::model::{Event, Problem};
 use crate::project::Project;
 use crate::report::print;
 
@@ -16,22 +19,24 @@ pub struct HintArgs {
     story: Option<String>,
 }
 
+/// In bytes.
 const LONGEST_HINT: usize = 1000;
+const POLL: Duration = Duration::from_millis(50);
 
 pub fn hint(args: &HintArgs) -> Result<()> {
-    let (project, text) = (Project::open(&())?, args.text.join(" "));
+    let project = Project::open(&())?;
+    let text = args.text.join(" ");
     ensure!(
         text.len() <= LONGEST_HINT,
-        "a hint can be at most {LONGEST_HINT} bytes\nhint: put the rest in a file, and name that"
+        Problem::new(format!("a hint can be at most {LONGEST_HINT} bytes"))
+            .hint("put the rest in a file, and name that")
     );
     let stories = match &args.story {
-        Some(name) => super::story::open_stories(
-            &project.backlog(&project.journal()?)?,
-            std::slice::from_ref(name),
-        )?
-        .into_iter()
-        .map(Some)
-        .collect(),
+        Some(name) => {
+            let backlog = project.backlog(&project.journal()?)?;
+            let named = super::story::open_stories(&backlog, std::slice::from_ref(name))?;
+            named.into_iter().map(Some).collect()
+        }
         None => vec![None],
     };
     project.record(stories.into_iter().map(|story| Event::Hint {
@@ -64,19 +69,13 @@ fn tell_live_run(event: Event, confirmation: &str) -> Result<()> {
     let project = Project::open(&())?;
     ensure!(
         project.is_live(),
-        "no run is going on in this checkout\nhint: `ralph loop` starts one"
+        Problem::new("no run is going on in this checkout").hint("`ralph loop` starts one")
     );
     // A run forgets what was said before it started, so wait until it has.
     let journal = project.journal()?;
-    while project.is_live()
-        && journal.history(|history| {
-            history
-                .runs
-                .last()
-                .is_none_or(|run| run.stop.is_some() || run.crashed)
-        })
-    {
-        std::thread::sleep(std::time::Duration::from_millis(50));
+    let has_started = |history: &History| history.runs.last().is_some_and(RunRecord::is_open);
+    while project.is_live() && !journal.history(has_started) {
+        std::thread::sleep(POLL);
         journal.refresh()?;
     }
     project.record([event])?;

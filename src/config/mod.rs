@@ -7,10 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::model::{Event, Globs, files, regex, text};
+use crate::model::{Event, Globs, Problem, files, regex, text};
 pub use settings::*;
 
 pub const FILE: &str = "ralph.toml";
+
+const MOST_JOBS: usize = 256;
 
 /// Settings by name, as one source gives them.
 pub type Layer = Map<String, Value>;
@@ -31,11 +33,13 @@ impl Settings {
     pub fn load(root: &Path, flags: Layer) -> Result<Self> {
         let here = std::env::current_dir().context("cannot read the current folder")?;
         let mut merged = Layer::new();
-        for (mut layer, base) in [
+        // From the weakest to the strongest, each with the folder that its paths are relative to.
+        let layers = [
             (file_layer(root)?, root),
             (environment_layer()?, &here),
             (flags, &here),
-        ] {
+        ];
+        for (mut layer, base) in layers {
             anchor_paths(&mut layer, base);
             overlay(&mut merged, layer);
         }
@@ -50,30 +54,32 @@ impl Settings {
             ("jobs", self.jobs as u64),
             ("builtin.max_steps", self.builtin.max_steps.into()),
             ("builtin.max_tokens", self.builtin.max_tokens),
+            ("max_iterations", self.max_iterations.unwrap_or(u64::MAX)),
         ];
-        for (name, amount) in amounts
-            .into_iter()
-            .chain(self.max_iterations.map(|cap| ("max_iterations", cap)))
-        {
+        for (name, amount) in amounts {
             ensure!(
                 amount > 0,
-                "{name} is 0, so nothing could run\nhint: give 1 or more, or leave it out"
+                Problem::new(format!("{name} is 0, so nothing could run"))
+                    .hint("give 1 or more, or leave it out")
             );
         }
         ensure!(
-            self.jobs <= 256,
-            "jobs is {}\nhint: give at most 256",
-            self.jobs
+            self.jobs <= MOST_JOBS,
+            Problem::new(format!("jobs is {}", self.jobs))
+                .hint(format!("give at most {MOST_JOBS}"))
         );
         ensure!(
             (0.0..=0.5).contains(&self.skill_control),
-            "skill_control is {}\nhint: give a share from 0 to 0.5",
-            self.skill_control
+            Problem::new(format!("skill_control is {}", self.skill_control))
+                .hint("give a share from 0 to 0.5")
         );
         ensure!(
             (300..=200_000).contains(&self.builtin.output_bytes),
-            "builtin.output_bytes is {}\nhint: give 300 to 200000",
-            self.builtin.output_bytes
+            Problem::new(format!(
+                "builtin.output_bytes is {}",
+                self.builtin.output_bytes
+            ))
+            .hint("give 300 to 200000")
         );
         let mut money = self
             .prices
@@ -90,30 +96,30 @@ impl Settings {
                 .iter()
                 .flatten()
                 .all(|check| !check.trim().is_empty()),
-            "a check is empty\nhint: give a command, or leave it out"
+            Problem::new("a check is empty").hint("give a command, or leave it out")
         );
         for name in self.hooks.keys() {
-            // Reading an event of that type lists the types that there are.
-            let refusal = serde_json::from_value::<Event>(serde_json::json!({"type": name}))
-                .err()
-                .map(|error| error.to_string());
-            if let Some(refusal) = refusal.filter(|refusal| refusal.starts_with("unknown variant"))
+            // Serde's refusal of an unknown type names all the types that there are.
+            let event = serde_json::json!({"type": name});
+            if let Err(refusal) = serde_json::from_value::<Event>(event)
+                && refusal.to_string().starts_with("unknown variant")
             {
-                bail!("hooks: {}", with_suggestion(&refusal));
+                bail!(with_suggestion("hooks", &refusal.to_string()));
             }
         }
         for globs in [&self.junit, &self.protect, &self.artifacts, &self.copy] {
             Globs::new(globs)?;
         }
+        let main_choice = self.choice();
         for choice in self
             .roles
             .values()
             .chain(&self.fallback)
-            .chain([&self.choice()])
+            .chain([&main_choice])
         {
             ensure!(
                 choice.agent.is_none() || choice.agent_cmd.is_none(),
-                "both agent and agent_cmd are set\nhint: keep one of them"
+                Problem::new("both agent and agent_cmd are set").hint("keep one of them")
             );
         }
         Ok(())
@@ -122,30 +128,33 @@ impl Settings {
 
 fn file_layer(root: &Path) -> Result<Layer> {
     let content = String::from_utf8(files::read(&root.join(FILE))?.unwrap_or_default());
-    let content = content.map_err(|_| anyhow!("{FILE} is not UTF-8\nhint: save it as UTF-8"))?;
+    let content = content.map_err(|_| {
+        anyhow!(Problem::new(format!("{FILE} is not UTF-8")).hint("save it as UTF-8"))
+    })?;
     // Read as settings first, because that error has a line and a column.
     if let Err(error) = toml::from_str::<Settings>(&content) {
-        let line = error.span().map_or(1, |span| {
-            content[..content.floor_char_boundary(span.start)]
-                .matches('\n')
-                .count()
-                + 1
-        });
-        bail!("{FILE}, line {line}: {}", with_suggestion(error.message()));
+        let offset = error.span().map_or(0, |span| span.start);
+        let before = &content[..content.floor_char_boundary(offset)];
+        let place = format!("{FILE}, line {}", before.matches('\n').count() + 1);
+        bail!(with_suggestion(&place, error.message()));
     }
     Ok(toml::from_str(&content)?)
 }
 
-fn with_suggestion(message: &str) -> String {
+/// Improves on serde's message, which for a wrong name is "unknown field `a`, expected `b` or `c`".
+fn with_suggestion(place: &str, message: &str) -> Problem {
+    let as_it_is = Problem::new(format!("{place}: {message}"));
     let mut quoted = regex!("`([^`]*)`")
         .captures_iter(message)
         .filter_map(|found| Some(found.get(1)?.as_str()));
-    let Some(unknown) = quoted.next().filter(|_| message.starts_with("unknown")) else {
-        return format!("{message}\nhint: `ralph init --print` shows every setting with its form");
+    let unknown = match quoted.next() {
+        Some(name) if message.starts_with("unknown") => name,
+        _ => return as_it_is.hint("`ralph init --print` shows every setting with its form"),
     };
     match text::nearest(&unknown.replace('-', "_").to_lowercase(), quoted) {
-        Some(known) => format!("`{unknown}` is not known\nhint: did you mean `{known}`?"),
-        None => message.to_owned(),
+        Some(known) => Problem::new(format!("{place}: `{unknown}` is not known"))
+            .hint(format!("did you mean `{known}`?")),
+        None => as_it_is,
     }
 }
 
@@ -157,43 +166,43 @@ fn environment_layer() -> Result<Layer> {
     };
     for name in defaults.keys() {
         let variable = format!("RALPH_{}", name.to_uppercase());
-        let Some(given) = std::env::var(&variable)
-            .ok()
-            .filter(|given| !given.is_empty())
-        else {
+        let given = std::env::var(&variable).unwrap_or_default();
+        if given.is_empty() {
             continue;
+        }
+        let Some(value) = readings(&given).into_iter().find(|value| fits(name, value)) else {
+            bail!(
+                Problem::new(format!("{variable} cannot be `{given}`"))
+                    .hint(format!("see `{name}` in `ralph init --print`"))
+            );
         };
-        let as_toml = given
-            .parse::<toml::Value>()
-            .ok()
-            .and_then(|value| serde_json::to_value(value).ok());
-        let as_flag = ["0", "1"]
-            .iter()
-            .position(|digit| *digit == given)
-            .map(|digit| Value::Bool(digit == 1));
-        let readings = as_toml
-            .into_iter()
-            .chain([given.as_str().into(), vec![given.as_str()].into()])
-            .chain(as_flag);
-        let fits = |value: &Value| {
-            serde_json::from_value::<Settings>(
-                Layer::from_iter([(name.clone(), value.clone())]).into(),
-            )
-            .is_ok()
-        };
-        let value = readings.into_iter().find(fits);
-        layer.insert(
-            name.clone(),
-            value.with_context(|| {
-                format!(
-                    "{variable} cannot be `{given}`\nhint: see `{name}` in `ralph init --print`"
-                )
-            })?,
-        );
+        layer.insert(name.clone(), value);
     }
     Ok(layer)
 }
 
+/// What a variable's text could mean, the likeliest first: TOML, a string, a list of one, a switch.
+fn readings(given: &str) -> Vec<Value> {
+    let mut readings = Vec::new();
+    if let Ok(as_toml) = given.parse::<toml::Value>()
+        && let Ok(value) = serde_json::to_value(as_toml)
+    {
+        readings.push(value);
+    }
+    readings.push(given.into());
+    readings.push(vec![given].into());
+    if given == "0" || given == "1" {
+        readings.push(Value::Bool(given == "1"));
+    }
+    readings
+}
+
+fn fits(name: &str, value: &Value) -> bool {
+    let alone = serde_json::json!({ name: value });
+    serde_json::from_value::<Settings>(alone).is_ok()
+}
+
+/// Makes the settings that are paths absolute.
 fn anchor_paths(layer: &mut Layer, base: &Path) {
     let anchor = |value: &mut Value| {
         if let Some(path) = value.as_str().map(Path::new) {
@@ -215,20 +224,23 @@ fn anchor_paths(layer: &mut Layer, base: &Path) {
 fn overlay(lower: &mut Layer, higher: Layer) {
     // One agent's model and arguments mean nothing to another.
     let agent_of = |layer: &Layer| layer.get("agent").or(layer.get("agent_cmd")).cloned();
-    if agent_of(lower)
-        .zip(agent_of(&higher))
-        .is_some_and(|(lower, higher)| lower != higher)
+    if let Some(earlier) = agent_of(lower)
+        && let Some(later) = agent_of(&higher)
+        && earlier != later
     {
         lower.retain(|name, _| !name.starts_with("agent") && name != "model");
     }
     for (name, value) in higher {
         match (lower.get_mut(&name), value) {
+            // Grants add up. Any other setting replaces the one below it.
             (Some(Value::Array(granted)), Value::Array(more))
                 if name.starts_with("allow_") || name == "pass_env" =>
             {
                 granted.extend(more)
             }
-            (_, value) => drop(lower.insert(name, value)),
+            (_, value) => {
+                lower.insert(name, value);
+            }
         }
     }
 }

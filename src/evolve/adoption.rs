@@ -1,4 +1,5 @@
-//! Installing a candidate is a person's decision, and can be undone. Nothing that it replaces is lost.
+//! Installing a candidate is a person's decision, and can be undone. Nothing that it replaces is
+//! lost.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Conclusion, archive};
 use crate::bench::experiment::Experiment;
 use crate::bench::{Bench, read_versioned};
-use crate::model::{Split, files};
+use crate::model::{Problem, Split, files};
 use crate::skill::{self, Skill};
 
 const VERSION: u32 = 1;
@@ -23,12 +24,17 @@ pub struct Adoptions {
 #[derive(Serialize, Deserialize)]
 pub struct Adoption {
     pub candidate: String,
-    /// Each skill that was installed, and the folder that holds the one it replaced, unless that was built in.
+    /// Each skill that was installed, and the folder that holds the one it replaced, unless that
+    /// was built in.
     replaced: Vec<(String, Option<String>)>,
 }
 
+fn folder(state_dir: &Path) -> PathBuf {
+    state_dir.join("adoptions/")
+}
+
 fn manifest(state_dir: &Path) -> PathBuf {
-    state_dir.join("adoptions/adoptions.json")
+    folder(state_dir).join("adoptions.json")
 }
 
 impl Adoptions {
@@ -41,17 +47,15 @@ impl Adoptions {
         )
     }
 
-    /// Leaves out of `bench` the held-out stories that the installed skill was trained or selected on. Returns how many.
+    /// Leaves out of `bench` the held-out stories that the installed skill was trained or selected
+    /// on. Returns how many.
     pub fn exclude_learned(&self, state_dir: &Path, bench: &mut Bench) -> Result<usize> {
         let before = bench.tasks.len();
         for adoption in &self.stack {
-            let Some(Conclusion {
-                learned_from: [trained, selected],
-                ..
-            }) = conclusion_behind(state_dir, &adoption.candidate)?
-            else {
+            let Some(conclusion) = conclusion_behind(state_dir, &adoption.candidate)? else {
                 continue;
             };
+            let [trained, selected] = conclusion.learned_from;
             bench.tasks.retain(|task| match task.split {
                 Split::Train => true,
                 Split::Validation => !trained.contains(&task.fingerprint()),
@@ -70,18 +74,15 @@ pub fn conclusion_behind(state_dir: &Path, candidate: &str) -> Result<Option<Con
     let experiment = Experiment::all(state_dir)?
         .into_iter()
         .find(|experiment| candidate.starts_with(&format!("{}-", experiment.id)));
-    Ok(experiment
-        .and_then(|experiment| experiment.manifest.conclusion)
-        .map(serde_json::from_value)
-        .transpose()?)
+    match experiment {
+        Some(experiment) => Conclusion::of(&experiment),
+        None => Ok(None),
+    }
 }
 
 /// Copies the project's skill of this name to the records, and returns the copy's name there.
-fn shelve(root: &Path, state_dir: &Path, name: &str) -> Result<Option<String>> {
-    skill::shelve(
-        &root.join(skill::FOLDER).join(name),
-        &manifest(state_dir).with_file_name(""),
-    )
+fn back_up(root: &Path, state_dir: &Path, name: &str) -> Result<Option<String>> {
+    skill::shelve(&root.join(skill::FOLDER).join(name), &folder(state_dir))
 }
 
 pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> Result<()> {
@@ -90,35 +91,38 @@ pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> 
         .map(|name| archive::load(state_dir, candidate, name))
         .collect::<Result<_>>()?;
     let mut adoptions = Adoptions::read(state_dir)?;
-    let replaced = names
-        .iter()
-        .map(|name| Ok(((*name).to_owned(), shelve(root, state_dir, name)?)))
-        .collect::<Result<_>>()?;
+    let mut replaced = Vec::new();
+    for name in names {
+        replaced.push((name.to_string(), back_up(root, state_dir, name)?));
+    }
     adoptions.stack.push(Adoption {
         candidate: candidate.to_owned(),
         replaced,
     });
+    // Recorded first, so that an adoption which is cut short can still be reverted.
     files::replace_json(&manifest(state_dir), &adoptions)?;
-    skills
-        .iter()
-        .try_for_each(|skill| skill.write(&root.join(skill::FOLDER).join(&skill.name)))
+    for skill in skills {
+        skill.write(&root.join(skill::FOLDER).join(&skill.name))?;
+    }
+    Ok(())
 }
 
-/// Undoes the last adoption. Returns its candidate, and the folder that keeps what was installed just now.
+/// Undoes the last adoption. Returns its candidate, and the folder that keeps what was installed
+/// just now.
 pub fn revert(root: &Path, state_dir: &Path) -> Result<(String, PathBuf)> {
     let mut adoptions = Adoptions::read(state_dir)?;
-    let last = adoptions
-        .stack
-        .pop()
-        .context("no skill has been adopted here\nhint: `ralph skill list` shows the candidates")?;
+    let last = adoptions.stack.pop().with_context(|| {
+        Problem::new("no skill has been adopted here")
+            .hint("`ralph skill list` shows the candidates")
+    })?;
     for (name, previous) in &last.replaced {
-        let folder = root.join(skill::FOLDER).join(name);
-        shelve(root, state_dir, name)?;
-        files::remove(&folder)?;
-        previous.iter().try_for_each(|copy| {
-            files::copy_all(&manifest(state_dir).with_file_name(copy), &folder)
-        })?;
+        let installed = root.join(skill::FOLDER).join(name);
+        back_up(root, state_dir, name)?;
+        files::remove(&installed)?;
+        if let Some(copy) = previous {
+            files::copy_all(&folder(state_dir).join(copy), &installed)?;
+        }
     }
     files::replace_json(&manifest(state_dir), &adoptions)?;
-    Ok((last.candidate, manifest(state_dir).with_file_name("")))
+    Ok((last.candidate, folder(state_dir)))
 }

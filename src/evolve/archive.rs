@@ -1,16 +1,17 @@
 //! The plain files that record an evolution, for people and for the meta agent to search.
 //!
-//! `candidates/<id>/` holds `iterate/`, the `learn/` that produced it, `iterate.diff`, `lineage.txt`, `scores.json` and `traces/`.
+//! `candidates/<id>/` holds `iterate/`, the `learn/` that produced it, `iterate.diff`,
+//! `lineage.txt`, `scores.json` and `traces/`.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::bench::gate::Decision;
 use crate::bench::gate::interval::{self, Interval};
-use crate::model::{files, text};
+use crate::model::{Problem, files, text};
 use crate::skill::Skill;
 
 pub const SCORES: &str = "scores.json";
@@ -18,6 +19,13 @@ pub const DIFF: &str = "iterate.diff";
 pub const LINEAGE: &str = "lineage.txt";
 pub const FRONTIER: &str = "frontier.json";
 pub const REJECTED: &str = "rejected.jsonl";
+
+/// The index and the number of the installed skill among the candidates.
+pub const INSTALLED: usize = 0;
+
+/// How strongly a gain counts when a parent is drawn. At 10, one of 20 points gives 0.88, and none
+/// 0.5.
+const STEEPNESS: f64 = 10.0;
 
 #[derive(Clone)]
 pub struct Candidate {
@@ -41,6 +49,31 @@ pub struct Scores {
 }
 
 impl Scores {
+    pub fn unscored(outcome: String) -> Self {
+        Self {
+            outcome,
+            ..Self::default()
+        }
+    }
+
+    pub fn of(decision: Decision) -> Self {
+        let [new, old] = decision.totals();
+        let result = if decision.accepted {
+            "promoted"
+        } else {
+            "not shown better"
+        };
+        Self {
+            outcome: format!(
+                "{result}: {} of {} against the champion's {} of {}",
+                new.passes, new.tries, old.passes, old.tries
+            ),
+            promoted: decision.accepted,
+            validation: Some(decision),
+            parent: None,
+        }
+    }
+
     pub fn gain(&self) -> Option<Interval> {
         self.validation
             .as_ref()
@@ -66,27 +99,28 @@ pub fn stored(experiment_dir: &Path) -> Result<Vec<(String, Scores)>> {
             .unwrap_or_default()
             .to_string_lossy()
             .into_owned();
-        found.extend(files::read_json(&folder.join(SCORES))?.map(|scores| (id, scores)));
+        if let Some(scores) = files::read_json(&folder.join(SCORES))? {
+            found.push((id, scores));
+        }
     }
+    // By length first, so that e1-10 comes after e1-9.
     found.sort_by_key(|(id, _)| (id.len(), id.clone()));
     Ok(found)
 }
 
 /// A candidate's `iterate` or `learn`, by an id such as `e3-7`.
 pub fn load(state_dir: &Path, id: &str, name: &str) -> Result<Skill> {
-    let experiment = id
-        .split_once('-')
-        .filter(|_| text::slug(id) == id)
-        .map(|(experiment, _)| crate::bench::experiment::folder(state_dir).join(experiment));
-    let folder = experiment
-        .map(|dir| folder_of(&dir, id).join(name))
-        .filter(|folder| folder.is_dir());
-    Skill::load(
-        &folder.with_context(|| {
-            format!("there is no candidate {id}\nhint: `ralph skill list` shows them")
-        })?,
-        name,
-    )
+    // The id becomes part of a path, so it must be plain.
+    if text::slug(id) == id
+        && let Some((experiment, _)) = id.split_once('-')
+    {
+        let experiment_dir = crate::bench::experiment::folder(state_dir).join(experiment);
+        let folder = folder_of(&experiment_dir, id).join(name);
+        if folder.is_dir() {
+            return Skill::load(&folder, name);
+        }
+    }
+    bail!(Problem::new(format!("there is no candidate {id}")).hint("`ralph skill list` shows them"))
 }
 
 impl Archive {
@@ -94,36 +128,32 @@ impl Archive {
         folder_of(&self.dir, &self.candidates[index].id)
     }
 
-    pub fn lineage(&self, index: usize) -> Vec<&str> {
-        let mut line: Vec<_> =
-            std::iter::successors(Some(index), |index| self.candidates[*index].parent)
-                .map(|index| self.candidates[index].id.as_str())
-                .collect();
-        line.reverse();
-        line
+    /// The candidate, its parent, and so on up to the installed skill.
+    fn ancestry(&self, index: usize) -> impl Iterator<Item = &Candidate> {
+        std::iter::successors(Some(&self.candidates[index]), |child| {
+            Some(&self.candidates[child.parent?])
+        })
+    }
+
+    fn lineage(&self, index: usize) -> Vec<&str> {
+        let mut ids: Vec<_> = self.ancestry(index).map(|it| it.id.as_str()).collect();
+        ids.reverse();
+        ids
     }
 
     /// Stores a new candidate's skills, and returns its index.
     pub fn add(&mut self, candidate: Candidate) -> Result<usize> {
         let index = self.candidates.len();
         self.candidates.push(candidate);
-        let (
-            Candidate {
-                iterate,
-                learn,
-                parent,
-                ..
-            },
-            folder,
-        ) = (&self.candidates[index], self.folder(index));
+        let candidate = &self.candidates[index];
+        let parent = &self.candidates[candidate.parent.unwrap_or(index)];
+        let folder = self.folder(index);
         // The lineage is written last, so with it there the rest is whole.
         if !folder.join(LINEAGE).exists() {
-            iterate.write(&folder.join("iterate"))?;
-            learn.write(&folder.join("learn"))?;
-            files::write(
-                &folder.join(DIFF),
-                iterate.diff_from(&self.candidates[parent.unwrap_or(index)].iterate)?,
-            )?;
+            candidate.iterate.write(&folder.join("iterate"))?;
+            candidate.learn.write(&folder.join("learn"))?;
+            let diff = candidate.iterate.diff_from(&parent.iterate)?;
+            files::write(&folder.join(DIFF), diff)?;
             files::replace(&folder.join(LINEAGE), self.lineage(index).join("\n") + "\n")?;
         }
         Ok(index)
@@ -156,41 +186,35 @@ impl Archive {
         files::replace(&self.dir.join(REJECTED), rejected.collect::<String>())
     }
 
-    /// A parent for an open-ended search: likelier the better it scored, and the fewer children it has had.
+    /// A parent for an open-ended search: likelier the better it scored, and the fewer children it
+    /// has had.
     pub fn draw(&self, random: &mut fastrand::Rng) -> usize {
-        let weight = |index: usize| {
-            let children = self
-                .candidates
-                .iter()
-                .filter(|other| other.parent == Some(index))
-                .count();
-            let gain = if index == 0 {
-                Some(0.0)
-            } else {
-                self.candidates[index]
-                    .scores
-                    .gain()
-                    .map(|gain| gain.estimate)
-            };
-            let promotions = self
-                .lineage(index)
-                .iter()
-                .filter(|id| {
-                    self.candidates
-                        .iter()
-                        .any(|it| it.id == **id && it.scores.promoted)
-                })
-                .count();
-            gain.map_or(0.0, |gain| {
-                (1 + promotions) as f64 / (1.0 + (-10.0 * gain).exp()) / (1 + children) as f64
-            })
-        };
-        let weights: Vec<_> = (0..self.candidates.len()).map(weight).collect();
+        let weights: Vec<_> = (0..self.candidates.len())
+            .map(|index| self.weight(index))
+            .collect();
         let mut left = random.f64() * weights.iter().sum::<f64>();
-        let drawn = weights.iter().position(|weight| {
+        for (index, weight) in weights.iter().enumerate() {
             left -= weight;
-            left < 0.0
-        });
-        drawn.unwrap_or(0)
+            if left < 0.0 {
+                return index;
+            }
+        }
+        INSTALLED
+    }
+
+    fn weight(&self, index: usize) -> f64 {
+        let gain = match self.candidates[index].scores.gain() {
+            _ if index == INSTALLED => 0.0,
+            Some(gain) => gain.estimate,
+            None => return 0.0,
+        };
+        let children = self
+            .candidates
+            .iter()
+            .filter(|it| it.parent == Some(index))
+            .count();
+        // A gain is only over the champion of its day, so each promotion on the way counts too.
+        let promotions = self.ancestry(index).filter(|it| it.scores.promoted).count();
+        (1 + promotions) as f64 / (1.0 + (-STEEPNESS * gain).exp()) / (1 + children) as f64
     }
 }

@@ -1,14 +1,15 @@
 //! Gives a gate real rollouts, and keeps back what confirming will need.
 //!
-//! A rollout's folder is named for its place in the search, and the search is a function of the seed
-//! and the results. So resuming is running it again from the start, with the finished rollouts read back.
+//! A rollout's folder is named for its place in the search, and the search is a function of the
+//! seed and the results. So resuming is running it again from the start, with the finished rollouts
+//! read back.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::archive::Archive;
+use super::archive::{Archive, INSTALLED};
 use crate::bench::compare::trial;
 use crate::bench::experiment::Experiment;
 use crate::bench::gate::{Arm, RolloutSource, Trial};
@@ -16,19 +17,29 @@ use crate::bench::{Order, RolloutRunner};
 use crate::config::AgentChoice;
 use crate::model::{Rollout, Split, text};
 
-/// The search has reached the reserve, or the confirmation has begun. It travels as an error through the gate.
-#[derive(Debug)]
-pub struct SearchOver(pub &'static str);
+/// The sealed stories are not the ones whose cost was measured, so the reserve has a margin.
+const MARGIN: f64 = 1.2;
 
-pub const OUT_OF_BUDGET: &str = "the rest of the budget is kept for confirming";
+/// Why the search can have no more rollouts. It travels as an error through the gate.
+#[derive(Debug, PartialEq)]
+pub enum SearchOver {
+    /// An earlier process got that far, and the sealed stories must not steer a search.
+    ConfirmationBegun,
+    OutOfRollouts,
+    OutOfBudget,
+}
 
 impl std::fmt::Display for SearchOver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.0)
+        f.write_str(match self {
+            Self::ConfirmationBegun => "the confirmation had begun",
+            Self::OutOfRollouts => "the rest of --max-rollouts is kept for confirming",
+            Self::OutOfBudget => "the rest of the budget is kept for confirming",
+        })
     }
 }
 
-pub struct Field<'a> {
+pub struct SearchRollouts<'a> {
     pub runner: &'a RolloutRunner,
     pub experiment: &'a mut Experiment,
     pub archive: Archive,
@@ -39,10 +50,11 @@ pub struct Field<'a> {
     pub reserve: usize,
     /// Those that this search has asked for, whether read back or run.
     pub used: usize,
+    /// How many rollouts each candidate has had on each story of each split.
     asked: HashMap<(usize, Split, usize), usize>,
 }
 
-impl<'a> Field<'a> {
+impl<'a> SearchRollouts<'a> {
     pub fn new(
         runner: &'a RolloutRunner,
         experiment: &'a mut Experiment,
@@ -53,7 +65,7 @@ impl<'a> Field<'a> {
             runner,
             experiment,
             archive,
-            arms: [0, 0],
+            arms: [INSTALLED; 2],
             max_rollouts,
             reserve: 0,
             used: 0,
@@ -62,7 +74,7 @@ impl<'a> Field<'a> {
     }
 
     /// Where a candidate's `nth` rollout on a story is kept.
-    pub fn place(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
+    pub fn folder(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
         let name = format!(
             "{story}-{}.{nth}",
             text::slug(&self.runner.bench.split(split)[story].story.id)
@@ -80,33 +92,31 @@ impl<'a> Field<'a> {
 
     /// An error unless `more` rollouts, at the cost and pace so far, leave the reserve whole.
     pub fn afford(&self, more: usize) -> Result<()> {
-        let (meter, ahead) = (&self.runner.context.meter, (more + self.reserve) as f64);
-        // With a margin, since the sealed stories are not the ones that were measured.
-        let growth = 1.0 + 1.2 * ahead / self.used.max(1) as f64;
-        let why = match () {
-            () if self.experiment.manifest.sealed.is_some() => "the confirmation had begun",
-            () if self.used + more + self.reserve > self.max_rollouts => {
-                "the rest of --max-rollouts is kept for confirming"
-            }
-            () if self.used > 0 && meter.would_run_out(growth) => OUT_OF_BUDGET,
-            () => return Ok(()),
-        };
-        Err(anyhow::anyhow!(SearchOver(why)))
+        ensure!(
+            self.experiment.manifest.sealed.is_none(),
+            SearchOver::ConfirmationBegun
+        );
+        let ahead = more + self.reserve;
+        ensure!(
+            self.used + ahead <= self.max_rollouts,
+            SearchOver::OutOfRollouts
+        );
+        if self.used > 0 {
+            let meter = &self.runner.context.meter;
+            let growth = 1.0 + MARGIN * ahead as f64 / self.used as f64;
+            ensure!(!meter.would_run_out(growth), SearchOver::OutOfBudget);
+        }
+        Ok(())
     }
 
     /// Runs the next rollout of each candidate on each story.
-    pub fn roll(&mut self, split: Split, batch: &[(usize, usize)]) -> Result<Vec<Rollout>> {
-        let mut nth = |&(candidate, story): &(usize, usize)| {
-            *self
-                .asked
-                .entry((candidate, split, story))
-                .and_modify(|count| *count += 1)
-                .or_default()
-        };
-        let turns: Vec<_> = batch
-            .iter()
-            .map(|turn| (turn.0, turn.1, nth(turn)))
-            .collect();
+    pub fn run_batch(&mut self, split: Split, batch: &[(usize, usize)]) -> Result<Vec<Rollout>> {
+        let mut turns = Vec::new();
+        for &(candidate, story) in batch {
+            let earlier = self.asked.entry((candidate, split, story)).or_default();
+            turns.push((candidate, story, *earlier));
+            *earlier += 1;
+        }
         let tasks = self.runner.bench.split(split);
         let order = |&(index, story, nth): &(usize, usize, usize)| {
             let candidate = &self.archive.candidates[index];
@@ -116,7 +126,7 @@ impl<'a> Field<'a> {
                 skill: &candidate.iterate,
                 worker: AgentChoice::default(),
                 task: tasks[story],
-                dir: self.place(index, split, story, nth),
+                dir: self.folder(index, split, story, nth),
             }
         };
         let orders: Vec<_> = turns.iter().map(order).collect();
@@ -130,7 +140,7 @@ impl<'a> Field<'a> {
     }
 }
 
-impl RolloutSource for Field<'_> {
+impl RolloutSource for SearchRollouts<'_> {
     fn size(&self, split: Split) -> usize {
         self.runner.bench.split(split).len()
     }
@@ -140,6 +150,6 @@ impl RolloutSource for Field<'_> {
             .iter()
             .map(|(arm, story)| (self.arms[*arm as usize], *story))
             .collect();
-        Ok(self.roll(split, &batch)?.iter().map(trial).collect())
+        Ok(self.run_batch(split, &batch)?.iter().map(trial).collect())
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::LibrarySkill;
+use super::audit::weakness;
 use super::evidence::{Arms, quantile};
 use super::search::{FEW, Index};
 use crate::attempt::RunContext;
@@ -12,6 +13,8 @@ use crate::model::{AttemptId, SkillArm, SkillOffer, fingerprint, text};
 
 /// The best match is simply used, until it has had this many verdicts.
 const WARM_UP: u32 = 2;
+/// In bytes.
+const LONGEST_CONTEXT: usize = 60;
 
 pub struct Choice<'a> {
     /// The one that is given in full, and then the others. Empty for the control.
@@ -21,13 +24,15 @@ pub struct Choice<'a> {
 
 /// Thompson sampling. Each candidate has its relevance, and the best match is first.
 ///
-/// There are two draws, so that whether a skill is withheld depends on its own record and never on the story.
+/// There are two draws, so that whether a skill is withheld depends on its own record and never on
+/// the story.
 /// `control` is the least share of attempts that each arm gets.
 pub fn draw(
     candidates: &[(f32, &Arms)],
     control: f64,
     random: &mut fastrand::Rng,
 ) -> (usize, SkillArm) {
+    // A coin gives each arm half, so tossing it twice as often as `control` gives each its share.
     let is_coin = random.f64() < 2.0 * control;
     let is_heads = random.bool();
     let mut lift =
@@ -45,21 +50,24 @@ pub fn draw(
         _ => 0,
     };
     let arms = candidates[pick].1;
-    let is_shown = control == 0.0
-        || arms.shown.tries < WARM_UP
-        || if is_coin { is_heads } else { lift(arms) > 0.0 };
-    (
-        pick,
-        if is_shown {
-            SkillArm::Shown
-        } else {
-            SkillArm::Withheld
-        },
-    )
+    let is_shown = if control == 0.0 || arms.shown.tries < WARM_UP {
+        true
+    } else if is_coin {
+        is_heads
+    } else {
+        lift(arms) > 0.0
+    };
+    let arm = if is_shown {
+        SkillArm::Shown
+    } else {
+        SkillArm::Withheld
+    };
+    (pick, arm)
 }
 
 impl Index {
-    /// `None` if no skill is relevant. The same attempt always gets the same lot, so a dry run shows it.
+    /// `None` if no skill is relevant. The same attempt always gets the same lot, so a dry run
+    /// shows it.
     pub fn choose(
         &self,
         context: &RunContext,
@@ -67,24 +75,18 @@ impl Index {
         story: &Story,
         attempt: AttemptId,
     ) -> Result<Option<Choice<'_>>> {
-        if self.lessons.is_empty() {
+        if self.skills.is_empty() {
             return Ok(None);
         }
-        let (journal, control) = (&context.reporter.journal, context.settings.skill_control);
-        let (query, remedy) = journal.history(|history| {
-            (
-                query(history, story),
-                history
-                    .stories
-                    .get(&story.key)
-                    .and_then(|it| it.remedy.clone()),
-            )
-        });
+        let journal = &context.reporter.journal;
+        let control = context.settings.skill_control;
+        let query = journal.history(|history| query(history, story));
+        let remedy = journal.history(|history| history.stories.get(&story.key)?.remedy.clone());
         let mut found = self.find(&query, FEW)?;
         let (pick, arm) = match self
-            .lessons
+            .skills
             .iter()
-            .find(|lesson| Some(&lesson.name) == remedy.as_ref())
+            .find(|skill| Some(&skill.name) == remedy.as_ref())
         {
             Some(remedy) => (remedy, SkillArm::Assigned),
             None if found.is_empty() => return Ok(None),
@@ -92,7 +94,7 @@ impl Index {
                 let records: Vec<_> = journal.history(|history| {
                     found
                         .iter()
-                        .map(|(_, lesson)| Arms::of(history, lesson))
+                        .map(|(_, skill)| Arms::of(history, skill))
                         .collect()
                 });
                 let candidates: Vec<_> = found
@@ -108,24 +110,20 @@ impl Index {
                 (found[pick].1, arm)
             }
         };
-        found.retain(|(_, lesson)| lesson.name != pick.name);
-        let all = [pick]
-            .into_iter()
-            .chain(found.into_iter().map(|(_, lesson)| lesson))
-            .take(FEW);
-        let shown: Vec<_> = all.filter(|_| arm != SkillArm::Withheld).collect();
-        let context = text::one_line(
-            story
-                .label()
-                .as_deref()
-                .or(backlog.branch())
-                .unwrap_or("backlog"),
-            60,
-        );
+        found.retain(|(_, skill)| skill.name != pick.name);
+        let mut shown = Vec::new();
+        if arm != SkillArm::Withheld {
+            shown.push(pick);
+            shown.extend(found.iter().map(|(_, skill)| *skill));
+            shown.truncate(FEW);
+        }
+        let label = story.label();
+        let context = label.as_deref().or(backlog.branch()).unwrap_or("backlog");
+        let context = text::one_line(context, LONGEST_CONTEXT);
         let listed = shown
             .iter()
             .skip(1)
-            .map(|lesson| lesson.reference())
+            .map(|skill| skill.reference())
             .collect();
         Ok(Some(Choice {
             shown,
@@ -142,18 +140,15 @@ impl Index {
 
 /// The story, and how it last failed.
 fn query(history: &History, story: &Story) -> String {
-    let failure = history
-        .last_failure(&story.key)
-        .and_then(|end| crate::library::audit::weakness::mechanism(&end.verdict))
-        .map(|(example, _)| example);
-    [
-        vec![story.title.clone()],
-        failure.into_iter().collect(),
-        vec![story.description.clone()],
-        story.criteria.clone(),
-    ]
-    .concat()
-    .join("\n")
+    let mut lines = vec![story.title.clone()];
+    if let Some(end) = history.last_failure(&story.key)
+        && let Some((error, _)) = weakness::mechanism(&end.verdict)
+    {
+        lines.push(error);
+    }
+    lines.push(story.description.clone());
+    lines.extend_from_slice(&story.criteria);
+    lines.join("\n")
 }
 
 #[cfg(test)]
@@ -161,10 +156,13 @@ mod tests {
     use super::*;
     use crate::bench::gate::Trial;
 
-    /// The share of the last hundred attempts that saw the skill, and the attempt at which it was first due to retire.
+    /// The share of the last hundred attempts that saw the skill, and the attempt at which it was
+    /// first due to retire.
     fn simulate(seed: u64, rate: impl Fn(u32) -> f64, lift: f64) -> (f64, Option<u32>) {
-        let (mut random, mut arms, mut used, mut retired) =
-            (fastrand::Rng::with_seed(seed), Arms::default(), 0, None);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut arms = Arms::default();
+        let mut used = 0;
+        let mut retired = None;
         for attempt in 1..=300 {
             let (_, arm) = draw(
                 &[(1.0, &arms)],
@@ -212,10 +210,8 @@ mod tests {
                 retired.len(),
                 retired.get(retired.len() / 2)
             );
-            assert!(
-                usage.contains(&used) && retirements.contains(&retired.len()),
-                "{name}"
-            );
+            assert!(usage.contains(&used), "{name}");
+            assert!(retirements.contains(&retired.len()), "{name}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the runner's verdicts say about one version of a skill.
 //!
-//! A pass rate alone says how hard the stories were. So the skill is sometimes withheld by lot from a story that it
-//! was chosen for, and only the difference can retire it.
+//! A pass rate alone says how hard the stories were. So the skill is sometimes withheld by lot from
+//! a story that it was chosen for, and only the difference can retire it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,12 +18,25 @@ use crate::model::{
     AttemptFinished, AttemptId, Cause, SkillArm, SkillOffer, SkillStatus, display_as_serialized,
 };
 
-/// The arms are compared within runs of this many draws, since both the stories and the odds of the draw drift.
+/// The arms are compared within runs of this many draws, since both the stories and the odds of the
+/// draw drift.
 const BLOCK: u32 = 20;
-/// The height and slope of the line that excess losses must cross. A harmless skill ever does so 1 time in exp(2 × 3 × 0.5) = 20.
-const HARM: (f64, f64) = (3.0, 0.5);
+// A skill is harmful once its excess losses reach HARM_HEIGHT + HARM_SLOPE × their variance. A
+// harmless one ever does so 1 time in exp(2 × 3 × 0.5) = 20.
+const HARM_HEIGHT: f64 = 3.0;
+const HARM_SLOPE: f64 = 0.5;
+/// Fewer attempts than this say nothing.
 const LEAST_USES: u32 = 3;
+/// The smoothed pass rate from which a skill does well, and the one up to which it does badly.
 const STEADY: f64 = 0.72;
+const POOR: f64 = 0.4;
+/// How much better the control must do before a poor rate is blamed on the skill.
+const CONTROL_LEAD: f64 = 0.1;
+/// A failure recurs if it hits this many stories, and one in so many of the skill's attempts.
+const RECURS_IN_STORIES: usize = 2;
+const RECURS_ONE_IN: usize = 4;
+/// The standard errors on either side of a 95% interval.
+const Z_95: f64 = 1.96;
 /// A shorter skill has too little to save.
 const WORTH_COMPRESSING: usize = 400;
 
@@ -43,13 +56,19 @@ pub struct Evidence {
     pub seconds: f64,
     pub contexts: BTreeMap<String, Arms>,
     /// The commonest is first.
-    pub modes: Vec<Mode>,
-    /// Those that it was shown to, oldest first: the context, and whether it passed.
-    pub attempts: Vec<(AttemptId, String, bool)>,
+    pub failure_modes: Vec<FailureMode>,
+    /// The attempts that it was shown to, oldest first.
+    pub uses: Vec<Use>,
+}
+
+pub struct Use {
+    pub attempt: AttemptId,
+    pub context: String,
+    pub passed: bool,
 }
 
 #[derive(Serialize)]
-pub struct Mode {
+pub struct FailureMode {
     pub cause: Cause,
     pub example: String,
     pub attempts: Vec<AttemptId>,
@@ -88,11 +107,11 @@ pub fn posterior(count: Count) -> Interval {
 /// An interruption, a conflict or an agent's word that it is blocked says nothing about a skill.
 fn outcomes<'a>(
     history: &'a History,
-    lesson: &LibrarySkill,
+    skill: &LibrarySkill,
 ) -> impl Iterator<Item = (&'a SkillOffer, &'a AttemptFinished)> {
     let attempts = history
         .skills
-        .get(&lesson.reference().key)
+        .get(&skill.reference().key)
         .into_iter()
         .flatten()
         .filter_map(|id| history.attempts.get(id));
@@ -108,20 +127,22 @@ fn trial(end: &AttemptFinished) -> Trial {
 }
 
 impl Arms {
-    pub fn of(history: &History, lesson: &LibrarySkill) -> Self {
+    pub fn of(history: &History, skill: &LibrarySkill) -> Self {
         let mut arms = Self::default();
-        outcomes(history, lesson).for_each(|(offer, end)| arms.record(offer.arm, trial(end)));
+        for (offer, end) in outcomes(history, skill) {
+            arms.record(offer.arm, trial(end));
+        }
         arms
     }
 
     pub fn record(&mut self, arm: SkillArm, trial: Trial) {
         let is_withheld = arm == SkillArm::Withheld;
         if is_withheld {
-            &mut self.withheld
+            self.withheld.record(trial);
         } else {
-            &mut self.shown
+            self.shown.record(trial);
         }
-        .record(trial);
+        // An attempt that was not drawn by lot has no control to be compared with.
         if arm != SkillArm::Assigned {
             let open = self
                 .blocks
@@ -144,26 +165,31 @@ impl Arms {
 
     pub fn is_harmful(&self) -> bool {
         let (wins, variance) = self.score();
-        -wins >= HARM.0 + HARM.1 * variance
+        -wins >= HARM_HEIGHT + HARM_SLOPE * variance
     }
 
     /// The pass rate with it less the rate without, as Mantel and Haenszel weigh the blocks.
     pub fn lift(&self) -> Option<Interval> {
-        let spreads =
-            [self.shown, self.withheld].map(|arm| arm.smoothed() * (1.0 - arm.smoothed()));
-        let (mut total, mut variance) = (0.0, 0.0);
-        for [m, n] in self
-            .blocks
-            .iter()
-            .map(|block| block.map(|arm| f64::from(arm.tries)))
-            .filter(|[m, n]| m * n > 0.0)
-        {
-            let weight = m * n / (m + n);
-            total += weight;
-            variance += weight * weight * (spreads[0] / m + spreads[1] / n);
+        let spread = |arm: Count| arm.smoothed() * (1.0 - arm.smoothed());
+        let mut total_weight = 0.0;
+        let mut variance = 0.0;
+        for block in &self.blocks {
+            let [shown, withheld] = block.map(|arm| f64::from(arm.tries));
+            if shown == 0.0 || withheld == 0.0 {
+                continue;
+            }
+            let weight = shown * withheld / (shown + withheld);
+            let block_variance = spread(self.shown) / shown + spread(self.withheld) / withheld;
+            total_weight += weight;
+            variance += weight * weight * block_variance;
         }
-        let (estimate, reach) = (self.score().0 / total, 1.96 * f64::sqrt(variance) / total);
-        (total > 0.0).then(|| Interval {
+        if total_weight == 0.0 {
+            return None;
+        }
+        let (wins, _) = self.score();
+        let estimate = wins / total_weight;
+        let reach = Z_95 * variance.sqrt() / total_weight;
+        Some(Interval {
             estimate,
             low: (estimate - reach).max(-1.0),
             high: (estimate + reach).min(1.0),
@@ -172,9 +198,10 @@ impl Arms {
 }
 
 impl Evidence {
-    pub fn of(history: &History, lesson: &LibrarySkill) -> Self {
-        let (mut evidence, mut modes) = (Self::default(), BTreeMap::new());
-        for (offer, end) in outcomes(history, lesson) {
+    pub fn of(history: &History, skill: &LibrarySkill) -> Self {
+        let mut evidence = Self::default();
+        let mut modes = BTreeMap::new();
+        for (offer, end) in outcomes(history, skill) {
             let trial = trial(end);
             evidence.arms.record(offer.arm, trial);
             evidence
@@ -186,32 +213,34 @@ impl Evidence {
                 continue;
             }
             evidence.seconds += end.seconds;
-            evidence
-                .attempts
-                .push((end.attempt, offer.context.clone(), trial.passed));
-            if let Some((example, shape)) =
-                weakness::mechanism(&end.verdict).filter(|_| !trial.passed)
+            evidence.uses.push(Use {
+                attempt: end.attempt,
+                context: offer.context.clone(),
+                passed: trial.passed,
+            });
+            if !trial.passed
+                && let Some((example, shape)) = weakness::mechanism(&end.verdict)
             {
-                let (cause, (attempts, stories)) = (end.verdict.cause, Default::default());
-                let mode = modes.entry((cause, shape)).or_insert(Mode {
+                let cause = end.verdict.cause;
+                let mode = modes.entry((cause, shape)).or_insert(FailureMode {
                     cause,
                     example,
-                    attempts,
-                    stories,
+                    attempts: Vec::new(),
+                    stories: BTreeSet::new(),
                 });
                 mode.attempts.push(end.attempt);
                 mode.stories.insert(end.story.key.clone());
             }
         }
-        evidence.modes = modes.into_values().collect();
+        evidence.failure_modes = modes.into_values().collect();
         evidence
-            .modes
+            .failure_modes
             .sort_by_key(|mode| std::cmp::Reverse((mode.stories.len(), mode.attempts.len())));
         evidence
     }
 
     /// A context where it does well, and one where it does badly although the control does not.
-    pub fn divide(&self) -> Option<[&str; 2]> {
+    pub fn good_and_bad_context(&self) -> Option<[&str; 2]> {
         let tried = || {
             self.contexts
                 .iter()
@@ -219,35 +248,42 @@ impl Evidence {
         };
         let (good, _) = tried().find(|(_, arms)| arms.shown.smoothed() >= STEADY)?;
         let (bad, _) = tried().find(|(_, arms)| {
-            arms.shown.smoothed() <= 0.4 && arms.withheld.smoothed() > arms.shown.smoothed() + 0.1
+            arms.shown.smoothed() <= POOR
+                && arms.withheld.smoothed() > arms.shown.smoothed() + CONTROL_LEAD
         })?;
         Some([good, bad])
     }
 
     /// `None` for a skill that is not in use.
-    pub fn action(&self, lesson: &LibrarySkill) -> Option<Action> {
+    pub fn action(&self, skill: &LibrarySkill) -> Option<Action> {
         let shown = self.arms.shown;
-        let recurs = |mode: &Mode| {
-            mode.stories.len() >= 2 && 4 * mode.attempts.len() >= shown.tries as usize
+        let recurs = |mode: &FailureMode| {
+            mode.stories.len() >= RECURS_IN_STORIES
+                && RECURS_ONE_IN * mode.attempts.len() >= shown.tries as usize
         };
-        let can_shrink = lesson.body.len() > WORTH_COMPRESSING
-            && lesson
+        let can_shrink = skill.body.len() > WORTH_COMPRESSING
+            && skill
                 .extras
                 .get(CHANGE)
                 .is_none_or(|last| last != "compress");
-        Some(match () {
-            _ if lesson.status != SkillStatus::Active => return None,
-            _ if shown.tries < LEAST_USES => Action::Explore,
-            _ if self.divide().is_some() => Action::Split,
-            _ if self.arms.is_harmful() => Action::Retire,
-            _ if self.modes.first().is_some_and(recurs) => Action::Patch,
-            _ if shown.smoothed() >= STEADY && can_shrink => Action::Compress,
-            _ if self.arms.lift().is_some_and(|lift| lift.low > 0.0)
-                && self.arms.withheld.tries >= LEAST_USES =>
-            {
-                Action::Keep
-            }
-            _ => Action::Explore,
-        })
+        let is_shown_to_help = self.arms.withheld.tries >= LEAST_USES
+            && self.arms.lift().is_some_and(|lift| lift.low > 0.0);
+        if skill.status != SkillStatus::Active {
+            None
+        } else if shown.tries < LEAST_USES {
+            Some(Action::Explore)
+        } else if self.good_and_bad_context().is_some() {
+            Some(Action::Split)
+        } else if self.arms.is_harmful() {
+            Some(Action::Retire)
+        } else if self.failure_modes.first().is_some_and(recurs) {
+            Some(Action::Patch)
+        } else if shown.smoothed() >= STEADY && can_shrink {
+            Some(Action::Compress)
+        } else if is_shown_to_help {
+            Some(Action::Keep)
+        } else {
+            Some(Action::Explore)
+        }
     }
 }

@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 
-use super::evidence::{Action, Evidence};
+use super::evidence::{Action, Evidence, Use};
 use super::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
 use crate::model::{AttemptId, SkillStatus};
 
 const MOST_TRACES: usize = 3;
 
 /// Needs no agent.
-pub fn retired(lesson: &LibrarySkill) -> LibrarySkill {
+pub fn retired(skill: &LibrarySkill) -> LibrarySkill {
     LibrarySkill {
         status: SkillStatus::Deprecated,
-        ..lesson.clone()
+        ..skill.clone()
     }
 }
 
@@ -21,55 +21,40 @@ impl SkillTrainer<'_> {
     pub fn rewrite(
         &self,
         records: &Records,
-        lesson: &LibrarySkill,
+        skill: &LibrarySkill,
         evidence: &Evidence,
     ) -> Result<()> {
-        let latest = |attempts: Vec<AttemptId>| {
-            attempts
-                .into_iter()
-                .rev()
-                .take(MOST_TRACES)
-                .map(|id| records.attempt(id))
-                .collect::<Result<Vec<Trace>>>()
+        let latest_where = |is_wanted: &dyn Fn(&Use) -> bool| {
+            let uses = evidence.uses.iter().filter(|it| is_wanted(it));
+            latest(records, uses.map(|it| it.attempt))
         };
-        let those = |context: Option<&str>, passed: bool| {
-            let fits = |(_, within, outcome): &&(AttemptId, String, bool)| {
-                *outcome == passed && context.is_none_or(|it| it == within)
-            };
-            latest(
-                evidence
-                    .attempts
-                    .iter()
-                    .filter(fits)
-                    .map(|(id, ..)| *id)
-                    .collect(),
-            )
-        };
-        let (change, traces) = match (evidence.action(lesson), evidence.divide()) {
+        match (evidence.action(skill), evidence.good_and_bad_context()) {
             (Some(Action::Patch), _) => {
-                (Change::Patch, latest(evidence.modes[0].attempts.clone())?)
+                let commonest = &evidence.failure_modes[0];
+                let failures = latest(records, commonest.attempts.iter().copied())?;
+                self.revise(skill, Change::Patch, &failures)
             }
-            (Some(Action::Compress), _) => (Change::Compress, those(None, true)?),
+            (Some(Action::Compress), _) => {
+                let passes = latest_where(&|it| it.passed)?;
+                self.revise(skill, Change::Compress, &passes)
+            }
             (Some(Action::Split), Some([good, bad])) => {
-                return self.split(
-                    lesson,
-                    [
-                        (
-                            format!("`{good}`, where it works"),
-                            those(Some(good), true)?,
-                        ),
-                        (format!("`{bad}`, where it fails"), those(Some(bad), false)?),
-                    ],
-                );
+                let passes = latest_where(&|it| it.passed && it.context == good)?;
+                let failures = latest_where(&|it| !it.passed && it.context == bad)?;
+                let sides = [
+                    (format!("`{good}`, where it works"), passes),
+                    (format!("`{bad}`, where it fails"), failures),
+                ];
+                self.split(skill, sides)
             }
-            _ => return Ok(()),
-        };
-        self.unless_stuck(self.evolve(Commission::new(
-            change,
-            Some(lesson.clone()),
-            traces.iter().collect(),
-        )))
-        .map(drop)
+            _ => Ok(()),
+        }
+    }
+
+    fn revise(&self, skill: &LibrarySkill, change: Change, traces: &[Trace]) -> Result<()> {
+        let commission = Commission::new(change, Some(skill.clone()), traces.iter().collect());
+        self.unless_stuck(self.evolve(commission))?;
+        Ok(())
     }
 
     /// The whole is retired only when both parts have passed.
@@ -97,9 +82,21 @@ impl SkillTrainer<'_> {
             }
             parts.push(part);
         }
-        parts
-            .iter()
-            .try_for_each(|part| self.save(part, &format!("split from {}", whole.name), &[]))?;
+        for part in &parts {
+            self.save(part, &format!("split from {}", whole.name), &[])?;
+        }
         self.save(&retired(whole), "it was split", &[])
     }
+}
+
+/// The traces of the last few `attempts`, newest first.
+fn latest(
+    records: &Records,
+    attempts: impl DoubleEndedIterator<Item = AttemptId>,
+) -> Result<Vec<Trace<'static>>> {
+    attempts
+        .rev()
+        .take(MOST_TRACES)
+        .map(|id| records.attempt(id))
+        .collect()
 }

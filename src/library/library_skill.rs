@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::yaml::{self, line, scalar};
 use crate::backlog::fields;
 use crate::backlog::schema::UserStory;
-use crate::model::{SkillRef, SkillStatus, fingerprint, regex, text};
+use crate::model::{Problem, SkillRef, SkillStatus, fingerprint, regex, text};
 use crate::skill::{self, Skill};
 
 /// Raised when an older ralph would misread a skill.
@@ -33,11 +33,17 @@ pub struct LibrarySkill {
     pub extras: BTreeMap<String, String>,
 }
 
-/// The keys of `extras` that ralph writes: the key of the story that it came from, and the last rewrite.
+/// The keys of `extras` that ralph writes: the key of the story that it came from, and the last
+/// rewrite.
 pub const STORY: &str = "story";
 pub const CHANGE: &str = "change";
 
 const OPTIONAL_FIELDS: [&str; 3] = ["license", "compatibility", "allowed-tools"];
+
+/// In bytes.
+const LONGEST_CASE_TITLE: usize = 80;
+/// A field of a test case that is this few edits away from `verify` is taken for a typo.
+const TYPO_DISTANCE: usize = 2;
 
 /// A small story that shows the skill at work.
 pub struct Case {
@@ -46,7 +52,8 @@ pub struct Case {
 }
 
 impl LibrarySkill {
-    /// Reads a skill as any tool may have written it. Fields that the specification lacks go to `metadata`.
+    /// Reads a skill as any tool may have written it. Fields that the specification lacks go to
+    /// `metadata`.
     pub fn from_skill(mut skill: Skill) -> Result<Self> {
         let (front, body) = skill.parts();
         let main = skill
@@ -55,30 +62,27 @@ impl LibrarySkill {
             .unwrap_or_default();
         ensure!(
             str::from_utf8(&main).is_ok(),
-            "{} is not UTF-8\nhint: save it as UTF-8",
-            skill::MAIN_FILE
+            Problem::new(format!("{} is not UTF-8", skill::MAIN_FILE)).hint("save it as UTF-8")
         );
         ensure!(
             !front.is_empty(),
-            "it has no front matter\nhint: start it with `name` and `description` between `---` lines"
+            Problem::new("it has no front matter")
+                .hint("start it with `name` and `description` between `---` lines")
         );
-        let cases = skill
-            .files
-            .remove(Path::new(skill::TESTS_FILE))
-            .map(|cases| yaml::parse::<Option<_>>(&cases));
-        let cases = cases
-            .transpose()
-            .context(skill::TESTS_FILE)?
-            .flatten()
-            .unwrap_or_default();
+        let cases = match skill.files.remove(Path::new(skill::TESTS_FILE)) {
+            // An empty file is YAML's null.
+            Some(file) => yaml::parse::<Option<_>>(&file)
+                .context(skill::TESTS_FILE)?
+                .unwrap_or_default(),
+            None => Vec::new(),
+        };
         let mut fields = yaml::front_matter(&front)?;
         // Another tool may mean something else by it. A person decides whether it is active.
-        if fields
-            .get("status")
-            .is_some_and(|word| status_named(&fields::words(word)).is_err())
+        if let Some(theirs) = fields.get("status").cloned()
+            && status_named(&fields::words(&theirs)).is_err()
         {
-            let theirs = fields.insert("status".into(), "draft".into());
-            fields.extend(theirs.map(|word| ("given-status".to_owned(), word)));
+            fields.insert("status".into(), "draft".into());
+            fields.insert("given-status".into(), theirs);
         }
         Self::assemble(&skill.name, fields, body, cases, skill.files)
     }
@@ -100,7 +104,7 @@ impl LibrarySkill {
         let mut take = |name: &str| extras.remove(name).filter(|value| !value.is_empty());
         ensure!(
             take("ralph").is_none_or(|it| it == FORMAT),
-            "it was written by a newer ralph\nhint: upgrade ralph"
+            Problem::new("it was written by a newer ralph").hint("upgrade ralph")
         );
         let status = match take("status") {
             Some(word) => status_named(&word)?,
@@ -113,7 +117,7 @@ impl LibrarySkill {
             .map(str::to_owned)
             .collect();
         let has_passed = take("audit-passed").is_some_and(|value| value == "true");
-        let lesson = Self {
+        let skill = Self {
             name: take("name").unwrap_or(default_name.to_owned()),
             description: take("description").unwrap_or_default(),
             version: take("version").unwrap_or("1".to_owned()),
@@ -124,64 +128,60 @@ impl LibrarySkill {
             files,
             extras,
         };
-        ensure!(!lesson.body.is_empty(), "it has no instructions");
-        let is_made = |name: &&str| lesson.files.contains_key(Path::new(name));
+        ensure!(!skill.body.is_empty(), "it has no instructions");
+        let is_among_files = |name: &&str| skill.files.contains_key(Path::new(name));
         ensure!(
-            ![skill::MAIN_FILE, skill::TESTS_FILE].iter().any(is_made),
-            "`files` cannot hold SKILL.md or tests.yaml\nhint: use `prose` and `test_cases`"
+            ![skill::MAIN_FILE, skill::TESTS_FILE]
+                .iter()
+                .any(is_among_files),
+            Problem::new("`files` cannot hold SKILL.md or tests.yaml")
+                .hint("use `prose` and `test_cases`")
         );
-        lesson
-            .files
-            .keys()
-            .try_for_each(|path| ensure_inside(path))?;
-        lesson.to_skill().validate()?;
-        lesson.cases()?;
-        Ok(lesson)
+        for path in skill.files.keys() {
+            ensure_inside(path)?;
+        }
+        skill.to_skill().validate()?;
+        skill.cases()?;
+        Ok(skill)
     }
 
     /// As the library stores it.
     pub fn to_skill(&self) -> Skill {
-        let own = [
-            ("ralph", Some(FORMAT.to_owned())),
-            ("version", Some(self.version.clone())),
-            ("status", Some(self.status.to_string())),
-            (
-                "audit-passed",
-                self.findings
-                    .as_ref()
-                    .map(|findings| findings.is_empty().to_string()),
-            ),
-            (
-                "audit-failures",
-                self.findings
-                    .as_ref()
-                    .filter(|it| !it.is_empty())
-                    .map(|it| it.join("\n")),
-            ),
+        let mut metadata = vec![
+            line("ralph", FORMAT),
+            line("version", &self.version),
+            line("status", &self.status.to_string()),
         ];
-        let own = own
-            .iter()
-            .filter_map(|(name, value)| Some((*name, value.as_ref()?)));
-        let (optional, others): (Vec<_>, Vec<_>) = self
-            .extras
-            .iter()
-            .map(|(name, value)| (name.as_str(), value))
-            .partition(|(name, _)| OPTIONAL_FIELDS.contains(name));
-        let metadata: String = own
-            .chain(others)
-            .map(|field| format!("  {}", line(field)))
-            .collect();
-        let mut skill = self.with_front(&format!(
-            "{}metadata:\n{metadata}",
-            optional.into_iter().map(line).collect::<String>()
-        ));
-        let cases = serde_saphyr::to_string(&self.cases)
-            .ok()
-            .filter(|_| !self.cases.is_empty());
+        if let Some(findings) = &self.findings {
+            metadata.push(line("audit-passed", &findings.is_empty().to_string()));
+            if !findings.is_empty() {
+                metadata.push(line("audit-failures", &findings.join("\n")));
+            }
+        }
+        let mut front = String::new();
+        for (name, value) in &self.extras {
+            if OPTIONAL_FIELDS.contains(&name.as_str()) {
+                front += &line(name, value);
+            } else {
+                metadata.push(line(name, value));
+            }
+        }
+        front += "metadata:\n";
+        for field in metadata {
+            front += &format!("  {field}");
+        }
+        let mut skill = self.with_front(&front);
+        if !self.cases.is_empty()
+            && let Ok(cases) = serde_saphyr::to_string(&self.cases)
+        {
+            skill.files.insert(skill::TESTS_FILE.into(), cases.into());
+        }
         skill
-            .files
-            .extend(cases.map(|cases| (skill::TESTS_FILE.into(), cases.into())));
-        skill
+    }
+
+    /// Whether its last test or audit found something wrong.
+    pub fn has_failed_vetting(&self) -> bool {
+        self.findings.as_ref().is_some_and(|it| !it.is_empty())
     }
 
     /// All that a worker sees of it.
@@ -190,18 +190,14 @@ impl LibrarySkill {
     }
 
     fn with_front(&self, more: &str) -> Skill {
-        let required = [("name", &self.name), ("description", &self.description)]
-            .map(line)
-            .concat();
-        let main = format!("---\n{required}{more}---\n\n{}\n", self.body);
+        let name = line("name", &self.name);
+        let description = line("description", &self.description);
+        let main = format!("---\n{name}{description}{more}---\n\n{}\n", self.body);
+        let mut files = self.files.clone();
+        files.insert(skill::MAIN_FILE.into(), main.into());
         Skill {
             name: self.name.clone(),
-            files: self
-                .files
-                .clone()
-                .into_iter()
-                .chain([(skill::MAIN_FILE.into(), main.into())])
-                .collect(),
+            files,
         }
     }
 
@@ -224,61 +220,71 @@ impl LibrarySkill {
         }
     }
 
+    /// Counts up the number at the end: `1.9` becomes `1.10`, and `beta` becomes `beta.2`.
     pub fn next_version(&self) -> String {
-        let last = regex!("^(.*?)([0-9]{1,9})$").captures(&self.version);
-        last.and_then(|it| Some(format!("{}{}", &it[1], it[2].parse::<u64>().ok()? + 1)))
-            .unwrap_or(format!("{}.2", self.version))
+        if let Some(parts) = regex!("^(.*?)([0-9]{1,9})$").captures(&self.version)
+            && let Ok(number) = parts[2].parse::<u64>()
+        {
+            return format!("{}{}", &parts[1], number + 1);
+        }
+        format!("{}.2", self.version)
     }
 
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let read = |(index, case): (usize, &Value)| {
-            let keys = case.as_object().into_iter().flat_map(|case| case.keys());
-            if let Some(key) = keys
-                .filter(|key| *key != "verify")
-                .find(|key| strsim::damerau_levenshtein(&key.to_lowercase(), "verify") <= 2)
-            {
-                anyhow::bail!(
-                    "test case {} has `{key}`\nhint: did you mean `verify`?",
-                    index + 1
-                );
-            }
-            let field = |names: &str| names.split(' ').find_map(|name| case.get(name));
-            let task = case
-                .as_str()
-                .map(str::to_owned)
-                .or(field("task input prompt description name").map(fields::words));
-            let description =
-                task.with_context(|| format!("test case {} has no `task`", index + 1))?;
-            let files: BTreeMap<PathBuf, String> = field("files")
-                .map(Deserialize::deserialize)
-                .transpose()
-                .with_context(|| {
-                    format!(
-                        "the `files` of test case {} must give the text of each path",
-                        index + 1
-                    )
-                })?
-                .unwrap_or_default();
-            files.keys().try_for_each(|path| ensure_inside(path))?;
-            let story = UserStory {
-                id: format!("case-{}", index + 1),
-                title: text::one_line(&description, 80),
-                acceptance_criteria: fields::list(field(
-                    "expected expected_output expected_behavior",
-                )),
-                verify: fields::list(field("verify")),
-                description,
-                ..UserStory::default()
-            };
-            Ok(Case { story, files })
+        self.cases
+            .iter()
+            .zip(1..)
+            .map(|(case, number)| Case::read(case, number))
+            .collect()
+    }
+}
+
+impl Case {
+    fn read(case: &Value, number: usize) -> Result<Self> {
+        // With `verify` misspelt, the case would pass without being checked.
+        for (key, _) in case.as_object().into_iter().flatten() {
+            let distance = strsim::damerau_levenshtein(&key.to_lowercase(), "verify");
+            ensure!(
+                key == "verify" || distance > TYPO_DISTANCE,
+                Problem::new(format!("test case {number} has `{key}`"))
+                    .hint("did you mean `verify`?")
+            );
+        }
+        let first_of = |names: &[&str]| names.iter().find_map(|name| case.get(name));
+        let description = match case {
+            Value::String(task) => task.clone(),
+            _ => first_of(&["task", "input", "prompt", "description", "name"])
+                .map(fields::words)
+                .with_context(|| format!("test case {number} has no `task`"))?,
         };
-        self.cases.iter().enumerate().map(read).collect()
+        let files: BTreeMap<PathBuf, String> = match case.get("files") {
+            Some(files) => Deserialize::deserialize(files).with_context(|| {
+                format!("the `files` of test case {number} must give the text of each path")
+            })?,
+            None => BTreeMap::new(),
+        };
+        for path in files.keys() {
+            ensure_inside(path)?;
+        }
+        let expected = first_of(&["expected", "expected_output", "expected_behavior"]);
+        let story = UserStory {
+            id: format!("case-{number}"),
+            title: text::one_line(&description, LONGEST_CASE_TITLE),
+            acceptance_criteria: fields::list(expected),
+            verify: fields::list(case.get("verify")),
+            description,
+            ..UserStory::default()
+        };
+        Ok(Self { story, files })
     }
 }
 
 fn status_named(word: &str) -> Result<SkillStatus> {
     clap::ValueEnum::from_str(word, true).map_err(|_| {
-        anyhow!("`{word}` is not a status\nhint: give draft, test, active or deprecated")
+        anyhow!(
+            Problem::new(format!("`{word}` is not a status"))
+                .hint("give draft, test, active or deprecated")
+        )
     })
 }
 
@@ -317,7 +323,7 @@ mod tests {
                     .filter(|it| !it.is_empty())
                     .unwrap_or("x".into())
             });
-            let lesson = LibrarySkill {
+            let skill = LibrarySkill {
                 name: "a-1".into(),
                 status: SkillStatus::Test,
                 findings: Some(vec![text::one_line(&note, 100)]),
@@ -328,7 +334,7 @@ mod tests {
                 version,
                 body,
             };
-            assert_eq!(LibrarySkill::from_skill(lesson.to_skill()).unwrap(), lesson);
+            assert_eq!(LibrarySkill::from_skill(skill.to_skill()).unwrap(), skill);
         }
     }
 }

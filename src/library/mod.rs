@@ -1,4 +1,5 @@
-//! The skill library: small skills on one topic each, which are chosen for a story and must earn their place.
+//! The skill library: small skills on one topic each, which are chosen for a story and must earn
+//! their place.
 
 pub mod audit;
 pub mod choice;
@@ -22,13 +23,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::config::Settings;
-use crate::model::{files, text};
+use crate::model::{Problem, files, text};
 use crate::skill::{self, Skill};
 pub use library_skill::LibrarySkill;
 use search::Index;
 pub use trace::{Records, Trace};
 pub use trainer::SkillTrainer;
 pub use writer::{Change, Commission};
+
+/// In bytes, as the Agent Skills specification has it.
+const LONGEST_NAME: usize = 64;
+/// What a suffix such as `-12` may take of that.
+const SUFFIX_ROOM: usize = 4;
 
 #[derive(Clone)]
 pub struct Library {
@@ -57,14 +63,15 @@ impl Library {
 
     /// The skills that can be read, and what is wrong with the others.
     pub fn all(&self) -> (Vec<LibrarySkill>, Vec<String>) {
-        let (mut lessons, mut faults) = (Vec::new(), Vec::new());
+        let mut skills = Vec::new();
+        let mut faults = Vec::new();
         for name in self.names() {
-            self.get(&name).map_or_else(
-                |error| faults.push(format!("{error:#}")),
-                |lesson| lessons.push(lesson),
-            );
+            match self.get(&name) {
+                Ok(skill) => skills.push(skill),
+                Err(error) => faults.push(format!("{error:#}")),
+            }
         }
-        (lessons, faults)
+        (skills, faults)
     }
 
     /// The `wanted` skills, ready to search, and what to tell the user of.
@@ -73,28 +80,30 @@ impl Library {
         settings: &Settings,
         wanted: impl Fn(&LibrarySkill) -> bool,
     ) -> (Index, Vec<String>) {
-        let (lessons, faults) = self.all();
+        let (skills, faults) = self.all();
         let (index, trouble) = Index::new(
-            lessons.into_iter().filter(wanted).collect(),
+            skills.into_iter().filter(wanted).collect(),
             settings,
             &self.state_dir,
         );
-        (
-            index,
-            faults
-                .into_iter()
-                .map(|fault| format!("a skill is left out: {fault}"))
-                .chain(trouble)
-                .collect(),
-        )
+        let mut notices: Vec<_> = faults
+            .iter()
+            .map(|fault| format!("a skill is left out: {fault}"))
+            .collect();
+        notices.extend(trouble);
+        (index, notices)
     }
 
-    /// The only way from a name to a path, so that no name leads out of the library or to one of ralph's own skills.
+    /// The only way from a name to a path, so that no name leads out of the library or to one of
+    /// ralph's own skills.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         skill::ensure_name(name)?;
         ensure!(
             !skill::is_built_in(name),
-            "`{name}` is one of ralph's own skills, and not part of the library\nhint: choose another name"
+            Problem::new(format!(
+                "`{name}` is one of ralph's own skills, and not part of the library"
+            ))
+            .hint("choose another name")
         );
         Ok(self.dir.join(name))
     }
@@ -105,12 +114,13 @@ impl Library {
     }
 
     fn free_name(&self, wanted: &str) -> String {
-        let stem = wanted[..wanted.floor_char_boundary(60)].trim_end_matches('-');
+        let stem =
+            wanted[..wanted.floor_char_boundary(LONGEST_NAME - SUFFIX_ROOM)].trim_end_matches('-');
         let mut names = [wanted.to_owned()]
             .into_iter()
             .chain((2..).map(|copy| format!("{stem}-{copy}")));
         names
-            .find(|name| name.len() <= 64 && !self.has(name))
+            .find(|name| name.len() <= LONGEST_NAME && !self.has(name))
             .unwrap_or_default()
     }
 
@@ -122,33 +132,34 @@ impl Library {
                 .map_or("`ralph skill list` shows the skills".to_owned(), |near| {
                     format!("did you mean `{near}`?")
                 });
-            anyhow::bail!("the library has no skill `{name}`\nhint: {advice}");
+            anyhow::bail!(Problem::new(format!("the library has no skill `{name}`")).hint(advice));
         }
         let place = || format!("{}/{name}", skill::FOLDER);
-        let lesson = LibrarySkill::from_skill(Skill::load(&folder, name)?).with_context(place)?;
+        let skill = LibrarySkill::from_skill(Skill::load(&folder, name)?).with_context(place)?;
         ensure!(
-            lesson.name == name,
-            "{}: its `name` is `{}`\nhint: give the folder and the skill the same name",
-            place(),
-            lesson.name
+            skill.name == name,
+            Problem::new(format!("{}: its `name` is `{}`", place(), skill.name))
+                .hint("give the folder and the skill the same name")
         );
-        Ok(lesson)
+        Ok(skill)
     }
 
-    pub fn save(&self, lesson: &LibrarySkill) -> Result<()> {
-        self.put(&lesson.to_skill(), &self.folder(&lesson.name)?)
+    pub fn save(&self, skill: &LibrarySkill) -> Result<()> {
+        self.put(&skill.to_skill(), &self.folder(&skill.name)?)
     }
 
-    /// Moves each skill that differs from its copy in `backup` to `shelf`, and puts that copy back.
-    pub fn go_back_to(&self, backup: &Path, shelf: &Path) -> Result<()> {
+    /// Moves each skill that differs from its copy in `backup` to `set_aside`, and puts that copy
+    /// back.
+    pub fn go_back_to(&self, backup: &Path, set_aside: &Path) -> Result<()> {
         for name in self.names() {
-            let (now, then) = (self.dir.join(&name), backup.join(&name));
+            let now = self.dir.join(&name);
+            let then = backup.join(&name);
             let content = |folder| Skill::load(folder, &name).ok().map(|skill| skill.files);
             if !now.is_symlink() && content(&now) != content(&then) {
-                files::relocate(&now, &shelf.join(&name))?;
-                files::is_present(&then)
-                    .then(|| files::relocate(&then, &now))
-                    .transpose()?;
+                files::relocate(&now, &set_aside.join(&name))?;
+                if files::is_present(&then) {
+                    files::relocate(&then, &now)?;
+                }
             }
         }
         Ok(())

@@ -18,16 +18,19 @@ pub const FEW: usize = 4;
 const NEAR_THE_BEST: f32 = 0.5;
 /// The similarity at which meaning alone makes a skill relevant. Unrelated texts score near 0.
 const SIMILAR: f32 = 0.25;
+/// What a word in the body counts, beside one in the heading.
 const BODY_WEIGHT: f32 = 0.3;
 const LONGEST_TEXT: usize = 4000;
 
 /// English, and what every story says.
-const FILLER: &str = "a about add after all also an and any are as at be before but by can could do does each for from has have how i if in \
-    into is it its let make may must my need new no not of on one only or our should so that the their them then there these they this to \
-    up use user want was we what when where which will with work would you your acceptance criteria pass typecheck story skill project code file";
+const FILLER: &str = "a about add after all also an and any are as at be before but by can could \
+    do does each for from has have how i if in into is it its let make may must my need new no \
+    not of on one only or our should so that the their them then there these they this to up use \
+    user want was we what when where which will with work would you your acceptance criteria pass \
+    typecheck story skill project code file";
 
 pub struct Index {
-    pub lessons: Vec<LibrarySkill>,
+    pub skills: Vec<LibrarySkill>,
     /// Of the headings and of the bodies, apart, so that a long body does not drown its heading.
     words: [SearchEngine<usize, u32, Words>; 2],
     #[cfg(feature = "embeddings")]
@@ -53,46 +56,45 @@ fn stems(text: &str) -> Vec<String> {
         .filter(|c| !matches!(c, '\u{300}'..='\u{36f}'))
         .nfc()
         .collect();
-    let (stemmer, text) = (
-        Stemmer::create(Algorithm::English),
-        unaccented.to_lowercase(),
-    );
+    let stemmer = Stemmer::create(Algorithm::English);
+    let text = unaccented.to_lowercase();
     let words = text
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| word.chars().any(char::is_alphabetic));
     // Chinese, Japanese and Thai put no space between words, so pairs of characters stand for them.
     let is_unspaced = |c: char| matches!(c, '\u{e00}'..='\u{e7f}' | '\u{3040}'..='\u{9fff}');
-    let split = |word: &str| match word.contains(is_unspaced) {
-        true => word
-            .chars()
-            .zip(word.chars().skip(1))
-            .map(|(first, second)| format!("{first}{second}"))
-            .collect(),
-        false => vec![stemmer.stem(word).into_owned()],
-    };
-    words.flat_map(split).collect()
+    let mut stems = Vec::new();
+    for word in words {
+        if word.contains(is_unspaced) {
+            let pairs = word.chars().zip(word.chars().skip(1));
+            stems.extend(pairs.map(|(first, second)| format!("{first}{second}")));
+        } else {
+            stems.push(stemmer.stem(word).into_owned());
+        }
+    }
+    stems
 }
 
 /// What a skill says that it is for.
-pub(super) fn heading(lesson: &LibrarySkill) -> String {
-    format!("{}: {}", lesson.name.replace('-', " "), lesson.description)
+pub(super) fn heading(skill: &LibrarySkill) -> String {
+    format!("{}: {}", skill.name.replace('-', " "), skill.description)
 }
 
 impl Index {
-    pub fn by_words(lessons: Vec<LibrarySkill>) -> Self {
+    pub fn by_words(skills: Vec<LibrarySkill>) -> Self {
         let engine = |part: fn(&LibrarySkill) -> String| {
-            let documents = lessons
+            let documents = skills
                 .iter()
                 .enumerate()
-                .map(|(index, lesson)| Document::new(index, part(lesson)));
+                .map(|(index, skill)| Document::new(index, part(skill)));
             SearchEngineBuilder::with_tokenizer_and_documents(Words, documents).build()
         };
         let words = [
             engine(heading),
-            engine(|lesson| text::head(&lesson.body, LONGEST_TEXT).into_owned()),
+            engine(|skill| text::head(&skill.body, LONGEST_TEXT).into_owned()),
         ];
         Self {
-            lessons,
+            skills,
             words,
             #[cfg(feature = "embeddings")]
             meanings: None,
@@ -102,14 +104,14 @@ impl Index {
     /// With the model too, if this build has one. Also returns why it could not be used.
     #[cfg_attr(not(feature = "embeddings"), expect(unused_variables))]
     pub fn new(
-        lessons: Vec<LibrarySkill>,
+        skills: Vec<LibrarySkill>,
         settings: &Settings,
         state_dir: &Path,
     ) -> (Self, Option<String>) {
-        let index = Self::by_words(lessons);
+        let index = Self::by_words(skills);
         #[cfg(feature = "embeddings")]
-        if settings.embedding_model != "none" && !index.lessons.is_empty() {
-            let headings: Vec<_> = index.lessons.iter().map(heading).collect();
+        if settings.embedding_model != "none" && !index.skills.is_empty() {
+            let headings: Vec<_> = index.skills.iter().map(heading).collect();
             return match super::embedding::Meanings::of(
                 &headings,
                 &settings.embedding_model,
@@ -122,12 +124,12 @@ impl Index {
                     },
                     None,
                 ),
-                Err(error) => (
-                    index,
-                    Some(format!(
-                        "skills are ranked by their words alone: {error:#}\nhint: see the `embedding_model` setting"
-                    )),
-                ),
+                Err(error) => {
+                    let message = format!("skills are ranked by their words alone: {error:#}");
+                    let problem = crate::model::Problem::new(message)
+                        .hint("see the `embedding_model` setting");
+                    (index, Some(problem.to_string()))
+                }
             };
         }
         (index, None)
@@ -137,11 +139,10 @@ impl Index {
     pub fn find(&self, query: &str, most: usize) -> Result<Vec<(f32, &LibrarySkill)>> {
         let query = text::head(query, LONGEST_TEXT);
         let [headings, bodies] = self.words.each_ref().map(|engine| {
-            let mut scores = vec![0.0; self.lessons.len()];
-            engine
-                .search(&query, None)
-                .into_iter()
-                .for_each(|found| scores[found.document.id] = found.score);
+            let mut scores = vec![0.0; self.skills.len()];
+            for found in engine.search(&query, None) {
+                scores[found.document.id] = found.score;
+            }
             scores
         });
         let words: Vec<_> = headings
@@ -153,7 +154,7 @@ impl Index {
         let [best_words, best_meaning] =
             [&words, &meanings].map(|scores| scores.iter().copied().fold(f32::EPSILON, f32::max));
         // Some skill always ranks first, so it must also say that it is for something in the story.
-        let relevant = (0..self.lessons.len())
+        let relevant = (0..self.skills.len())
             .filter(|index| headings[*index] > 0.0 || meanings[*index] >= SIMILAR);
         let mut found: Vec<_> = relevant
             .map(|index| {
@@ -167,7 +168,7 @@ impl Index {
         found.truncate(most);
         let shares = found
             .iter()
-            .map(|(score, index)| (score / found[0].0, &self.lessons[*index]));
+            .map(|(score, index)| (score / found[0].0, &self.skills[*index]));
         Ok(shares
             .filter(|(share, _)| *share >= NEAR_THE_BEST)
             .collect())
@@ -179,6 +180,6 @@ impl Index {
         if let Some(meanings) = &self.meanings {
             return meanings.similarities(query);
         }
-        Ok(vec![0.0; self.lessons.len()])
+        Ok(vec![0.0; self.skills.len()])
     }
 }

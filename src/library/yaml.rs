@@ -6,10 +6,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::backlog::fields;
-use crate::model::{regex, text};
+use crate::model::{Problem, regex, text};
 
-/// Quoted, since the reference validator reads only a strict subset of YAML, and ends at any `---`.
-pub fn line((name, value): (&str, &String)) -> String {
+/// In bytes.
+const LONGEST_ERROR: usize = 200;
+
+/// One line of front matter. It is quoted, since the reference validator reads only a strict subset
+/// of YAML, and ends at any `---`.
+pub fn line(name: &str, value: &str) -> String {
     let quote = |text: &str| {
         Value::from(text::plain(text))
             .to_string()
@@ -39,14 +43,28 @@ pub fn scalar(name: &str, value: &Value) -> String {
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let source = str::from_utf8(bytes)
         .ok()
-        .context("it is not UTF-8\nhint: save it as UTF-8")?;
-    // Or `no` and `on` would not stay words.
-    serde_saphyr::from_str_with_options(source, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
-        anyhow!(
-            "invalid YAML: {}\nhint: put quotes round any value that holds a colon or a bracket",
-            text::one_line(error.to_string().lines().next().unwrap_or_default(), 200)
-        )
-    })
+        .with_context(|| Problem::new("it is not UTF-8").hint("save it as UTF-8"))?;
+    // Otherwise `no` and `on` would not stay words.
+    let options = serde_saphyr::options! { strict_booleans: true };
+    serde_saphyr::from_str_with_options(source, options)
+        .map_err(|error| {
+            let error = error.to_string();
+            let first_line =
+                text::one_line(error.lines().next().unwrap_or_default(), LONGEST_ERROR);
+            anyhow!(
+                Problem::new(format!("invalid YAML: {first_line}"))
+                    .hint("put quotes round any value that holds a colon or a bracket")
+            )
+        })
+        .map_err(|error| {
+            anyhow!(
+                Problem::new(format!(
+                    "invalid YAML: {}",
+                    text::one_line(error.to_string().lines().next().unwrap_or_default(), 200)
+                ))
+                .hint("put quotes round any value that holds a colon or a bracket")
+            )
+        })
 }
 
 /// A YAML mapping, with its `metadata` merged in.
@@ -57,7 +75,8 @@ pub fn fields_of(source: &[u8]) -> Result<Map<String, Value>> {
         version: Option<String>,
         metadata: Option<Box<Versioned>>,
     }
-    let (mut fields, written): (Map<_, _>, Versioned) = (parse(source)?, parse(source)?);
+    let mut fields: Map<_, _> = parse(source)?;
+    let written: Versioned = parse(source)?;
     let metadata = fields.shift_remove("metadata");
     for (name, value) in metadata.iter().filter_map(Value::as_object).flatten() {
         fields.entry(name).or_insert(value.clone());
@@ -65,11 +84,14 @@ pub fn fields_of(source: &[u8]) -> Result<Map<String, Value>> {
     let version = written
         .version
         .or(written.metadata.and_then(|it| it.version));
-    fields.extend(version.map(|version| ("version".to_owned(), version.into())));
+    if let Some(version) = version {
+        fields.insert("version".to_owned(), version.into());
+    }
     Ok(fields)
 }
 
-/// Claude Code takes `description: a: b` and `argument-hint: [a] [b]` as text, so people write them.
+/// Claude Code takes `description: a: b` and `argument-hint: [a] [b]` as text, so people write
+/// them.
 fn with_values_quoted(front: &str) -> String {
     let loose = regex!(r#"(?m)^([\w-]+): +([^"'|>\s].*)$"#);
     let quote = |line: &regex::Captures| match parse::<Value>(line[0].as_bytes()) {

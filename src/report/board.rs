@@ -1,10 +1,11 @@
-//! The live view on a terminal: what has happened scrolls by, and what is happening stays at the bottom.
+//! The live view on a terminal: what has happened scrolls by, and what is happening stays at the
+//! bottom.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use console::{Term, style, truncate_str};
+use console::{Alignment, Term, pad_str, style, truncate_str};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::live::Lines;
@@ -12,22 +13,33 @@ use crate::journal::{Display, Record};
 use crate::model::clock::{self, Time};
 use crate::model::{AttemptId, Event, Usage, lock, text};
 
-const BAR: usize = 16;
+/// In columns.
+const BAR_WIDTH: usize = 16;
+const REDRAW: Duration = Duration::from_millis(200);
+/// The number under which the checks before the first attempt report.
+const NO_ATTEMPT: AttemptId = 0;
 
+/// What the footer shows.
 #[derive(Default)]
-struct Now {
+struct Progress {
     started: Time,
     total: usize,
     done: usize,
     parked: usize,
     usage: Usage,
-    /// Each running attempt's story, start and latest action.
-    attempts: BTreeMap<AttemptId, (String, Time, String)>,
+    attempts: BTreeMap<AttemptId, Running>,
+    /// The agent that is being waited for, and until when.
     wait: Option<(String, Time)>,
 }
 
+struct Running {
+    story: String,
+    started: Time,
+    activity: String,
+}
+
 pub struct Board {
-    now: Arc<Mutex<Now>>,
+    progress: Arc<Mutex<Progress>>,
     footer: ProgressBar,
     lines: Lines,
 }
@@ -37,8 +49,8 @@ impl Board {
         if !Term::stdout().is_term() || console::is_dumb() {
             return None;
         }
-        let now: Arc<Mutex<Now>> = Arc::default();
-        let shown = Arc::clone(&now);
+        let progress: Arc<Mutex<Progress>> = Arc::default();
+        let shown = Arc::clone(&progress);
         let draw = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
             _ = out.write_str(&lock(&shown).footer(Term::stdout().size()))
         };
@@ -46,7 +58,7 @@ impl Board {
             .expect("a valid template")
             .with_key("now", draw);
         Some(Self {
-            now,
+            progress,
             footer: ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
                 .with_style(style),
             lines: Lines::default(),
@@ -56,7 +68,7 @@ impl Board {
 
 impl Display for Board {
     fn show(&mut self, record: &Record) {
-        lock(&self.now).apply(record);
+        lock(&self.progress).apply(record);
         let line = self
             .lines
             .line(record)
@@ -74,7 +86,7 @@ impl Display for Board {
         self.footer
             .suspend(|| drop(Term::stdout().write_line(&line.to_string())));
         if matches!(record.event, Event::RunStarted(_)) {
-            self.footer.enable_steady_tick(Duration::from_millis(200));
+            self.footer.enable_steady_tick(REDRAW);
         }
     }
 }
@@ -85,89 +97,102 @@ impl Drop for Board {
     }
 }
 
-impl Now {
-    fn apply(&mut self, Record { at, event, .. }: &Record) {
-        match event {
+impl Progress {
+    fn apply(&mut self, record: &Record) {
+        match &record.event {
             Event::RunStarted(run) => {
-                (self.started, self.total, self.done) = (*at, run.total, run.done)
+                self.started = record.at;
+                self.total = run.total;
+                self.done = run.done;
             }
             Event::Added { ids, .. } => self.total += ids.len(),
             Event::Parked { .. } => self.parked += 1,
             Event::AgentFinished { usage, .. } => self.usage += *usage,
             Event::Waiting { agent, until, .. } => self.wait = Some((agent.clone(), *until)),
             Event::AttemptStarted(start) => {
-                self.attempts.remove(&0);
+                self.attempts.remove(&NO_ATTEMPT);
                 let again = if start.number > 1 {
                     format!(" (try {})", start.number)
                 } else {
                     String::new()
                 };
-                self.attempts.insert(
-                    start.attempt,
-                    (
-                        format!("{}{again} {}", start.story.id, start.story.title),
-                        *at,
-                        "starting".to_owned(),
-                    ),
-                );
+                let running = Running {
+                    story: format!("{}{again} {}", start.story.id, start.story.title),
+                    started: record.at,
+                    activity: "starting".to_owned(),
+                };
+                self.attempts.insert(start.attempt, running);
             }
-            Event::Activity { attempt, text } => text.clone_into(
-                &mut self
-                    .attempts
-                    .entry(*attempt)
-                    .or_insert(("before starting".to_owned(), *at, String::new()))
-                    .2,
-            ),
+            Event::Activity { attempt, text } => {
+                let running = self.attempts.entry(*attempt).or_insert(Running {
+                    story: "before starting".to_owned(),
+                    started: record.at,
+                    activity: String::new(),
+                });
+                running.activity = text.clone();
+            }
             Event::AttemptFinished(end) => {
                 self.attempts.remove(&end.attempt);
-                self.done += usize::from(end.commit.is_some());
+                if end.commit.is_some() {
+                    self.done += 1;
+                }
             }
             _ => {}
         }
     }
 
     fn footer(&self, (height, width): (u16, u16)) -> String {
-        let (now, width) = (Time::now(), usize::from(width).saturating_sub(1));
         if self.total == 0 {
             return String::new();
         }
-        let since =
-            |time: Time| clock::span(now.since(time).as_secs_f64().floor()).replace(".0s", "s");
-        let filled = BAR * self.done.min(self.total) / self.total;
-        let parked = (self.parked > 0).then(|| format!("{} parked", self.parked));
-        let facts = [format!("{}/{} done", self.done, self.total)]
-            .into_iter()
-            .chain(parked)
-            .chain([since(self.started)])
-            .chain((self.usage != Usage::default()).then(|| self.usage.to_string()));
-        let mut lines = vec![format!(
-            "{}{} {}",
-            style("━".repeat(filled)).green(),
-            style("─".repeat(BAR - filled)).dim(),
-            facts.collect::<Vec<_>>().join(" · ")
-        )];
-        let wait = self.wait.as_ref().filter(|(_, until)| *until > now);
-        lines.extend(wait.map(|(agent, until)| {
-            style(format!(
-                "waiting for {agent} until {}",
-                until.local("%a %H:%M:%S")
-            ))
-            .yellow()
-            .to_string()
-        }));
-        for (story, started, action) in self.attempts.values().take(usize::from(height) / 2) {
-            let story = console::pad_str(story, width * 2 / 5, console::Alignment::Left, Some("…"));
+        // Some terminals wrap a line that fills the last column.
+        let width = usize::from(width).saturating_sub(1);
+        let mut lines = vec![self.bar()];
+        if let Some((agent, until)) = &self.wait
+            && *until > Time::now()
+        {
+            let line = format!("waiting for {agent} until {}", until.local("%a %H:%M:%S"));
+            lines.push(style(line).yellow().to_string());
+        }
+        let story_width = width * 2 / 5;
+        // The upper half of the screen is left for what has happened.
+        for running in self.attempts.values().take(usize::from(height) / 2) {
+            let story = pad_str(&running.story, story_width, Alignment::Left, Some("…"));
             lines.push(format!(
                 "{} {:>6} {}",
                 style(story).bold(),
-                since(*started),
-                style(action).dim()
+                time_since(running.started),
+                style(&running.activity).dim()
             ));
         }
-        lines
+        let cut: Vec<_> = lines
             .iter()
             .map(|line| truncate_str(line, width, "…"))
-            .collect::<Vec<_>>()
-            .join("\n")
+            .collect();
+        cut.join("\n")
     }
+
+    fn bar(&self) -> String {
+        let mut facts = vec![format!("{}/{} done", self.done, self.total)];
+        if self.parked > 0 {
+            facts.push(format!("{} parked", self.parked));
+        }
+        facts.push(time_since(self.started));
+        if self.usage != Usage::default() {
+            facts.push(self.usage.to_string());
+        }
+        let filled = BAR_WIDTH * self.done.min(self.total) / self.total;
+        format!(
+            "{}{} {}",
+            style("━".repeat(filled)).green(),
+            style("─".repeat(BAR_WIDTH - filled)).dim(),
+            facts.join(" · ")
+        )
+    }
+}
+
+/// In whole seconds, so that the footer does not flicker.
+fn time_since(start: Time) -> String {
+    let seconds = Time::now().since(start).as_secs_f64();
+    clock::span(seconds.floor()).replace(".0s", "s")
 }

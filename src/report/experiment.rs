@@ -3,8 +3,9 @@
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::live::{Json, Lines};
-use super::{print, table};
-use crate::bench::compare::Comparison;
+use super::{Output, print, table, tokens_each};
+use crate::bench::compare::{ARM_NAMES, Comparison};
+use crate::bench::experiment::Experiment;
 use crate::bench::gate::{Count, interval};
 use crate::evolve::Conclusion;
 use crate::journal::{Display, Record};
@@ -13,8 +14,13 @@ use crate::model::{Event, SearchResult, Usage, clock, text};
 /// Where there is no terminal for a bar, a line is printed after this many rollouts.
 const MILESTONE: u64 = 20;
 
-pub fn display(json: bool) -> Box<dyn Display> {
-    if json {
+/// A comparison on fewer stories comes with a warning.
+const FEW_STORIES: usize = 10;
+/// So does one in which every arm passes at this rate or above.
+const TOO_EASY: f64 = 0.95;
+
+pub fn display(output: Output) -> Box<dyn Display> {
+    if output == Output::Json {
         return Box::new(Json);
     }
     let style = ProgressStyle::with_template("{bar:24} {pos} of at most {len} rollouts, {msg}")
@@ -55,13 +61,15 @@ impl Display for Progress {
             }
             _ => {}
         }
-        self.lines.line(record).into_iter().for_each(|line| {
-            if self.bar.position() == 0 {
-                print(line)
-            } else {
-                self.bar.suspend(|| print(line))
-            }
-        });
+        let Some(line) = self.lines.line(record) else {
+            return;
+        };
+        // Suspending the bar would draw it, and it has nothing to show before the first rollout.
+        if self.bar.position() == 0 {
+            print(line);
+        } else {
+            self.bar.suspend(|| print(line));
+        }
     }
 }
 
@@ -71,47 +79,22 @@ impl Drop for Progress {
     }
 }
 
-fn tokens_each(count: Count) -> String {
-    Usage {
-        input: count.tokens / u64::from(count.tries.max(1)),
-        ..Usage::default()
-    }
-    .show_tokens()
-}
-
 pub fn comparison(result: &Comparison) -> String {
-    let rows = result
-        .standings
-        .iter()
-        .zip(["a", "b"])
-        .map(|(standing, arm)| {
-            let (count, each) = (
-                standing.count,
-                clock::span(standing.seconds / f64::from(standing.count.tries)),
-            );
-            let passed = format!("{} of {}", count.passes, count.tries);
-            vec![
-                arm.to_owned(),
-                passed,
-                standing.pass_rate.to_string(),
-                tokens_each(count),
-                each,
-                standing.usage.show_cost(),
-                standing.label.clone(),
-            ]
-        });
-    let heading = [
-        "ARM",
-        "PASSED",
-        "RATE (95%)",
-        "TOKENS EACH",
-        "TIME EACH",
-        "COST",
-        "SKILL, AGENT",
-    ]
-    .map(str::to_owned)
-    .to_vec();
-    let mut text = table::render(&[heading].into_iter().chain(rows).collect::<Vec<_>>());
+    let mut rows = Vec::new();
+    for (score, arm) in result.scores.iter().zip(ARM_NAMES) {
+        let count = score.count;
+        rows.push(vec![
+            arm.to_owned(),
+            format!("{} of {}", count.passes, count.tries),
+            score.pass_rate.to_string(),
+            tokens_each(count),
+            clock::span(score.seconds / f64::from(count.tries)),
+            score.usage.show_cost(),
+            score.label.clone(),
+        ]);
+    }
+    let headings = "ARM|PASSED|RATE (95%)|TOKENS EACH|TIME EACH|COST|SKILL, AGENT";
+    let mut text = table::with_headings(headings, rows);
     if let Some(difference) = result.difference {
         let reading = if difference.low > 0.0 {
             "b is better"
@@ -122,16 +105,16 @@ pub fn comparison(result: &Comparison) -> String {
         };
         text += &format!("\nb against a: {}; {reading}.\n", difference.in_points());
     }
-    if result.stories < 10 {
+    if result.stories < FEW_STORIES {
         text += &format!(
             "With {}, this is too small to tell anything but a very large effect.\n",
             text::count(result.stories, "story")
         );
     }
     if result
-        .standings
+        .scores
         .iter()
-        .all(|standing| standing.pass_rate.estimate >= 0.95)
+        .all(|score| score.pass_rate.estimate >= TOO_EASY)
     {
         text += "These stories are too easy to tell pass rates apart; compare tokens instead.\n";
     }
@@ -144,18 +127,15 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
         verdict,
         candidate,
         why,
-        evidence,
+        decision,
         rollouts,
         ..
     } = conclusion;
-    let mut text = format!(
-        "Verdict: {verdict}{}: {why}\n",
-        candidate
-            .as_ref()
-            .map(|id| format!(" ({id})"))
-            .unwrap_or_default()
-    );
-    if let Some(decision) = evidence {
+    let mut text = match candidate {
+        Some(id) => format!("Verdict: {verdict} ({id}): {why}\n"),
+        None => format!("Verdict: {verdict}: {why}\n"),
+    };
+    if let Some(decision) = decision {
         let row = |name: &str, count: Count| {
             vec![
                 format!("  {name}"),
@@ -164,17 +144,11 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
             ]
         };
         let [new, old] = decision.totals();
-        text += &table::render(&[
-            row("candidate", new),
-            row(
-                if *verdict == SearchResult::Selected {
-                    "champion before"
-                } else {
-                    "installed"
-                },
-                old,
-            ),
-        ]);
+        let rival = match verdict {
+            SearchResult::Selected => "champion before",
+            _ => "installed",
+        };
+        text += &table::render(&[row("candidate", new), row(rival, old)]);
         let gain = interval::difference(&decision.candidate, &decision.champion).in_points();
         text += &format!(
             "  On the stories tried: {gain}. A test that stops early flatters its winner.\n"
@@ -190,4 +164,14 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
         }
         None => text,
     }
+}
+
+/// Where the results are, and whether they can be trusted.
+pub fn footer(experiment: &Experiment) -> String {
+    let caveat = if experiment.manifest.unconfined {
+        "These results are unconfined: with the sandbox off, agents could have read the answers.\n"
+    } else {
+        ""
+    };
+    format!("{caveat}Traces and results: {}", experiment.dir.display())
 }

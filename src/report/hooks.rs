@@ -1,4 +1,5 @@
-//! Lifecycle hooks: the user's own commands, each given an event as JSON. They run in order, and never hold up or fail a run.
+//! Lifecycle hooks: the user's own commands, each given an event as JSON. They run in order, and
+//! never hold up or fail a run.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,13 +16,17 @@ use crate::process::{Child, Ending, Log, Observer, Secrets, Stream, Supervisor};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A command, and the event for it.
-type Errand = (String, String);
+/// One run of a hook.
+struct Call {
+    command: String,
+    /// A line of JSON, for its stdin.
+    event: String,
+}
 
 pub struct Hooked {
     inner: Box<dyn Display>,
     commands: BTreeMap<String, String>,
-    worker: Option<(Sender<Errand>, JoinHandle<()>)>,
+    worker: Option<(Sender<Call>, JoinHandle<()>)>,
 }
 
 impl Hooked {
@@ -34,11 +39,9 @@ impl Hooked {
         if commands.is_empty() {
             return Ok(inner);
         }
-        let (supervisor, root, (sender, events)) = (
-            Supervisor::new(Backend::Off, Secrets::known_in(root)?),
-            root.to_owned(),
-            channel::<Errand>(),
-        );
+        let supervisor = Supervisor::new(Backend::Off, Secrets::known_in(root)?);
+        let root = root.to_owned();
+        let (sender, calls) = channel::<Call>();
         let run = move |command: &str, event: String| {
             let child = Child {
                 stdin: event.into(),
@@ -51,10 +54,11 @@ impl Hooked {
             Ok(())
         };
         let worker = std::thread::spawn(move || {
-            events
-                .into_iter()
-                .filter_map(|(command, event)| run(&command, event).err())
-                .for_each(|error| print_error(format!("note: a hook failed: {error}")));
+            for call in calls {
+                if let Err(error) = run(&call.command, call.event) {
+                    print_error(format!("note: a hook failed: {error}"));
+                }
+            }
         });
         Ok(Box::new(Self {
             inner,
@@ -68,13 +72,15 @@ impl Display for Hooked {
     fn show(&mut self, record: &Record) {
         self.inner.show(record);
         let event = serde_json::to_value(record).unwrap_or_default();
-        if let Some((command, (sender, _))) = event["type"]
-            .as_str()
-            .and_then(|kind| self.commands.get(kind))
-            .zip(self.worker.as_ref())
+        if let Some(kind) = event["type"].as_str()
+            && let Some(command) = self.commands.get(kind)
+            && let Some((sender, _)) = &self.worker
         {
             // The worker lives as long as this does.
-            let _ = sender.send((command.clone(), format!("{event}\n")));
+            let _ = sender.send(Call {
+                command: command.clone(),
+                event: format!("{event}\n"),
+            });
         }
     }
 }
@@ -82,6 +88,7 @@ impl Display for Hooked {
 impl Drop for Hooked {
     fn drop(&mut self) {
         if let Some((sender, worker)) = self.worker.take() {
+            // The worker ends once the channel is closed and its last hook has run.
             drop(sender);
             let _ = worker.join();
         }

@@ -2,33 +2,58 @@
 
 use serde_json::{Value, json};
 
-use super::table;
+use super::{table, tokens_each};
 use crate::bench::gate::Count;
 use crate::journal::History;
 use crate::library::LibrarySkill;
 use crate::library::evidence::{Arms, Evidence, posterior};
 use crate::library::repair_comparison::{RepairComparison, Side};
-use crate::model::{Usage, clock, text};
+use crate::model::{clock, text};
+
+const MOST_FAILURE_MODES: usize = 5;
+/// In bytes.
+const LONGEST_VERSION: usize = 20;
 
 /// For programs.
-pub fn describe(lesson: &LibrarySkill, history: &History) -> Value {
-    let evidence = Evidence::of(history, lesson);
-    let arm = |count: Count| json!({"passes": count.passes, "tries": count.tries, "tokens": count.tokens, "posterior": posterior(count)});
-    let arms = |arms: &Arms| json!({"shown": arm(arms.shown), "withheld": arm(arms.withheld), "lift": arms.lift()});
+pub fn describe(skill: &LibrarySkill, history: &History) -> Value {
+    let evidence = Evidence::of(history, skill);
     let contexts: serde_json::Map<_, _> = evidence
         .contexts
         .iter()
-        .map(|(name, it)| (name.clone(), arms(it)))
+        .map(|(name, arms)| (name.clone(), describe_arms(arms)))
         .collect();
     json!({
-        "name": lesson.name, "version": lesson.version, "status": lesson.status, "description": lesson.description,
-        "audit_passed": lesson.findings.as_ref().map(Vec::is_empty), "audit_failures": lesson.findings.clone().unwrap_or_default(),
-        "action": evidence.action(lesson), "evidence": arms(&evidence.arms), "seconds": evidence.seconds,
-        "contexts": contexts, "failure_modes": evidence.modes,
+        "name": skill.name,
+        "version": skill.version,
+        "status": skill.status,
+        "description": skill.description,
+        "audit_passed": skill.findings.as_ref().map(Vec::is_empty),
+        "audit_failures": skill.findings.clone().unwrap_or_default(),
+        "action": evidence.action(skill),
+        "evidence": describe_arms(&evidence.arms),
+        "seconds": evidence.seconds,
+        "contexts": contexts,
+        "failure_modes": evidence.failure_modes,
     })
 }
 
-fn record(count: Count) -> String {
+fn describe_arms(arms: &Arms) -> Value {
+    let describe = |count: Count| {
+        json!({
+            "passes": count.passes,
+            "tries": count.tries,
+            "tokens": count.tokens,
+            "posterior": posterior(count),
+        })
+    };
+    json!({
+        "shown": describe(arms.shown),
+        "withheld": describe(arms.withheld),
+        "lift": arms.lift(),
+    })
+}
+
+fn passes(count: Count) -> String {
     if count.tries == 0 {
         "-".to_owned()
     } else {
@@ -36,113 +61,80 @@ fn record(count: Count) -> String {
     }
 }
 
+/// The columns PASSED, POSTERIOR, WITHOUT and LIFT.
 fn cells(arms: &Arms) -> [String; 4] {
-    let lift = arms.lift().map_or("-".to_owned(), |lift| lift.in_points());
     [
-        record(arms.shown),
+        passes(arms.shown),
         posterior(arms.shown).to_string(),
-        record(arms.withheld),
-        lift,
+        passes(arms.withheld),
+        arms.lift().map_or("-".to_owned(), |lift| lift.in_points()),
     ]
 }
 
-fn headings(words: &str) -> Vec<String> {
-    words.split(' ').map(str::to_owned).collect()
-}
-
-pub fn list(lessons: &[LibrarySkill], history: &History) -> String {
-    let row = |lesson: &LibrarySkill| {
-        let evidence = Evidence::of(history, lesson);
-        let flag = if lesson.findings.as_ref().is_some_and(|it| !it.is_empty()) {
-            ", did not pass"
-        } else {
-            ""
-        };
-        let about = [
-            lesson.name.clone(),
-            text::one_line(&lesson.version, 20),
-            format!("{}{flag}", lesson.status),
-        ];
-        [
-            &about[..],
-            &cells(&evidence.arms),
-            &[evidence
-                .action(lesson)
-                .map_or("-".to_owned(), |it| it.to_string())],
-        ]
-        .concat()
-    };
-    let rows = [headings(
-        "SKILL VERSION STATUS PASSED POSTERIOR WITHOUT LIFT ACTION",
-    )]
-    .into_iter()
-    .chain(lessons.iter().map(row));
-    table::render(&rows.collect::<Vec<_>>())
-}
-
-pub fn show(lesson: &LibrarySkill, history: &History) -> String {
-    let evidence = Evidence::of(history, lesson);
-    let mut page = list(std::slice::from_ref(lesson), history);
-    let Arms {
-        shown, withheld, ..
-    } = evidence.arms;
-    if shown.tries > 0 {
-        let tokens = |count: Count| {
-            Usage {
-                input: count.tokens / u64::from(count.tries.max(1)),
-                ..Usage::default()
-            }
-            .show_tokens()
-        };
-        let time = clock::span(evidence.seconds / f64::from(shown.tries));
-        page += &format!(
-            "\nAn attempt takes {time} with it. Tokens: {} with it, {} without.\n\n",
-            tokens(shown),
-            tokens(withheld)
-        );
-        let contexts = evidence
-            .contexts
-            .iter()
-            .map(|(name, arms)| [&[name.clone()][..], &cells(arms)].concat());
-        page += &table::render(
-            &[headings("CONTEXT PASSED POSTERIOR WITHOUT LIFT")]
-                .into_iter()
-                .chain(contexts)
-                .collect::<Vec<_>>(),
-        );
+pub fn list(skills: &[LibrarySkill], history: &History) -> String {
+    let mut rows = Vec::new();
+    for skill in skills {
+        let evidence = Evidence::of(history, skill);
+        let mut status = skill.status.to_string();
+        if skill.has_failed_vetting() {
+            status += ", did not pass";
+        }
+        let version = text::one_line(&skill.version, LONGEST_VERSION);
+        let mut row = vec![skill.name.clone(), version, status];
+        row.extend(cells(&evidence.arms));
+        let action = evidence.action(skill);
+        row.push(action.map_or("-".to_owned(), |action| action.to_string()));
+        rows.push(row);
     }
-    for mode in evidence.modes.iter().take(5) {
-        page += &format!(
-            "\nFailed as {} in attempt {}: {}",
-            mode.cause,
-            text::listing(&mode.attempts, ", "),
-            mode.example
-        );
-    }
-    page.extend(
-        lesson
-            .findings
-            .iter()
-            .flatten()
-            .map(|finding| format!("\nNot passed: {finding}")),
-    );
-    format!(
-        "{}\n\n{}\n\n{}",
-        page.trim_end(),
-        lesson.description,
-        lesson.body
+    table::with_headings(
+        "SKILL|VERSION|STATUS|PASSED|POSTERIOR|WITHOUT|LIFT|ACTION",
+        rows,
     )
 }
 
-pub fn repair_comparison(repair_comparison: &RepairComparison) -> String {
+pub fn show(skill: &LibrarySkill, history: &History) -> String {
+    let evidence = Evidence::of(history, skill);
+    let arms = &evidence.arms;
+    let mut page = list(std::slice::from_ref(skill), history);
+    if arms.shown.tries > 0 {
+        page += &format!(
+            "\nAn attempt takes {} with it. Tokens: {} with it, {} without.\n\n",
+            clock::span(evidence.seconds / f64::from(arms.shown.tries)),
+            tokens_each(arms.shown),
+            tokens_each(arms.withheld)
+        );
+        let rows = evidence.contexts.iter().map(|(name, arms)| {
+            let mut row = vec![name.clone()];
+            row.extend(cells(arms));
+            row
+        });
+        page += &table::with_headings("CONTEXT|PASSED|POSTERIOR|WITHOUT|LIFT", rows);
+    }
+    for mode in evidence.failure_modes.iter().take(MOST_FAILURE_MODES) {
+        let attempts = text::listing(&mode.attempts, ", ");
+        page += &format!(
+            "\nFailed as {} in attempt {attempts}: {}",
+            mode.cause, mode.example
+        );
+    }
+    for finding in skill.findings.iter().flatten() {
+        page += &format!("\nNot passed: {finding}");
+    }
+    format!(
+        "{}\n\n{}\n\n{}",
+        page.trim_end(),
+        skill.description,
+        skill.body
+    )
+}
+
+pub fn repair_comparison(comparison: &RepairComparison) -> String {
     let RepairComparison {
-        stories,
-        failed,
-        skills,
-        repair,
-        retry,
-        difference,
-    } = repair_comparison;
+        stories, failed, ..
+    } = comparison;
+    if *failed == 0 {
+        return format!("All {stories} stories passed at once, so there was nothing to repair.");
+    }
     let row = |name: &str, side: &Side| {
         vec![
             name.to_owned(),
@@ -152,22 +144,20 @@ pub fn repair_comparison(repair_comparison: &RepairComparison) -> String {
             side.usage.show_cost(),
         ]
     };
-    let table = table::render(&[
-        headings("ARM RECOVERED CALLS TOKENS COST"),
-        row("repair", repair),
-        row("plain retry", retry),
-    ]);
-    let verdict = if difference.low > 0.0 {
+    let rows = [
+        row("repair", &comparison.repair),
+        row("plain retry", &comparison.retry),
+    ];
+    let table = table::with_headings("ARM|RECOVERED|CALLS|TOKENS|COST", rows);
+    let skills = text::count(comparison.skills.len(), "skill");
+    let verdict = if comparison.difference.low > 0.0 {
         "better than"
     } else {
         "not shown better than"
     };
-    match failed {
-        0 => format!("All {stories} stories passed at once, so there was nothing to repair."),
-        _ => format!(
-            "{failed} of {stories} stories failed at first, and {} passed the tests and the audit.\n\n{table}\nRepair is {verdict} a plain retry: {}.",
-            text::count(skills.len(), "skill"),
-            difference.in_points()
-        ),
-    }
+    format!(
+        "{failed} of {stories} stories failed at first, and {skills} passed the tests and the \
+         audit.\n\n{table}\nRepair is {verdict} a plain retry: {}.",
+        comparison.difference.in_points()
+    )
 }

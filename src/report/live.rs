@@ -9,6 +9,9 @@ use crate::model::{
     AttemptFinished, AttemptId, Event, Repair, RunStarted, SkillArm, SkillOffer, text,
 };
 
+/// In bytes.
+const LONGEST_ACTIVITY: usize = 110;
+
 /// One event a line, for programs.
 pub struct Json;
 
@@ -23,10 +26,9 @@ pub struct Asides;
 
 impl Display for Asides {
     fn show(&mut self, record: &Record) {
-        Lines::default()
-            .line(record)
-            .into_iter()
-            .for_each(print_error);
+        if let Some(line) = Lines::default().line(record) {
+            print_error(line);
+        }
     }
 }
 
@@ -39,17 +41,19 @@ pub struct Lines {
 
 impl Display for Lines {
     fn show(&mut self, record: &Record) {
-        self.line(record).into_iter().for_each(print);
+        if let Some(line) = self.line(record) {
+            print(line);
+        }
     }
 }
 
 impl Lines {
+    /// The time, and the event in words. `None` for an event that is not shown.
     pub fn line(&mut self, record: &Record) -> Option<String> {
-        Some(format!(
-            "{} {}",
-            record.at.local("%H:%M:%S"),
-            self.describe(&record.event)?.replace('\n', "\n         ")
-        ))
+        let time = record.at.local("%H:%M:%S");
+        let hanging_indent = format!("\n{}", " ".repeat(time.len() + 1));
+        let words = self.describe(&record.event)?.replace('\n', &hanging_indent);
+        Some(format!("{time} {words}"))
     }
 
     pub fn describe(&mut self, event: &Event) -> Option<String> {
@@ -69,7 +73,7 @@ impl Lines {
                 format!(
                     "{}   {}",
                     self.stories.get(attempt).map_or("", String::as_str),
-                    text::head(text, 110)
+                    text::head(text, LONGEST_ACTIVITY)
                 )
             }
             Event::AttemptFinished(end) => {
@@ -135,43 +139,33 @@ fn opening(run: &RunStarted) -> String {
         ..
     } = run;
     format!(
-        "{}: {done} of {total} done, on {branch}\nagent: {agent}{jobs}\nchecks: {checks}\nsandbox: {sandbox}",
+        "{}: {done} of {total} done, on {branch}\nagent: {agent}{jobs}\nchecks: \
+         {checks}\nsandbox: {sandbox}",
         run.prd.display()
     )
 }
 
-pub fn repaired(
-    Repair {
-        parked,
-        recovered,
-        skills,
-        learning,
-        reruns,
-    }: &Repair,
-) -> String {
-    if parked.is_empty() {
+pub fn repaired(repair: &Repair) -> String {
+    let Repair {
+        learning, reruns, ..
+    } = repair;
+    if repair.parked.is_empty() {
         return format!("repair was cut short before any story was rerun (learning: {learning})");
     }
-    let (stories, skills) = (
-        text::count(parked.len(), "parked story"),
-        text::count(skills.len(), "skill"),
-    );
     format!(
-        "repair recovered {} of {stories}, with {skills} (learning: {learning}; reruns: {reruns})",
-        recovered.len()
+        "repair recovered {} of {}, with {} (learning: {learning}; reruns: {reruns})",
+        repair.recovered.len(),
+        text::count(repair.parked.len(), "parked story"),
+        text::count(repair.skills.len(), "skill"),
     )
 }
 
 fn closing(end: &AttemptFinished) -> String {
-    let usage = if end.usage == crate::model::Usage::default() {
-        String::new()
-    } else {
-        format!(", {}", end.usage)
-    };
-    let (id, cost) = (
-        &end.story.id,
-        format!("{}{usage}", clock::span(end.seconds)),
-    );
+    let id = &end.story.id;
+    let mut cost = clock::span(end.seconds);
+    if end.usage != crate::model::Usage::default() {
+        cost += &format!(", {}", end.usage);
+    }
     match (end.commit, &end.saved) {
         (Some(commit), _) => format!("{id} landed as {} ({cost})", commit.short()),
         (None, Some(saved)) => format!(

@@ -14,23 +14,38 @@ pub mod watch;
 
 use std::io::Write;
 
-use crate::model::text;
+use crate::bench::gate::Count;
+use crate::model::{Usage, text};
 
-/// Prints text that may have come from an agent. A closed pipe or terminal is no reason to abandon a run.
+/// Who reads what a command prints.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+/// Prints text that may have come from an agent.
 pub fn print(text: impl AsRef<str>) {
-    let _ = writeln!(
-        std::io::stdout().lock(),
-        "{}",
-        text::plain(text.as_ref().strip_suffix('\n').unwrap_or(text.as_ref()))
-    );
+    write_line(std::io::stdout().lock(), text.as_ref());
 }
 
 pub fn print_error(text: impl AsRef<str>) {
-    let _ = writeln!(
-        std::io::stderr().lock(),
-        "{}",
-        text::plain(text.as_ref().strip_suffix('\n').unwrap_or(text.as_ref()))
-    );
+    write_line(std::io::stderr().lock(), text.as_ref());
+}
+
+fn write_line(mut stream: impl Write, line: &str) {
+    let line = line.strip_suffix('\n').unwrap_or(line);
+    // A closed pipe or terminal is no reason to abandon a run.
+    let _ = writeln!(stream, "{}", text::plain(line));
+}
+
+/// The mean for one try, as it is shown.
+fn tokens_each(count: Count) -> String {
+    let mean = Usage {
+        input: count.tokens / u64::from(count.tries.max(1)),
+        ..Usage::default()
+    };
+    mean.show_tokens()
 }
 
 pub fn print_json(value: &impl serde::Serialize) {

@@ -1,19 +1,27 @@
-//! The morning report: what landed, what needs a person and why, and what it cost. One set of facts fills every format.
+//! The morning report: what landed, what needs a person and why, and what it cost. One set of facts
+//! fills every format.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::evidence::Evidence;
 use super::summary::{self, Row};
 use crate::backlog::Backlog;
-use crate::journal::{AttemptRecord, History};
+use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::clock::{self, Time};
-use crate::model::{Usage, template, text};
+use crate::model::{AttemptId, Usage, template, text};
 use crate::run::status::State;
 
 /// A page shows this many of the latest attempts in full.
 const MOST_ATTEMPTS: usize = 200;
+const MOST_NOTICES: usize = 50;
+
+// In bytes.
+const LONGEST_REASON: usize = 400;
+const LONGEST_COMMAND: usize = 200;
+const LONGEST_TITLE: usize = 100;
 
 #[derive(Serialize)]
 pub struct Morning {
@@ -28,7 +36,7 @@ pub struct Morning {
     cost: String,
     stories: Vec<Story>,
     notices: Vec<String>,
-    attempts: Vec<Value>,
+    attempts: Vec<Attempt>,
 }
 
 #[derive(Serialize)]
@@ -54,59 +62,125 @@ struct Story {
     unverified: Vec<String>,
 }
 
+/// One attempt on the page's timeline.
+#[derive(Serialize)]
+struct Attempt {
+    number: AttemptId,
+    id: String,
+    title: String,
+    worker: usize,
+    /// Seconds after the start of the timeline.
+    from: f64,
+    seconds: f64,
+    time: String,
+    at: String,
+    until: String,
+    usage: Option<String>,
+    /// The class that colours it.
+    kind: &'static str,
+    verdict: String,
+    diff: String,
+    checks: String,
+    trace: String,
+}
+
+impl Story {
+    fn of(row: &Row, history: &History) -> Self {
+        let reference = row.status.story.reference();
+        let state = row.status.state;
+        let usage = row.usage();
+        let landing = row.landing();
+        // A sum of no numbers is -0.0, which a report would print with its sign.
+        let seconds = row.seconds().abs();
+        let weight = if history.usage.cost.is_some() {
+            usage.cost.unwrap_or(0.0)
+        } else if history.usage.tokens() > 0 {
+            usage.tokens() as f64
+        } else {
+            seconds
+        };
+        let detail = match row.ends().next_back() {
+            Some(last) if state == State::Parked => last.verdict.detail.clone(),
+            _ => String::new(),
+        };
+        let first_of_last_run = summary::first_attempt_of_last_run(history);
+        Self {
+            id: reference.id,
+            title: reference.title,
+            state,
+            is_new: landing.is_some_and(|end| end.attempt >= first_of_last_run),
+            needs_person: matches!(state, State::Parked | State::Blocked)
+                && !row.status.is_dependent,
+            commit: landing
+                .and_then(|end| end.commit)
+                .map(|commit| commit.short()),
+            attempts: row.attempts.len(),
+            seconds,
+            time: clock::span(row.seconds()),
+            tokens: usage.show_tokens(),
+            cost: usage.show_cost(),
+            weight,
+            reason: row
+                .reason()
+                .map(|reason| text::one_line(&reason, LONGEST_REASON)),
+            detail,
+            saved: row.saved().cloned(),
+            remedy: row
+                .retry_command()
+                .map(|command| text::one_line(&command, LONGEST_COMMAND)),
+            unverified: landing
+                .map(|end| end.unverified.clone())
+                .unwrap_or_default(),
+        }
+    }
+}
+
+impl Attempt {
+    fn of(record: &AttemptRecord, timeline_start: Time, evidence: &Evidence) -> Self {
+        let seconds = match &record.end {
+            Some(end) => end.seconds,
+            None => Time::now().since(record.started).as_secs_f64(),
+        };
+        let ended = record.started + Duration::from_secs_f64(seconds);
+        let kind = match &record.end {
+            Some(end) if end.commit.is_some() => "good",
+            Some(end) if end.verdict.cause.counts() => "bad",
+            _ => "other",
+        };
+        Self {
+            number: record.start.attempt,
+            id: record.start.story.id.clone(),
+            title: record.start.story.title.clone(),
+            worker: record.start.worker,
+            from: record.started.since(timeline_start).as_secs_f64(),
+            seconds,
+            time: clock::span(seconds),
+            at: record.started.local("%H:%M:%S"),
+            until: ended.local("%H:%M:%S"),
+            usage: (record.usage != Usage::default()).then(|| record.usage.to_string()),
+            kind,
+            verdict: record
+                .end
+                .as_ref()
+                .map_or("running".to_owned(), summary::outcome),
+            diff: evidence.diff(record),
+            checks: evidence.checks(record),
+            trace: evidence.trace(record),
+        }
+    }
+}
+
 impl Morning {
     pub fn of(backlog: &Backlog, history: &History, is_live: bool) -> Self {
-        let (runs, first) = (
-            history.last_runs(),
-            summary::first_attempt_of_last_run(history),
-        );
+        let runs = history.last_runs();
         let (usage, seconds) = summary::totals(runs);
-        let weigh = |row: &Row| match row.usage() {
-            own if history.usage.cost.is_some() => own.cost.unwrap_or(0.0),
-            own if history.usage.tokens() > 0 => own.tokens() as f64,
-            _ => row.seconds(),
-        };
-        let story = |row: &Row| {
-            let (named, state, last) = (
-                row.status.story.reference(),
-                row.status.state,
-                row.ends().next_back(),
-            );
-            Story {
-                is_new: row.landing().is_some_and(|end| end.attempt >= first),
-                needs_person: matches!(state, State::Parked | State::Blocked)
-                    && !row.status.is_dependent,
-                commit: row
-                    .landing()
-                    .and_then(|end| end.commit)
-                    .map(|commit| commit.short()),
-                attempts: row.attempts.len(),
-                seconds: row.seconds().abs(),
-                time: clock::span(row.seconds()),
-                tokens: row.usage().show_tokens(),
-                cost: row.usage().show_cost(),
-                weight: weigh(row).abs(),
-                reason: row.reason().map(|reason| text::one_line(&reason, 400)),
-                detail: last
-                    .filter(|_| state == State::Parked)
-                    .map(|end| end.verdict.detail.clone())
-                    .unwrap_or_default(),
-                saved: row.saved().cloned(),
-                remedy: row.remedy().map(|command| text::one_line(&command, 200)),
-                unverified: row
-                    .landing()
-                    .map(|end| end.unverified.clone())
-                    .unwrap_or_default(),
-                id: named.id,
-                title: named.title,
-                state,
-            }
-        };
         let ending = match runs.last().map(|run| &run.stop) {
-            Some(Some(stop)) => text::one_line(
-                stop.to_string().split("\nhint").next().unwrap_or_default(),
-                400,
-            ),
+            Some(Some(stop)) => {
+                // The report gives next steps of its own.
+                let whole = stop.to_string();
+                let without_hints = whole.split("\nhint").next().unwrap_or_default();
+                text::one_line(without_hints, LONGEST_REASON)
+            }
             Some(None) if is_live => "it is still running".to_owned(),
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),
@@ -127,19 +201,9 @@ impl Morning {
             cost: usage.show_cost(),
             stories: Row::all(backlog, history, is_live, 0)
                 .iter()
-                .map(story)
+                .map(|row| Story::of(row, history))
                 .collect(),
-            notices: runs
-                .iter()
-                .flat_map(|run| {
-                    run.repair
-                        .iter()
-                        .map(super::live::repaired)
-                        .chain(run.notices.iter().cloned())
-                })
-                .take(50)
-                .map(|notice| text::plain(&notice).into_owned())
-                .collect(),
+            notices: notices(runs),
             attempts: Vec::new(),
             seconds: seconds.abs(),
             ending,
@@ -154,24 +218,12 @@ impl Morning {
             .map(|(_, attempt)| attempt)
             .collect();
         let shown = &all[all.len().saturating_sub(MOST_ATTEMPTS)..];
-        let origin = shown.first().map_or(Time::default(), |first| first.started);
-        let describe = |attempt: &&AttemptRecord| {
-            let (start, end) = (&attempt.start, attempt.end.as_ref());
-            let seconds = end.map_or(Time::now().since(attempt.started).as_secs_f64(), |end| {
-                end.seconds
-            });
-            json!({
-                "number": start.attempt, "id": start.story.id, "title": start.story.title, "worker": start.worker,
-                "from": attempt.started.since(origin).as_secs_f64(), "seconds": seconds, "time": clock::span(seconds),
-                "at": attempt.started.local("%H:%M:%S"), "until": (attempt.started + std::time::Duration::from_secs_f64(seconds)).local("%H:%M:%S"),
-                "usage": (attempt.usage != Usage::default()).then(|| attempt.usage.to_string()),
-                "kind": end.map_or("other", |end| if end.commit.is_some() { "good" } else if end.verdict.cause.counts() { "bad" } else { "other" }),
-                "verdict": end.map_or("running".to_owned(), |end| end.commit.map_or(end.verdict.to_string(), |commit| format!("landed as {}", commit.short()))),
-                "diff": evidence.diff(attempt), "checks": evidence.checks(attempt), "trace": evidence.trace(attempt),
-            })
-        };
+        let start = shown.first().map_or(Time::default(), |first| first.started);
+        let attempts = shown
+            .iter()
+            .map(|record| Attempt::of(record, start, evidence));
         Self {
-            attempts: shown.iter().map(describe).collect(),
+            attempts: attempts.collect(),
             ..self
         }
     }
@@ -190,5 +242,19 @@ pub fn title(backlog: &Backlog) -> String {
     ]
     .into_iter()
     .find(|name| !name.is_empty());
-    text::one_line(named.unwrap_or_default(), 100)
+    text::one_line(named.unwrap_or_default(), LONGEST_TITLE)
+}
+
+fn notices(runs: &[RunRecord]) -> Vec<String> {
+    let mut notices = Vec::new();
+    for run in runs {
+        if let Some(repair) = &run.repair {
+            notices.push(super::live::repaired(repair));
+        }
+        notices.extend_from_slice(&run.notices);
+    }
+    let shown = notices.iter().take(MOST_NOTICES);
+    shown
+        .map(|notice| text::plain(notice).into_owned())
+        .collect()
 }

@@ -1,13 +1,19 @@
 //! What became of each story, and what it cost.
 
+use serde_json::json;
+
 use super::table;
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Standing};
 use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::{AttemptFinished, Usage, clock, text};
 use crate::run::status::{self, State, Status};
 
 /// Past this many, the stories that a run did not reach are only counted.
 const MOST_UNREACHED: usize = 10;
+
+// In bytes, so that a row fits a terminal.
+const LONGEST_ID: usize = 30;
+const LONGEST_TITLE: usize = 60;
 
 pub struct Row<'a> {
     pub status: Status<'a>,
@@ -51,6 +57,7 @@ impl<'a> Row<'a> {
         self.ends().map(|end| end.seconds).sum()
     }
 
+    /// The attempt that landed it, if that was the last and the story is still done.
     pub fn landing(&self) -> Option<&'a AttemptFinished> {
         self.ends()
             .next_back()
@@ -75,8 +82,8 @@ impl<'a> Row<'a> {
             .filter(|_| self.status.state != State::Done)
     }
 
-    /// What lets it go on.
-    pub fn remedy(&self) -> Option<String> {
+    /// What the user can run to let it go on, unless it only waits for another story.
+    pub fn retry_command(&self) -> Option<String> {
         let is_held = matches!(self.status.state, State::Parked | State::Skipped)
             && !self.status.is_dependent;
         is_held.then(|| {
@@ -88,7 +95,8 @@ impl<'a> Row<'a> {
     }
 
     fn lines(&self) -> Vec<Vec<String>> {
-        let (story, usage) = (self.status.story, self.usage());
+        let story = self.status.story;
+        let usage = self.usage();
         let if_tried = |cell: String| {
             if self.attempts.is_empty() {
                 "-".to_owned()
@@ -100,58 +108,55 @@ impl<'a> Row<'a> {
             .landing()
             .and_then(|end| end.commit)
             .map_or("-".to_owned(), |commit| commit.short());
-        let cells = [
-            text::one_line(&story.id, 30),
+        let cells = vec![
+            text::one_line(&story.id, LONGEST_ID),
             self.status.state.to_string(),
             if_tried(self.attempts.len().to_string()),
             if_tried(clock::span(self.seconds())),
             usage.show_tokens(),
             usage.show_cost(),
             commit,
-            text::one_line(&story.title, 60),
+            text::one_line(&story.title, LONGEST_TITLE),
         ];
 
-        let notes = (self.reason().map(|why| format!("why: {why}")).into_iter())
-            .chain(self.saved().map(|saved| format!("saved: {saved}")))
-            .chain(self.remedy().map(|command| format!("retry: {command}")))
-            .chain(
-                self.landing()
-                    .into_iter()
-                    .flat_map(|end| &end.unverified)
-                    .map(|criterion| format!("not verified: {criterion}")),
-            );
-        [cells.to_vec()]
-            .into_iter()
-            .chain(notes.map(|note| vec![format!("    {note}")]))
-            .collect()
+        let mut lines = vec![cells];
+        let mut note = |label: &str, text: &str| lines.push(vec![format!("    {label}: {text}")]);
+        if let Some(reason) = self.reason() {
+            note("why", &reason);
+        }
+        if let Some(saved) = self.saved() {
+            note("saved", saved);
+        }
+        if let Some(command) = self.retry_command() {
+            note("retry", &command);
+        }
+        if let Some(landing) = self.landing() {
+            for criterion in &landing.unverified {
+                note("not verified", criterion);
+            }
+        }
+        lines
     }
 }
 
 pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> String {
-    let heading = "STORY STATE ATTEMPTS TIME TOKENS COST COMMIT TITLE"
-        .split(' ')
-        .map(str::to_owned)
-        .collect();
-    table::render(
-        &[heading]
-            .into_iter()
-            .chain(rows.into_iter().flat_map(Row::lines))
-            .collect::<Vec<_>>(),
+    table::with_headings(
+        "STORY|STATE|ATTEMPTS|TIME|TOKENS|COST|COMMIT|TITLE",
+        rows.into_iter().flat_map(Row::lines),
     )
 }
 
 /// What `ralph status --json` prints.
 pub fn status(backlog: &Backlog, history: &History, is_live: bool) -> serde_json::Value {
-    let describe = |it: &Status| serde_json::json!({"id": it.story.id, "title": it.story.title, "state": it.state});
+    let describe =
+        |it: &Status| json!({"id": it.story.id, "title": it.story.title, "state": it.state});
     let stories: Vec<_> = status::of_stories(backlog, history, is_live)
         .iter()
         .map(describe)
         .collect();
-    let (passed, next) = (
-        backlog.count(crate::backlog::Standing::Done),
-        status::next(backlog, history).map(|story| &story.id),
-    );
-    serde_json::json!({"total": stories.len(), "passed": passed, "next": next, "stories": stories})
+    let passed = backlog.count(Standing::Done);
+    let next = status::next(backlog, history).map(|story| &story.id);
+    json!({"total": stories.len(), "passed": passed, "next": next, "stories": stories})
 }
 
 /// The first attempt of the last run, counting the crashed ones that it carried on from.
@@ -202,10 +207,18 @@ pub fn of_last_run(backlog: &Backlog, history: &History) -> String {
 
 /// The usage and the seconds of some runs.
 pub fn totals(runs: &[RunRecord]) -> (Usage, f64) {
-    (
-        runs.iter().map(|run| run.usage).sum(),
-        runs.iter()
-            .map(|run| run.ended.since(run.started).as_secs_f64())
-            .sum(),
-    )
+    let usage = runs.iter().map(|run| run.usage).sum();
+    let seconds = runs
+        .iter()
+        .map(|run| run.ended.since(run.started).as_secs_f64())
+        .sum();
+    (usage, seconds)
+}
+
+/// The commit that an attempt became, or else its verdict.
+pub fn outcome(end: &AttemptFinished) -> String {
+    match end.commit {
+        Some(commit) => format!("landed as {}", commit.short()),
+        None => end.verdict.to_string(),
+    }
 }

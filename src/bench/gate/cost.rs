@@ -19,7 +19,8 @@ pub struct Design {
     split: Split,
     /// How many pairs come before the first verdict, and at most.
     pairs: (usize, usize),
-    /// How many standard errors the saving must stand above nothing, and the pass rate above the margin.
+    /// How many standard errors the saving must stand above nothing, and the pass rate above the
+    /// margin.
     saving: f64,
     parity: f64,
 }
@@ -37,12 +38,12 @@ pub const CONFIRM: Design = Design {
     parity: 2.3,
 };
 
-pub struct Thrift {
+pub struct CostGate {
     design: &'static Design,
     random: fastrand::Rng,
 }
 
-impl Thrift {
+impl CostGate {
     pub fn new(design: &'static Design, seed: u64) -> Self {
         Self {
             design,
@@ -77,31 +78,27 @@ impl Pairs {
         (mean - LEAST_SAVING) / (variance.max(1e-9) / n).sqrt()
     }
 
-    /// How far the difference in pass rates stands above the margin, in standard errors (Agresti and Min).
+    /// How far the difference in pass rates stands above the margin, in standard errors (Agresti
+    /// and Min).
     fn parity(&self) -> f64 {
         let (n, lead) = (self.count as f64 + 2.0, self.won - self.lost);
         (lead + MARGIN * n) / (self.won + self.lost + 1.0 - lead * lead / n).sqrt()
     }
 }
 
-impl Gate for Thrift {
-    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
-        sweep(
-            rollout_source,
-            self.design.split,
-            Arm::Champion,
-            &mut Vec::new(),
-        )
+impl Gate for CostGate {
+    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
+        sweep(source, self.design.split, Arm::Champion, &mut Vec::new())
     }
 
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let Design {
             split,
             pairs: (fewest, most),
             saving,
             parity,
         } = *self.design;
-        let mut order: Vec<_> = (0..rollout_source.size(split)).collect();
+        let mut order: Vec<_> = (0..source.size(split)).collect();
         self.random.shuffle(&mut order);
         let none = vec![Count::default(); order.len()];
         let (mut decision, mut pairs) = (
@@ -123,7 +120,7 @@ impl Gate for Thrift {
                 .collect();
             for (story, pair) in stories
                 .into_iter()
-                .zip(rollout_source.run(split, &batch)?.chunks(2))
+                .zip(source.run(split, &batch)?.chunks(2))
             {
                 let (new, old) = (pair[0], pair[1]);
                 decision.candidate[story].record(new);

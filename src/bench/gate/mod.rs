@@ -1,5 +1,6 @@
 //! The statistics that decide whether a candidate skill is better. Nothing here runs an agent:
-//! a gate asks an [`Arena`] for rollouts, so the product and the simulation drive the same code.
+//! a gate asks a [`RolloutSource`] for rollouts, so the product and the simulation drive the same
+//! code.
 
 mod cost;
 pub mod interval;
@@ -10,7 +11,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Split, display_as_serialized};
-use cost::Thrift;
+use cost::CostGate;
 use published::{OnePass, TwoSplit};
 use sequential::Sequential;
 
@@ -31,7 +32,8 @@ pub struct Trial {
 pub trait RolloutSource {
     fn size(&self, split: Split) -> usize;
 
-    /// Runs one fresh rollout for each arm and story, and waits for them all: failures often take longer than passes.
+    /// Runs one fresh rollout for each arm and story, and waits for them all: failures often take
+    /// longer than passes.
     fn run(&mut self, split: Split, batch: &[(Arm, usize)]) -> Result<Vec<Trial>>;
 }
 
@@ -102,20 +104,22 @@ impl Decision {
 }
 
 pub trait Gate {
-    /// Measures the champion as far as this gate needs before any candidate, and returns what it saw.
-    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count>;
+    /// Measures the champion as far as this gate needs before any candidate, and returns what it
+    /// saw.
+    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count>;
 
     /// An accepted candidate is the champion from then on.
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision>;
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision>;
 
-    /// The most rollouts that one judgement can take.
-    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize;
+    /// The most rollouts that one decision can take.
+    fn most_rollouts(&self, source: &dyn RolloutSource) -> usize;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
-    /// A cheap sequential test steers the search, and a strict one on sealed stories has the last word
+    /// A cheap sequential test steers the search, and a strict one on sealed stories has the last
+    /// word
     ScreenConfirm,
     /// MCE's rule: one pass over validation must beat the best so far
     OnePass,
@@ -140,53 +144,57 @@ pub fn for_search(rule: Rule, objective: Objective, seed: u64) -> Box<dyn Gate> 
         (Rule::ScreenConfirm, Objective::Pass) => {
             Box::new(Sequential::new(&sequential::SCREEN, seed))
         }
-        (Rule::ScreenConfirm, Objective::Cost) => Box::new(Thrift::new(&cost::SCREEN, seed)),
+        (Rule::ScreenConfirm, Objective::Cost) => Box::new(CostGate::new(&cost::SCREEN, seed)),
         (Rule::OnePass, _) => Box::new(OnePass::default()),
         (Rule::TwoSplit, _) => Box::new(TwoSplit),
     }
 }
 
-/// The gate that the last champion meets, once, against the installed skill. The published rules have none.
+/// The gate that the last champion meets, once, against the installed skill. The published rules
+/// have none.
 pub fn for_confirming(rule: Rule, objective: Objective, seed: u64) -> Option<Box<dyn Gate>> {
-    (rule == Rule::ScreenConfirm).then(|| match objective {
-        Objective::Pass => Box::new(Sequential::new(&sequential::CONFIRM, seed)) as Box<dyn Gate>,
-        Objective::Cost => Box::new(Thrift::new(&cost::CONFIRM, seed)),
-    })
+    match (rule, objective) {
+        (Rule::ScreenConfirm, Objective::Pass) => {
+            Some(Box::new(Sequential::new(&sequential::CONFIRM, seed)))
+        }
+        (Rule::ScreenConfirm, Objective::Cost) => {
+            Some(Box::new(CostGate::new(&cost::CONFIRM, seed)))
+        }
+        (Rule::OnePass | Rule::TwoSplit, _) => None,
+    }
 }
 
 /// One rollout of `arm` on every story of `split`, added to `counts`.
 fn sweep(
-    rollout_source: &mut dyn RolloutSource,
+    source: &mut dyn RolloutSource,
     split: Split,
     arm: Arm,
     counts: &mut Vec<Count>,
 ) -> Result<Count> {
-    let batch: Vec<_> = (0..rollout_source.size(split))
-        .map(|story| (arm, story))
-        .collect();
+    let batch: Vec<_> = (0..source.size(split)).map(|story| (arm, story)).collect();
     counts.resize(batch.len(), Count::default());
-    counts
-        .iter_mut()
-        .zip(rollout_source.run(split, &batch)?)
-        .for_each(|(count, trial)| count.record(trial));
+    for (count, trial) in counts.iter_mut().zip(source.run(split, &batch)?) {
+        count.record(trial);
+    }
     Ok(counts.iter().copied().sum())
 }
 
-/// Which training stories a proposal is made from. A skill's traces are paid for once: what it has run, it need not run again.
+/// Which training stories a proposal is made from. A skill's traces are paid for once: what it has
+/// run, it need not run again.
 #[derive(Default)]
-pub struct Syllabus {
+pub struct TrainingBatches {
     next: usize,
 }
 
-impl Syllabus {
-    pub const BATCH: usize = 6;
+impl TrainingBatches {
+    pub const SIZE: usize = 6;
 
     /// The meta agent and the base agent, each priced as one rollout.
     pub const PROPOSER_CALLS: usize = 2;
 
     pub fn next_batch(&mut self, stories: usize) -> Vec<usize> {
         let batch: Vec<_> = (self.next..)
-            .take(Self::BATCH.min(stories))
+            .take(Self::SIZE.min(stories))
             .map(|story| story % stories)
             .collect();
         self.next += batch.len();

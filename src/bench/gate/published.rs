@@ -11,31 +11,15 @@ pub struct OnePass {
 }
 
 impl Gate for OnePass {
-    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
-        sweep(
-            rollout_source,
-            Split::Validation,
-            Arm::Champion,
-            &mut self.best,
-        )
+    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
+        sweep(source, Split::Validation, Arm::Champion, &mut self.best)
     }
 
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         // The paper records a training score too, though it selects on validation alone.
-        sweep(
-            rollout_source,
-            Split::Train,
-            Arm::Candidate,
-            &mut Vec::new(),
-        )?;
+        sweep(source, Split::Train, Arm::Candidate, &mut Vec::new())?;
         let mut candidate = Vec::new();
-        let accepted = sweep(
-            rollout_source,
-            Split::Validation,
-            Arm::Candidate,
-            &mut candidate,
-        )?
-        .passes
+        let accepted = sweep(source, Split::Validation, Arm::Candidate, &mut candidate)?.passes
             > self.best.iter().map(|count| count.passes).sum();
         let champion = if accepted {
             std::mem::replace(&mut self.best, candidate.clone())
@@ -49,8 +33,8 @@ impl Gate for OnePass {
         })
     }
 
-    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
-        rollout_source.size(Split::Train) + rollout_source.size(Split::Validation)
+    fn most_rollouts(&self, source: &dyn RolloutSource) -> usize {
+        source.size(Split::Train) + source.size(Split::Validation)
     }
 }
 
@@ -63,13 +47,13 @@ impl Gate for TwoSplit {
         Ok(Count::default())
     }
 
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let mut compare = |split| -> Result<_> {
             let (mut candidate, mut champion, mut gain) = (Vec::new(), Vec::new(), 0);
             for _ in 0..REPEATS {
-                let new = sweep(rollout_source, split, Arm::Candidate, &mut candidate)?;
+                let new = sweep(source, split, Arm::Candidate, &mut candidate)?;
                 gain = i64::from(new.passes)
-                    - i64::from(sweep(rollout_source, split, Arm::Champion, &mut champion)?.passes);
+                    - i64::from(sweep(source, split, Arm::Champion, &mut champion)?.passes);
             }
             Ok((gain, candidate, champion))
         };
@@ -82,7 +66,7 @@ impl Gate for TwoSplit {
         })
     }
 
-    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
-        2 * REPEATS * (rollout_source.size(Split::Train) + rollout_source.size(Split::Validation))
+    fn most_rollouts(&self, source: &dyn RolloutSource) -> usize {
+        2 * REPEATS * (source.size(Split::Train) + source.size(Split::Validation))
     }
 }

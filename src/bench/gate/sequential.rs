@@ -1,4 +1,5 @@
-//! Screen and confirm: one statistic, two straight stopping lines, and rollouts spent where stories can tell the skills apart.
+//! Screen and confirm: one statistic, two straight stopping lines, and rollouts spent where stories
+//! can tell the skills apart.
 
 use anyhow::Result;
 
@@ -46,7 +47,8 @@ pub struct Sequential {
     random: fastrand::Rng,
 }
 
-/// The Cochran-Mantel-Haenszel score: the candidate's excess wins, and their variance if nothing changed.
+/// The Cochran-Mantel-Haenszel score: the candidate's excess wins, and their variance if nothing
+/// changed.
 pub fn score(candidate: &[Count], champion: &[Count]) -> (f64, f64) {
     let both = candidate
         .iter()
@@ -73,7 +75,8 @@ impl Sequential {
         }
     }
 
-    /// The stories whose outcome is least certain. This goes by totals over all versions, never by who won.
+    /// The stories whose outcome is least certain. This goes by totals over all versions, never by
+    /// who won.
     fn next_batch(&self, candidate: &[Count], order: &[usize]) -> Vec<(Arm, usize)> {
         let worth = |story: usize| {
             let p = (self.past[story] + self.pool[story] + candidate[story]).smoothed();
@@ -100,15 +103,10 @@ impl Sequential {
 }
 
 impl Gate for Sequential {
-    fn start(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Count> {
+    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
         let mut seen = Count::default();
         for _ in 0..self.design.champion_passes {
-            seen = sweep(
-                rollout_source,
-                self.design.split,
-                Arm::Champion,
-                &mut self.pool,
-            )?;
+            seen = sweep(source, self.design.split, Arm::Champion, &mut self.pool)?;
             if seen.passes == 0 {
                 break;
             }
@@ -116,7 +114,7 @@ impl Gate for Sequential {
         Ok(seen)
     }
 
-    fn judge(&mut self, rollout_source: &mut dyn RolloutSource) -> Result<Decision> {
+    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let Design {
             split,
             accept,
@@ -124,7 +122,7 @@ impl Gate for Sequential {
             cap,
             ..
         } = *self.design;
-        let mut candidate = vec![Count::default(); rollout_source.size(split)];
+        let mut candidate = vec![Count::default(); source.size(split)];
         self.pool.resize(candidate.len(), Count::default());
         self.past.resize(candidate.len(), Count::default());
         let mut order: Vec<_> = (0..candidate.len()).collect();
@@ -136,7 +134,7 @@ impl Gate for Sequential {
                 break false;
             }
             spent += batch.len();
-            for (&(arm, story), trial) in batch.iter().zip(rollout_source.run(split, &batch)?) {
+            for (&(arm, story), trial) in batch.iter().zip(source.run(split, &batch)?) {
                 if arm == Arm::Champion {
                     &mut self.pool[story]
                 } else {
@@ -166,9 +164,9 @@ impl Gate for Sequential {
         Ok(decision)
     }
 
-    fn most_rollouts(&self, rollout_source: &dyn RolloutSource) -> usize {
+    fn most_rollouts(&self, source: &dyn RolloutSource) -> usize {
         (self.design.cap + BATCH - 1)
-            .min(rollout_source.size(self.design.split) * 2 * self.design.tries_per_story as usize)
+            .min(source.size(self.design.split) * 2 * self.design.tries_per_story as usize)
     }
 }
 
@@ -227,17 +225,14 @@ mod tests {
                     [random.f64(), random.f64()]
                 }
             };
-            let mut rollout_source = Coins {
+            let mut source = Coins {
                 odds: (0..1 + seed % 30).map(|_| odds()).collect(),
                 random: random.fork(),
                 spent: 0,
             };
             let mut gate = Sequential::new(if seed % 3 == 0 { &SCREEN } else { &CONFIRM }, seed);
-            let decision = gate.judge(&mut rollout_source).unwrap();
-            assert!(
-                rollout_source.spent <= gate.most_rollouts(&rollout_source)
-                    && !(is_tie && decision.accepted)
-            );
+            let decision = gate.decide(&mut source).unwrap();
+            assert!(source.spent <= gate.most_rollouts(&source) && !(is_tie && decision.accepted));
             assert!(
                 decision
                     .candidate

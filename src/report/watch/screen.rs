@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, List, Paragraph};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{PANES, View};
+use super::view::{Pane, View};
 use crate::journal::History;
 use crate::model::clock::{self, Time};
 use crate::model::text;
@@ -18,6 +18,11 @@ const KEYS: &str = "↑↓ story  tab view  pgup/dn scroll  p pause  h hint  s s
 
 /// Narrower than this, the stories go above the pane instead of beside it.
 const WIDE: u16 = 110;
+const LIST_WIDTH: u16 = 48;
+/// The columns of the footer that "Hint: " and the cursor take.
+const HINT_MARGIN: usize = 8;
+/// In bytes.
+const LONGEST_ENDING: usize = 200;
 
 fn tint(color: Color) -> Style {
     if console::colors_enabled() {
@@ -30,8 +35,7 @@ fn tint(color: Color) -> Style {
 pub(super) fn draw(
     frame: &mut Frame,
     view: &mut View,
-    history: &History,
-    is_live: bool,
+    headline: &str,
     rows: &[Row],
     content: &str,
 ) {
@@ -42,14 +46,17 @@ pub(super) fn draw(
     ])
     .areas(frame.area());
     let layout = match middle.width {
-        WIDE.. => Layout::horizontal([Constraint::Length(48), Constraint::Fill(1)]).spacing(1),
-        _ => Layout::vertical([
-            Constraint::Length((rows.len().min(99) as u16 + 1).min(middle.height * 2 / 5)),
-            Constraint::Fill(1),
-        ]),
+        WIDE.. => {
+            Layout::horizontal([Constraint::Length(LIST_WIDTH), Constraint::Fill(1)]).spacing(1)
+        }
+        _ => {
+            // One more line for the title, and most of the height is kept for the pane.
+            let height = (rows.len().min(99) as u16 + 1).min(middle.height * 2 / 5);
+            Layout::vertical([Constraint::Length(height), Constraint::Fill(1)])
+        }
     };
     let [stories, pane] = layout.areas(middle);
-    frame.render_widget(Line::from(headline(history, is_live, rows)).bold(), top);
+    frame.render_widget(Line::from(headline).bold(), top);
     let list = List::new(rows.iter().map(story_line))
         .block(Block::new().borders(Borders::TOP).title("Stories "));
     frame.render_stateful_widget(
@@ -59,19 +66,17 @@ pub(super) fn draw(
     );
     draw_pane(frame, view, pane, content);
     let footer = match &view.typing {
-        Some(hint) => Line::from(format!(
-            "Hint: {}▏",
-            wrap(hint, usize::from(bottom.width).saturating_sub(8))
-                .pop()
-                .unwrap_or_default()
-        )),
+        Some(hint) => {
+            let mut lines = wrap(hint, usize::from(bottom.width).saturating_sub(HINT_MARGIN));
+            Line::from(format!("Hint: {}▏", lines.pop().unwrap_or_default()))
+        }
         None if view.message.is_empty() => Line::from(KEYS).dim(),
         None => Line::from(view.message.as_str()),
     };
     frame.render_widget(footer, bottom);
 }
 
-fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
+pub(super) fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
     let done = format!(
         "{}/{} done",
         rows.iter()
@@ -82,22 +87,23 @@ fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
     let Some(run) = history.runs.last() else {
         return format!("{done} · no run yet");
     };
-    let state = match (
-        &run.stop,
-        history.waiting.filter(|until| *until > Time::now()),
-    ) {
-        (Some(stop), _) => text::one_line(stop.to_string().lines().next().unwrap_or_default(), 200),
-        _ if !is_live => "the run died".to_owned(),
-        _ if history.paused => "paused".to_owned(),
-        (_, Some(until)) => format!("waiting until {}", until.local("%a %H:%M")),
-        _ => "running".to_owned(),
-    };
-    let time = if is_live && run.stop.is_none() {
-        Time::now()
+    let state = if let Some(stop) = &run.stop {
+        let ending = stop.to_string();
+        text::one_line(ending.lines().next().unwrap_or_default(), LONGEST_ENDING)
+    } else if !is_live {
+        "the run died".to_owned()
+    } else if history.paused {
+        "paused".to_owned()
+    } else if let Some(until) = history.waiting
+        && until > Time::now()
+    {
+        format!("waiting until {}", until.local("%a %H:%M"))
     } else {
-        run.ended
-    }
-    .since(run.started);
+        "running".to_owned()
+    };
+    let is_running = is_live && run.stop.is_none();
+    let until = if is_running { Time::now() } else { run.ended };
+    let time = until.since(run.started);
     format!(
         "{done} · {} · {} · {state} · {}",
         clock::span(time.as_secs_f64()),
@@ -107,7 +113,8 @@ fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
 }
 
 fn story_line(row: &Row) -> Line<'static> {
-    let (story, state) = (row.status.story.reference(), row.status.state);
+    let story = row.status.story.reference();
+    let state = row.status.state;
     let color = match state {
         State::Done => Color::Green,
         State::Running => Color::Cyan,
@@ -121,18 +128,19 @@ fn story_line(row: &Row) -> Line<'static> {
 }
 
 fn draw_pane(frame: &mut Frame, view: &mut View, area: Rect, content: &str) {
-    let tab = |(index, name): (usize, &&str)| {
-        if index == view.pane {
-            format!("[{name}] ").bold()
+    let tab = |pane: Pane| {
+        if pane == view.pane {
+            format!("[{pane:?}] ").bold()
         } else {
-            format!("{name} ").dim()
+            format!("{pane:?} ").dim()
         }
     };
     let block = Block::new()
         .borders(Borders::TOP)
-        .title(Line::from_iter(PANES.iter().enumerate().map(tab)));
+        .title(Line::from_iter(Pane::ALL.map(tab)));
     let inner = block.inner(area);
-    let style = |line: &str| match line.chars().next().filter(|_| PANES[view.pane] == "Diff") {
+    let style = |line: &str| match line.chars().next() {
+        _ if view.pane != Pane::Diff => Style::new(),
         Some('+') => tint(Color::Green),
         Some('-') => tint(Color::Red),
         Some('@') => tint(Color::Cyan),
@@ -151,38 +159,31 @@ fn draw_pane(frame: &mut Frame, view: &mut View, area: Rect, content: &str) {
     let lines: Vec<_> = content.lines().flat_map(wrapped).collect();
     let hidden = lines.len().saturating_sub(inner.height.into());
     view.scroll = view.scroll.min(hidden);
-    let first = if view.follows_the_end() {
+    let first = if view.pane.is_log() {
         hidden - view.scroll
     } else {
         view.scroll
     };
-    frame.render_widget(
-        Paragraph::new(
-            lines
-                .into_iter()
-                .skip(first)
-                .take(inner.height.into())
-                .collect::<Vec<_>>(),
-        )
-        .block(block),
-        area,
-    );
+    let visible: Vec<_> = lines
+        .into_iter()
+        .skip(first)
+        .take(inner.height.into())
+        .collect();
+    frame.render_widget(Paragraph::new(visible).block(block), area);
 }
 
 /// By columns, so that scrolling can count the lines.
 fn wrap(line: &str, width: usize) -> Vec<String> {
-    let mut parts = vec![String::new()];
+    // The widest character takes two columns, and must fit.
+    let width = width.max(2);
+    let mut parts = Vec::new();
+    let mut part = String::new();
     for letter in line.replace('\t', "    ").chars() {
-        if parts
-            .last()
-            .is_some_and(|part| part.width() + letter.width().unwrap_or(0) > width.max(2))
-        {
-            parts.push(String::new());
+        if part.width() + letter.width().unwrap_or(0) > width {
+            parts.push(std::mem::take(&mut part));
         }
-        parts
-            .last_mut()
-            .into_iter()
-            .for_each(|part| part.push(letter));
+        part.push(letter);
     }
+    parts.push(part);
     parts
 }
