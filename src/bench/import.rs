@@ -10,14 +10,14 @@ use super::{Bench, Task};
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Story};
 use crate::git::{Change, Repo};
-use crate::model::{ObjectId, text};
+use crate::model::{ObjectId, Problem, text};
 
 /// Each story starts from HEAD. The file's order stands for time.
 pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Bench> {
     ensure!(
         tests.is_dir(),
-        "there is no folder {}\nhint: pass `--tests` with the folder of hidden tests",
-        tests.display()
+        Problem::new(format!("there is no folder {}", tests.display()))
+            .hint("pass `--tests` with the folder of hidden tests")
     );
     let (repo, backlog) = (&assembly.context.repo, Backlog::load(prd)?);
     let inside: Vec<_> = [prd, tests]
@@ -29,13 +29,14 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         repo.tree_of(repo.resolve("HEAD"))?,
         inside.into_iter().map(|path| (path, None)),
     )?;
-    let (mut stories, mut shared, owners) =
-        (backlog.stories().iter(), None, owners_of_words(&backlog));
+    let mut stories = backlog.stories().iter();
+    let mut shared = None;
+    let owners = owners_of_words(&backlog);
+    // Stories may share an id, and a bench's may not.
     let mut namesakes = HashMap::<_, usize>::new();
-    backlog
-        .stories()
-        .iter()
-        .for_each(|story| *namesakes.entry(text::slug(&story.id)).or_default() += 1);
+    for story in backlog.stories() {
+        *namesakes.entry(text::slug(&story.id)).or_default() += 1;
+    }
     let mut offer = |assembly: &Assembly, story: &Story| -> Result<Offer> {
         let is_twin = namesakes[&text::slug(&story.id)] > 1;
         let id = if is_twin {
@@ -64,19 +65,22 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
             .map(Ok)
     };
     assembly.admit(
-        |assembly| {
-            stories
-                .next()
-                .map(|story| offer(assembly, story))
-                .transpose()
+        |assembly| match stories.next() {
+            Some(story) => Ok(Some(offer(assembly, story)?)),
+            None => Ok(None),
         },
         usize::MAX,
     )?;
     assembly.finish()
 }
 
-/// The folder goes where the commands look for it: under its own name if they say that, and otherwise at the top.
-/// In that case a subfolder with the story's id stands for it.
+/// The story's hidden tests, placed where its commands look for them. For a folder `hidden`:
+///
+/// - a command such as `sh hidden/a.sh` gets it whole, as `hidden/`;
+/// - `sh a.sh` gets its contents at the top of the tree, or only those of `hidden/<id>/` if the
+///   story has such a subfolder.
+///
+/// `shared` remembers the last place and tree, since most stories have the same.
 fn hidden_for(
     assembly: &Assembly,
     story: &Story,
@@ -108,12 +112,9 @@ fn hidden_for(
     if let Some((_, tree)) = shared.as_ref().filter(|(place, _)| place == under) {
         return Ok(*tree);
     }
-    Ok(shared
-        .insert((
-            under.to_owned(),
-            assembly.hide(assembly.read_folder(tests, under, &|content| content)?)?,
-        ))
-        .1)
+    let tree = assembly.hide(assembly.read_folder(tests, under, &|content| content)?)?;
+    *shared = Some((under.to_owned(), tree));
+    Ok(tree)
 }
 
 fn stem(path: &Path) -> String {
@@ -128,17 +129,16 @@ fn owners_of_words(backlog: &Backlog) -> HashMap<String, Vec<usize>> {
             .verify
             .iter()
             .flat_map(|command| command.split([' ', '"', '\'', '=', ':']));
-        words.for_each(|word| {
-            owners
-                .entry(stem(word.as_ref()))
-                .or_default()
-                .push(story.index)
-        });
+        for word in words {
+            let users = owners.entry(stem(word.as_ref())).or_default();
+            users.push(story.index);
+        }
     }
     owners
 }
 
-/// Leaves out the files that only another story's commands name, in whole or in part, unless a file that stays does.
+/// Leaves out the files that only another story's commands name, in whole or in part, unless a file
+/// that stays does.
 /// They would fail to load, and their lines would reach this story's trace.
 fn without_others(
     repo: &Repo,

@@ -1,7 +1,7 @@
 //! Rollouts as Slurm jobs, over a file system that every node shares. Slurm does the queueing.
 //!
-//! A job writes only to its own folder. Its rollout counts when this side moves it into place, so a job
-//! that was lost, or that ran twice, is never counted twice.
+//! A job writes only to its own folder. Its rollout counts when this side moves it into place, so a
+//! job that was lost, or that ran twice, is never counted twice.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,12 +16,17 @@ use crate::attempt::RunContext;
 use crate::config::{AgentChoice, Executor, Settings};
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter};
-use crate::model::{Event, Role, Rollout, Stop, Usage, files, fingerprint, text};
+use crate::model::{Event, Problem, Role, Rollout, Stop, Usage, files, fingerprint, text};
 use crate::skill::Skill;
 
 const JOB: &str = "job.json";
 const OUTCOME: &str = "outcome.json";
+/// How often one rollout is submitted before its job counts as impossible.
 const SUBMISSIONS: usize = 3;
+/// A job is lost once the queue has lacked it this many times in a row.
+const ABSENCES_OF_LOST: u32 = 2;
+/// In bytes: how much of a lost job's log is quoted.
+const LONGEST_LOG: usize = 400;
 /// Under a budget, this many jobs may be in flight for each whose cost is known.
 const RAMP: usize = 4;
 const POLL: Duration = Duration::from_millis(200);
@@ -91,6 +96,37 @@ fn slurm(program: &str, arguments: &[&str]) -> Result<String> {
     crate::process::output_of(program, &duct::cmd(program, arguments).stdin_null(), advice)
 }
 
+/// Submits the job in `dir`, and returns its id.
+fn sbatch(dir: &Path, state_dir: &Path) -> Result<String> {
+    let ralph = std::env::current_exe()?;
+    let folder = dir.to_string_lossy();
+    let command = format!(
+        "exec {} rollout {}",
+        text::quoted(&ralph.to_string_lossy()),
+        text::quoted(&folder)
+    );
+    let export = format!("--export=ALL,RALPH_STATE_DIR={}", state_dir.display());
+    let arguments = [
+        "--parsable",
+        "--no-requeue",
+        "--job-name=ralph",
+        "--output=slurm.log",
+        &export,
+        "--chdir",
+        &folder,
+        "--wrap",
+        &command,
+    ];
+    // The answer is `ID` or `ID;CLUSTER`.
+    let answer = slurm("sbatch", &arguments)?;
+    Ok(answer
+        .trim()
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .to_owned())
+}
+
 impl RolloutRunner {
     /// Sees `orders` through, and cancels what is left if it has to stop.
     pub(super) fn run_on_slurm(&self, orders: &[&Order]) -> Result<()> {
@@ -136,7 +172,8 @@ impl RolloutRunner {
         Ok(())
     }
 
-    /// What a job spends is seen only when it ends, so a budget must cover those in flight at the mean so far.
+    /// What a job spends is seen only when it ends, so a budget must cover those in flight at the
+    /// mean so far.
     fn has_room_beside(&self, in_flight: usize) -> bool {
         let (
             Settings {
@@ -187,11 +224,9 @@ impl RolloutRunner {
                 max_tokens,
                 ..settings
             };
-            let (bench, story, arm) = (
-                self.bench.name.clone(),
-                order.task.story.id.clone(),
-                order.arm.to_owned(),
-            );
+            let bench = self.bench.name.clone();
+            let story = order.task.story.id.clone();
+            let arm = order.arm.to_owned();
             files::remove(&dir)?;
             order.skill.write(&dir.join("iterate"))?;
             files::replace_json(
@@ -205,37 +240,7 @@ impl RolloutRunner {
                     worker: order.worker.clone(),
                 },
             )?;
-            let [ralph, folder] = [std::env::current_exe()?, dir.clone()]
-                .map(|path| path.to_string_lossy().into_owned());
-            let command = format!(
-                "exec {} rollout {}",
-                text::quoted(&ralph),
-                text::quoted(&folder)
-            );
-            let state = format!(
-                "--export=ALL,RALPH_STATE_DIR={}",
-                journal::state_dir(&context.repo).display()
-            );
-            let answer = slurm(
-                "sbatch",
-                &[
-                    "--parsable",
-                    "--no-requeue",
-                    "--job-name=ralph",
-                    "--output=slurm.log",
-                    &state,
-                    "--chdir",
-                    &folder,
-                    "--wrap",
-                    &command,
-                ],
-            )?;
-            answer
-                .trim()
-                .split(';')
-                .next()
-                .unwrap_or_default()
-                .clone_into(&mut id);
+            id = sbatch(&dir, &journal::state_dir(&context.repo))?;
             files::replace(&dir.join("id"), &id)?;
         }
         Ok(Submission {
@@ -288,13 +293,16 @@ impl RolloutRunner {
             } else {
                 submission.absences + 1
             };
-            if submission.absences >= 2 && !submission.dir.join(OUTCOME).exists() {
+            if submission.absences >= ABSENCES_OF_LOST && !submission.dir.join(OUTCOME).exists() {
                 let log = files::read_text(&submission.dir.join("slurm.log"))?;
                 self.retire(submission)?;
                 if submission.tries + 1 == SUBMISSIONS {
                     bail!(
-                        "a rollout's job was lost {SUBMISSIONS} times: {}\nhint: the nodes must see this repository, and ralph, at the same paths",
-                        text::tail(log.trim(), 400)
+                        Problem::new(format!(
+                            "a rollout's job was lost {SUBMISSIONS} times: {}",
+                            text::tail(log.trim(), LONGEST_LOG)
+                        ))
+                        .hint("the nodes must see this repository, and ralph, at the same paths")
                     );
                 }
                 self.context.reporter.notice(format!(

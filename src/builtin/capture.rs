@@ -1,6 +1,7 @@
 //! A child's output, on its way to a variable.
 //!
-//! The child gets a pipe, since `>/dev/stderr` would empty a file. Nothing waits for the pipe's end, since a server in the background keeps it open.
+//! The child gets a pipe, since `>/dev/stderr` would empty a file. Nothing waits for the pipe's
+//! end, since a server in the background keeps it open.
 
 use std::fs::File;
 use std::io::{PipeReader, PipeWriter, Read, Write};
@@ -46,7 +47,9 @@ impl Capture {
             .read_to_end(&mut bytes)
             .is_ok_and(|read| (read as u64) < CAPACITY);
         // On a full disk the child must still be able to go on.
-        let _ = file.as_mut().map(|file| file.write_all(&bytes));
+        if let Some(file) = file {
+            let _ = file.write_all(&bytes);
+        }
         !has_ended
     }
 
@@ -54,7 +57,10 @@ impl Capture {
     pub fn redirect(&self, path: Option<&Path>) -> Result<()> {
         let mut file = lock(&self.file);
         self.drain(&mut file);
-        *file = path.map(File::create).transpose()?;
+        *file = match path {
+            Some(path) => Some(File::create(path)?),
+            None => None,
+        };
         Ok(())
     }
 }

@@ -19,7 +19,8 @@ pub fn replace(path: &Path, old: &str, new: &str) -> Result<String> {
             "{} exists; give the `old` text to replace",
             path.display()
         );
-        return files::write(path, new).map(|()| format!("Created {}.", path.display()));
+        files::write(path, new)?;
+        return Ok(format!("Created {}.", path.display()));
     }
     let content = content.with_context(|| format!("there is no file {}", path.display()))?;
     // A model writes \n, whatever the file has.
@@ -34,10 +35,9 @@ pub fn replace(path: &Path, old: &str, new: &str) -> Result<String> {
             text.to_owned()
         }
     });
-    let at = match (
-        memchr::memmem::find(&content, old.as_bytes()),
-        memchr::memmem::rfind(&content, old.as_bytes()),
-    ) {
+    let first = memchr::memmem::find(&content, old.as_bytes());
+    let last = memchr::memmem::rfind(&content, old.as_bytes());
+    let at = match (first, last) {
         (Some(first), Some(last)) if first == last => first,
         (Some(_), _) => bail!(
             "`old` occurs more than once in {}; give more of the lines around it",

@@ -1,18 +1,20 @@
 //! `ralph agent`: a coding agent for any Chat Completions endpoint, which keeps its own window
 //! small.
 //!
-//! A branch is a recursive call on a copy of the conversation, so to fold it is to return.
+//! A branch is a sub-task that runs on a copy of the conversation. When it ends the copy is
+//! dropped, and only its last message is kept. That is called folding.
 
 mod capture;
 mod chat;
 mod edit;
+mod endpoint;
 mod python;
 mod reply;
 mod shell;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,8 +23,8 @@ use serde_json::{Value, json};
 use crate::agent::{Brief, Failure, FailureClass, Report};
 use crate::memory::AGENTS_FILE;
 use crate::model::{Stop, files, template, text};
-use chat::Chat;
 pub use chat::Unfinished;
+use chat::{Asker, Chat};
 use python::Python;
 use reply::ToolCall;
 use shell::Shell;
@@ -30,7 +32,10 @@ use variables::Variables;
 
 /// The most that `llm_query` sends in one request. A longer prompt gets an agent of its own.
 const LONGEST_QUERY: usize = 24_000;
+/// The most bytes of `AGENTS.md`, of a tool's error and of a broken answer that the model is shown.
 const LONGEST_RULES: usize = 32 << 10;
+const LONGEST_ERROR: usize = 1000;
+const LONGEST_QUOTE: usize = 200;
 /// A model that sends this many unusable messages in a row will not recover.
 const MOST_FAULTS: u32 = 3;
 
@@ -41,6 +46,12 @@ pub struct Agent {
     python: Option<Python>,
     /// 0 for the one that has the task, and one more for each `llm_query` on the way here.
     depth: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Conversation {
+    Main,
+    Branch,
 }
 
 fn message(role: &str, content: &str) -> Value {
@@ -98,7 +109,8 @@ impl Agent {
     /// Returns the final message. The error may be a [`Failure`] of the endpoint, or
     /// [`Unfinished`].
     pub fn run(&mut self, task: &str) -> Result<String> {
-        self.converse(vec![self.system_message()?, message("user", task)], false)
+        let messages = vec![self.system_message()?, message("user", task)];
+        self.converse(messages, Conversation::Main)
     }
 
     /// A branch with nothing before it, for an outside agent.
@@ -107,9 +119,9 @@ impl Agent {
             "branch",
             &json!({"description": description, "prompt": prompt}),
             |this| {
-                this.fold(vec![
+                this.run_branch(vec![
                     this.system_message()?,
-                    message("user", &Self::entering(description, prompt)),
+                    message("user", &Self::opening(description, prompt)),
                 ])
             },
         )
@@ -117,23 +129,14 @@ impl Agent {
 
     fn system_message(&self) -> Result<Value> {
         let dir = std::env::current_dir()?;
-        let top = dir
-            .ancestors()
-            .position(|folder| folder.join(".git").exists())
-            .unwrap_or(0);
-        let pages = dir
-            .ancestors()
-            .take(top + 1)
-            .map(|folder| files::read_text(&folder.join(AGENTS_FILE)));
-        let rules: String = pages
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .rev()
-            .collect::<Vec<_>>()
-            .join("\n");
+        let rules = project_rules(&dir)?;
         let values = json!({
-            "dir": dir, "output_bytes": self.chat.brief.limits.output_bytes, "has_python": self.has_python(),
-            "variables": self.variables.starting, "agents": text::head(rules.trim(), LONGEST_RULES), "is_cut": rules.trim().len() > LONGEST_RULES,
+            "dir": dir,
+            "output_bytes": self.chat.brief.limits.output_bytes,
+            "has_python": self.has_python(),
+            "variables": self.variables.starting,
+            "agents": text::head(&rules, LONGEST_RULES),
+            "is_cut": rules.len() > LONGEST_RULES,
         });
         Ok(message(
             "system",
@@ -143,6 +146,7 @@ impl Agent {
 
     /// The same in a branch as outside, so that the provider's cache holds.
     fn tools(&self) -> Result<Vec<Value>> {
+        // Each tool's description, and then the names of its arguments.
         let all: BTreeMap<String, Vec<String>> =
             serde_json::from_str(&template::render("builtin/tools.json", ())?)?;
         let describe = |(name, about): (String, Vec<String>)| {
@@ -152,7 +156,8 @@ impl Agent {
                 .collect();
             let parameters =
                 json!({"type": "object", "properties": properties, "required": about[1..]});
-            json!({"type": "function", "function": {"name": name, "description": about[0], "parameters": parameters}})
+            let function = json!({"name": name, "description": about[0], "parameters": parameters});
+            json!({"type": "function", "function": function})
         };
         Ok(all
             .into_iter()
@@ -161,76 +166,78 @@ impl Agent {
             .collect())
     }
 
-    fn converse(&mut self, mut messages: Vec<Value>, is_branch: bool) -> Result<String> {
-        let (tools, mut faults) = (self.tools()?, 0);
+    fn converse(&mut self, mut messages: Vec<Value>, kind: Conversation) -> Result<String> {
+        let tools = self.tools()?;
+        let asker = if self.depth == 0 {
+            Asker::Task
+        } else {
+            Asker::Query
+        };
+        let mut faults_in_a_row = 0;
         loop {
-            let mut reply = self
-                .chat
-                .step(&messages, &tools, self.depth > 0, &self.shell.stop)?;
+            let mut reply = self.chat.step(&messages, &tools, asker, &self.shell.stop)?;
             messages.push(reply.message);
-            faults = if reply.fault.is_some() { faults + 1 } else { 0 };
+            if let Some(fault) = reply.fault {
+                faults_in_a_row += 1;
+                if faults_in_a_row == MOST_FAULTS {
+                    let why = format!("{MOST_FAULTS} unusable messages in a row: {fault}");
+                    bail!(Failure::new(FailureClass::Other, &why));
+                }
+                messages.push(message("user", fault));
+                continue;
+            }
+            faults_in_a_row = 0;
+            if reply.calls.is_empty() {
+                return Ok(reply.text);
+            }
             // Whatever is asked for beside a `return` is done before it.
             reply.calls.sort_by_key(|call| call.name == "return");
-            match reply.fault {
-                Some(fault) if faults == MOST_FAULTS => {
-                    bail!(Failure::new(
-                        FailureClass::Other,
-                        &format!("{faults} unusable messages in a row: {fault}")
-                    ))
-                }
-                Some(fault) => messages.push(message("user", fault)),
-                None if reply.calls.is_empty() => return Ok(reply.text),
-                None => {}
-            }
             for (index, call) in reply.calls.iter().enumerate() {
                 let text = self.traced(&call.name, &call.arguments, |this| {
-                    match call.name.as_str() {
-                        "bash" => this
-                            .shell
-                            .run(call.argument("command")?, &mut this.variables),
-                        "edit" => edit::replace(
-                            call.argument("path")?.as_ref(),
-                            call.argument("old")?,
-                            call.argument("new")?,
-                        ),
-                        "python" => this.run_python(call.argument("code")?),
-                        "branch" if is_branch => {
-                            bail!("branches do not nest; do this yourself, or `return` first")
-                        }
-                        "branch" => {
-                            let entering = tool_result(
-                                call,
-                                &Self::entering(
-                                    call.argument("description").unwrap_or("a sub-task"),
-                                    call.argument("prompt")?,
-                                ),
-                            );
-                            // Every call needs its result before the conversation can go on.
-                            let later = reply.calls[index + 1..]
-                                .iter()
-                                .map(|call| tool_result(call, "This runs after the branch."));
-                            this.fold(
-                                messages
-                                    .iter()
-                                    .cloned()
-                                    .chain([entering])
-                                    .chain(later)
-                                    .collect(),
-                            )
-                        }
-                        "return" if is_branch => Ok(call.argument("message")?.to_owned()),
-                        "return" => {
-                            bail!("this is not a branch; to finish, answer without a tool call")
-                        }
-                        other => bail!("there is no tool `{other}`"),
+                    if call.name == "branch" && kind == Conversation::Main {
+                        this.branch(&messages, call, &reply.calls[index + 1..])
+                    } else {
+                        this.use_tool(call, kind)
                     }
                 })?;
-                if is_branch && call.name == "return" && call.argument("message").is_ok() {
+                let is_return = call.name == "return" && call.argument("message").is_ok();
+                if is_return && kind == Conversation::Branch {
                     return Ok(text);
                 }
                 messages.push(tool_result(call, &text));
             }
         }
+    }
+
+    fn use_tool(&mut self, call: &ToolCall, kind: Conversation) -> Result<String> {
+        match call.name.as_str() {
+            "bash" => self
+                .shell
+                .run(call.argument("command")?, &mut self.variables),
+            "edit" => edit::replace(
+                call.argument("path")?.as_ref(),
+                call.argument("old")?,
+                call.argument("new")?,
+            ),
+            "python" => self.run_python(call.argument("code")?),
+            "branch" => bail!("branches do not nest; do this yourself, or `return` first"),
+            "return" if kind == Conversation::Branch => Ok(call.argument("message")?.to_owned()),
+            "return" => bail!("this is not a branch; to finish, answer without a tool call"),
+            other => bail!("there is no tool `{other}`"),
+        }
+    }
+
+    /// `later` are the calls that came after this one in the same message.
+    fn branch(&mut self, before: &[Value], call: &ToolCall, later: &[ToolCall]) -> Result<String> {
+        let description = call.argument("description").unwrap_or("a sub-task");
+        let opening = Self::opening(description, call.argument("prompt")?);
+        let mut messages = before.to_vec();
+        messages.push(tool_result(call, &opening));
+        // Every call needs its result before the conversation can go on.
+        for call in later {
+            messages.push(tool_result(call, "This runs after the branch."));
+        }
+        self.run_branch(messages)
     }
 
     /// A tool's error is for the model to read. Only what ends the agent gets past here.
@@ -250,9 +257,11 @@ impl Agent {
             {
                 return Err(error);
             }
-            outcome => outcome.unwrap_or_else(|error| {
-                format!("Error: {}", text::head(&format!("{error:#}"), 1000))
-            }),
+            Err(error) => format!(
+                "Error: {}",
+                text::head(&format!("{error:#}"), LONGEST_ERROR)
+            ),
+            Ok(text) => text,
         };
         self.chat.report(&Report::Answered {
             tool: tool.to_owned(),
@@ -261,15 +270,15 @@ impl Agent {
         Ok(text)
     }
 
-    fn entering(description: &str, prompt: &str) -> String {
+    fn opening(description: &str, prompt: &str) -> String {
         format!(
             "You are now in a branch: {description}\n\n{prompt}\n\nDo only this, and then \
              call `return`."
         )
     }
 
-    fn fold(&mut self, messages: Vec<Value>) -> Result<String> {
-        match self.converse(messages, true) {
+    fn run_branch(&mut self, messages: Vec<Value>) -> Result<String> {
+        match self.converse(messages, Conversation::Branch) {
             Err(error)
                 if error
                     .downcast_ref::<Failure>()
@@ -302,12 +311,14 @@ impl Agent {
         // The code may catch the exception, so what has to end the agent is kept until it is done.
         let mut fatal = None;
         let printed = python.run(code, shell, variables, &mut |prompt| {
-            fatal
-                .as_ref()
-                .map_or(Ok(()), |error| Err(format!("{error:#}")))?;
+            if let Some(error) = &fatal {
+                return Err(format!("{error:#}"));
+            }
             Self::query(chat, prompt, *depth + 1, &shell.stop).map_err(|error| {
                 let words = format!("{error:#}");
-                fatal = Some(error).filter(affects_every_request);
+                if affects_every_request(&error) {
+                    fatal = Some(error);
+                }
                 words
             })
         });
@@ -332,11 +343,11 @@ impl Agent {
             arguments: json!({"query": text::head(prompt, LONGEST_QUERY)}),
         });
         let text = if prompt.len() <= LONGEST_QUERY {
-            let reply = chat.ask(&[message("user", prompt)], &[], true, stop)?;
+            let reply = chat.ask(&[message("user", prompt)], &[], Asker::Query, stop)?;
             ensure!(
                 reply.is_whole,
                 "the answer was cut off or filtered: {}",
-                text::head(&reply.text, 200)
+                text::head(&reply.text, LONGEST_QUOTE)
             );
             reply.text
         } else {
@@ -346,10 +357,7 @@ impl Agent {
                 "Answer the request in this variable, which is too long to show.\n{}",
                 reader.variables.of_text(prompt)?
             );
-            reader.converse(
-                vec![reader.system_message()?, message("user", &task)],
-                false,
-            )?
+            reader.run(&task)?
         };
         chat.report(&Report::Answered {
             tool: "llm_query".to_owned(),
@@ -357,4 +365,18 @@ impl Agent {
         });
         Ok(text)
     }
+}
+
+/// Each `AGENTS.md` from the top of the repository down to `dir`.
+fn project_rules(dir: &Path) -> Result<String> {
+    let levels_up = dir
+        .ancestors()
+        .position(|folder| folder.join(".git").exists())
+        .unwrap_or(0);
+    let mut pages = Vec::new();
+    for folder in dir.ancestors().take(levels_up + 1) {
+        pages.push(files::read_text(&folder.join(AGENTS_FILE))?);
+    }
+    pages.reverse();
+    Ok(pages.join("\n").trim().to_owned())
 }

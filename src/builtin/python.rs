@@ -1,4 +1,5 @@
-//! The `python` tool: one child, whose objects outlive turns and folds. `templates/builtin/runtime.py` is its other half.
+//! The `python` tool: one child, whose objects outlive turns and branches.
+//! `templates/builtin/runtime.py` is its other half.
 
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,8 @@ use super::shell::{self, Shell, TICK};
 use crate::model::text;
 
 const RUNTIME: &str = include_str!("../../templates/builtin/runtime.py");
+/// In bytes: the list of variables that a restart has lost.
+const LONGEST_LOSS: usize = 1000;
 
 pub struct Python {
     program: PathBuf,
@@ -63,19 +66,18 @@ impl Python {
         query: Query,
     ) -> Result<String> {
         let output = variables.open()?;
-        let mut runtime = self
-            .runtime
-            .take()
-            .map_or_else(|| Runtime::start(&self.program, shell, variables), Ok)?;
+        let mut runtime = match self.runtime.take() {
+            Some(running) => running,
+            None => Runtime::start(&self.program, shell, variables)?,
+        };
         runtime.printed.redirect(Some(&output))?;
-        let (outcome, earlier) = (
-            runtime.execute(code, &output, shell, query),
-            std::mem::take(&mut self.unheard),
-        );
+        let outcome = runtime.execute(code, &output, shell, query);
+        let earlier = std::mem::take(&mut self.unheard);
         runtime.printed.redirect(None)?;
         let note = match outcome {
             Ok((changed, names)) => {
-                (self.runtime, variables.in_python) = (Some(runtime), names);
+                self.runtime = Some(runtime);
+                variables.in_python = names;
                 if changed.is_empty() {
                     "no variable changed".to_owned()
                 } else {
@@ -86,11 +88,12 @@ impl Python {
                 let lost = if variables.in_python.is_empty() {
                     "nothing".to_owned()
                 } else {
-                    text::head(&std::mem::take(&mut variables.in_python).join(", "), 1000)
-                        .into_owned()
+                    let names = std::mem::take(&mut variables.in_python).join(", ");
+                    text::head(&names, LONGEST_LOSS).into_owned()
                 };
                 format!(
-                    "Python was restarted, because {why}. Lost: this call's variables, and {lost} from before. Those in $VARS remain"
+                    "Python was restarted, because {why}. Lost: this call's variables, and \
+                     {lost} from before. Those in $VARS remain"
                 )
             }
         };
@@ -106,15 +109,12 @@ impl Python {
 impl Runtime {
     fn start(program: &Path, shell: &Shell, variables: &Variables) -> Result<Self> {
         let (printed, pipe) = Capture::start()?;
-        let ((input, requests), (replies, their_end)) = (std::io::pipe()?, std::io::pipe()?);
-        let command = shell.command(
-            program,
-            &[
-                "-uB".as_ref(),
-                &variables.scratch_file("runtime.py", RUNTIME)?,
-            ],
-        );
-        let child = command
+        let (input, requests) = std::io::pipe()?;
+        let (replies, their_end) = std::io::pipe()?;
+        let script = variables.scratch_file("runtime.py", RUNTIME)?;
+        // Unbuffered, and with no `__pycache__` left in the project.
+        let child = shell
+            .command(program, &["-uB".as_ref(), &script])
             .env("PYTHONIOENCODING", "utf-8:replace")
             .stdin_file(input)
             .stdout_file(their_end)
@@ -123,9 +123,11 @@ impl Runtime {
         let (sender, messages) = mpsc::channel();
         let lines = BufReader::new(replies).lines().map_while(Result::ok);
         std::thread::spawn(move || {
-            lines
-                .filter_map(|line| serde_json::from_str(&line).ok())
-                .try_for_each(|message| sender.send(message))
+            for message in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
+                if sender.send(message).is_err() {
+                    break;
+                }
+            }
         });
         Ok(Self {
             child,
@@ -143,19 +145,17 @@ impl Runtime {
         shell: &Shell,
         query: Query,
     ) -> Result<(Vec<String>, Vec<String>), String> {
-        let (mut request, mut started) = (Some(json!({"code": code})), Instant::now());
+        let mut started = Instant::now();
+        self.send(&json!({"code": code}));
         loop {
-            // A child that has gone is noticed below.
-            let _ = request
-                .take()
-                .map(|request| self.requests.write_all(format!("{request}\n").as_bytes()));
             match self.messages.recv_timeout(TICK) {
                 Ok(Message::Done { changed, names }) => return Ok((changed, names)),
                 Ok(Message::Query { query: prompt }) => {
                     let asked = Instant::now();
-                    request = Some(json!(query(&prompt)));
+                    let answer = query(&prompt);
                     // The model's time is not the code's.
                     started += asked.elapsed();
+                    self.send(&json!(answer));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => std::thread::sleep(TICK),
@@ -163,10 +163,15 @@ impl Runtime {
             if let Ok(Some(ended)) = self.child.try_wait() {
                 return Err(format!("it crashed ({})", ended.status));
             }
-            shell
-                .objection(started.elapsed(), output)
-                .map_or(Ok(()), Err)?;
+            if let Some(why) = shell.reason_to_kill(started.elapsed(), output) {
+                return Err(why);
+            }
         }
+    }
+
+    fn send(&mut self, request: &serde_json::Value) {
+        // `execute` notices a child that has gone.
+        let _ = self.requests.write_all(format!("{request}\n").as_bytes());
     }
 }
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::model::{regex, text};
 
 pub struct Reply {
-    /// To send back. It keeps the fields that ralph does not know, since some providers insist on their reasoning.
+    /// To send back. It keeps the fields that ralph does not know, since some providers insist on
+    /// their reasoning.
     pub message: Value,
     pub text: String,
     pub calls: Vec<ToolCall>,
@@ -47,32 +48,12 @@ impl Reply {
             .enumerate()
             .map(|(index, call)| mend(call, &format!("c{turn:05}{index:03}")))
             .unzip();
-        let parts = |parts: &Vec<Value>| {
-            parts
-                .iter()
-                .filter_map(|part| part["text"].as_str())
-                .collect()
-        };
-        let content = &choice["message"]["content"];
-        let text: String = content
-            .as_str()
-            .or(choice["message"]["refusal"].as_str())
-            .map(str::to_owned)
-            .or(content.as_array().map(parts))
-            .unwrap_or_default();
-        let fault = match () {
-            _ if !calls.is_empty() => None,
-            _ if choice["finish_reason"] == "content_filter" => {
-                Some("The provider's content filter withheld your message.")
-            }
-            _ if choice["finish_reason"] == "length" => Some("Your message was cut off. Go on, in smaller steps."),
-            _ if text.trim().is_empty() => Some("Your message was empty. Call a tool, or give your final answer."),
-            _ if regex!(r#"(?m)^\s*<tool_call>|\A\s*\[?\s*\{\s*"name"\s*:[^\n]*"(?:arguments|parameters)"\s*:"#)
-                .is_match(&text) =>
-            {
-                Some("That was text, and nothing ran. Make a real tool call, with valid JSON.")
-            }
-            _ => None,
+        let text = text_of(&choice["message"]);
+        let finish_reason = choice["finish_reason"].as_str().unwrap_or_default();
+        let fault = if calls.is_empty() {
+            fault_in(&text, finish_reason)
+        } else {
+            None
         };
         fields.retain(|_, value| !value.is_null());
         let mut message = Value::from(fields);
@@ -87,13 +68,40 @@ impl Reply {
             text,
             calls,
             fault,
-            is_whole: !["length", "content_filter"]
-                .iter()
-                .any(|cut| choice["finish_reason"] == *cut),
+            is_whole: !matches!(finish_reason, "length" | "content_filter"),
         }
     }
 }
 
+/// The content is a string, or a list of parts.
+fn text_of(message: &Value) -> String {
+    let content = &message["content"];
+    if let Some(text) = content.as_str().or(message["refusal"].as_str()) {
+        return text.to_owned();
+    }
+    let parts = content.as_array().into_iter().flatten();
+    parts.filter_map(|part| part["text"].as_str()).collect()
+}
+
+/// Why a message without tool calls is not a final answer either.
+fn fault_in(text: &str, finish_reason: &str) -> Option<&'static str> {
+    // Small models write a call out as text, in a tag or as bare JSON.
+    let call_in_tag = regex!(r"(?m)^\s*<tool_call>");
+    let call_as_json = regex!(r#"\A\s*\[?\s*\{\s*"name"\s*:[^\n]*"(?:arguments|parameters)"\s*:"#);
+    if finish_reason == "content_filter" {
+        Some("The provider's content filter withheld your message.")
+    } else if finish_reason == "length" {
+        Some("Your message was cut off. Go on, in smaller steps.")
+    } else if text.trim().is_empty() {
+        Some("Your message was empty. Call a tool, or give your final answer.")
+    } else if call_in_tag.is_match(text) || call_as_json.is_match(text) {
+        Some("That was text, and nothing ran. Make a real tool call, with valid JSON.")
+    } else {
+        None
+    }
+}
+
+/// The call as ralph reads it, and as it can be sent back to the server.
 fn mend(call: Value, spare_id: &str) -> (ToolCall, Value) {
     let function = &call["function"];
     let arguments = match &function["arguments"] {
@@ -113,13 +121,11 @@ fn mend(call: Value, spare_id: &str) -> (ToolCall, Value) {
     };
     let mut fields = call.as_object().cloned().unwrap_or_default();
     fields.shift_remove("index");
-    fields.extend(
-        [
-            ("id", json!(id)),
-            ("type", json!("function")),
-            ("function", json!({"name": name, "arguments": sent})),
-        ]
-        .map(|(name, value)| (name.to_owned(), value)),
+    fields.insert("id".to_owned(), json!(id));
+    fields.insert("type".to_owned(), json!("function"));
+    fields.insert(
+        "function".to_owned(),
+        json!({"name": name, "arguments": sent}),
     );
     (
         ToolCall {
@@ -156,15 +162,18 @@ mod tests {
                 json!([{"id": id, "function": {"name": name, "arguments": arguments}}, odd]),
                 odd.clone(),
             ];
-            let reply = Reply::of(
-                &json!({"message": {"content": content, "tool_calls": calls[random.usize(..2)], "reasoning_content": ""}}),
-                1,
-            );
+            let message = json!({
+                "content": content,
+                "tool_calls": calls[random.usize(..2)],
+                "reasoning_content": "",
+            });
+            let reply = Reply::of(&json!({"message": message}), 1);
             let sent = reply.message["tool_calls"]
                 .as_array()
                 .cloned()
                 .unwrap_or_default();
-            assert!(sent.len() == reply.calls.len() && reply.message["reasoning_content"] == "");
+            assert_eq!(sent.len(), reply.calls.len());
+            assert_eq!(reply.message["reasoning_content"], "");
             assert!(
                 !sent.is_empty()
                     || reply.message["content"]
@@ -172,11 +181,9 @@ mod tests {
                         .is_some_and(|text| !text.is_empty())
             );
             for (sent, call) in sent.iter().zip(&reply.calls) {
-                assert!(
-                    sent["id"] == call.id
-                        && !call.id.is_empty()
-                        && regex!("^[a-zA-Z0-9_-]{1,64}$").is_match(&call.name)
-                );
+                assert_eq!(sent["id"], call.id);
+                assert!(!call.id.is_empty());
+                assert!(regex!("^[a-zA-Z0-9_-]{1,64}$").is_match(&call.name));
                 assert!(
                     serde_json::from_str::<Value>(sent["function"]["arguments"].as_str().unwrap())
                         .unwrap()

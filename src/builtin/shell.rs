@@ -36,11 +36,10 @@ impl Shell {
 
     /// Without the key, and in a process group of its own.
     pub fn command(&self, program: &Path, arguments: &[&Path]) -> duct::Expression {
-        let command = duct::cmd(program, arguments).env("VARS", &self.variables);
-        let command = self
-            .guarded_key
-            .iter()
-            .fold(command, |command, key| command.env_remove(key));
+        let mut command = duct::cmd(program, arguments).env("VARS", &self.variables);
+        if let Some(key) = &self.guarded_key {
+            command = command.env_remove(key);
+        }
         command
             .env("PAGER", "cat")
             .env("GIT_EDITOR", "true")
@@ -52,27 +51,24 @@ impl Shell {
     }
 
     /// Why a child must be ended now, if it must.
-    pub fn objection(&self, ran_for: Duration, output: &Path) -> Option<String> {
-        match () {
-            _ if self.stop.get().is_some() => Some("it was cancelled".to_owned()),
-            _ if ran_for > self.timeout.0 => Some(format!("it timed out after {}", self.timeout)),
-            _ if output.metadata().is_ok_and(|it| it.len() > LARGEST_OUTPUT) => {
-                Some(format!("it printed over {} MB", LARGEST_OUTPUT >> 20))
-            }
-            _ => None,
+    pub fn reason_to_kill(&self, ran_for: Duration, output: &Path) -> Option<String> {
+        if self.stop.get().is_some() {
+            Some("it was cancelled".to_owned())
+        } else if ran_for > self.timeout.0 {
+            Some(format!("it timed out after {}", self.timeout))
+        } else if output.metadata().is_ok_and(|it| it.len() > LARGEST_OUTPUT) {
+            Some(format!("it printed over {} MB", LARGEST_OUTPUT >> 20))
+        } else {
+            None
         }
     }
 
     /// What it leaves in the background goes on until the reaper ends it, with the attempt.
     pub fn run(&self, command: &str, variables: &mut Variables) -> Result<String> {
-        let (script, output) = (
-            variables.scratch_file("command.sh", command)?,
-            variables.open()?,
-        );
-        let (bash, (capture, pipe)) = (
-            which::which("bash").unwrap_or("/bin/sh".into()),
-            Capture::start()?,
-        );
+        let script = variables.scratch_file("command.sh", command)?;
+        let output = variables.open()?;
+        let bash = which::which("bash").unwrap_or("/bin/sh".into());
+        let (capture, pipe) = Capture::start()?;
         capture.redirect(Some(&output))?;
         let child = self
             .command(&bash, &[&script])
@@ -84,7 +80,7 @@ impl Shell {
         let ending = loop {
             if let Some(ended) = child.wait_timeout(TICK)? {
                 break ended.status.to_string();
-            } else if let Some(why) = self.objection(started.elapsed(), &output) {
+            } else if let Some(why) = self.reason_to_kill(started.elapsed(), &output) {
                 kill(&child);
                 break format!("killed: {why}");
             }

@@ -8,12 +8,19 @@ use anyhow::Result;
 
 use crate::model::{files, text};
 
+/// How many bytes of a starting variable are read for its preview, and how many of those are shown.
+const PREVIEW_READ: usize = 300;
+const PREVIEW_SHOWN: usize = 60;
+/// Of a long output, each end gets one part in so many of the threshold.
+const END_ONE_IN: usize = 6;
+
 pub struct Variables {
     scratch: tempfile::TempDir,
     /// Describes those that were there from the start.
     pub starting: Vec<String>,
     /// The names that code has defined. A restart loses them, and no output takes one.
     pub in_python: Vec<String>,
+    /// Output of more bytes than this becomes a variable.
     threshold: usize,
     made: u32,
 }
@@ -30,16 +37,14 @@ impl Variables {
         };
         files::make_private(&this.dir())?;
         for (name, path) in documents {
-            // The sandbox may hide one.
-            let (copy, content) = (
-                this.dir().join(name),
-                files::read(path).ok().flatten().unwrap_or_default(),
-            );
+            let copy = this.dir().join(name);
+            // The sandbox may hide it, and then the variable is empty.
+            let content = files::read(path).ok().flatten().unwrap_or_default();
             files::write(&copy, &content)?;
             this.starting.push(format!(
                 "{name} ({} bytes): {}",
                 content.len(),
-                text::one_line(&part(&copy, 0, 300)?, 60)
+                text::one_line(&part(&copy, 0, PREVIEW_READ)?, PREVIEW_SHOWN)
             ));
         }
         Ok(this)
@@ -52,7 +57,8 @@ impl Variables {
     /// A file that is not a variable.
     pub fn scratch_file(&self, name: &str, content: &str) -> Result<PathBuf> {
         let path = self.scratch.path().join(name);
-        files::reinstate(&path, content).map(|()| path)
+        files::reinstate(&path, content)?;
+        Ok(path)
     }
 
     /// An empty file, for something to write its output to.
@@ -60,14 +66,16 @@ impl Variables {
         self.scratch_file("output", "")
     }
 
-    /// What the model sees of a file from [`Self::open`]: all of it, or else its name, its size and both its ends.
+    /// What the model sees of a file from [`Self::open`]: all of it, or else its name, its size and
+    /// both its ends.
     pub fn close(&mut self, path: &Path) -> Result<String> {
         let size = path.metadata()?.len();
         let whole = part(path, 0, self.threshold)?;
         if size <= self.threshold as u64 && whole.len() <= self.threshold {
             return Ok(whole);
         }
-        let (name, reach) = (self.next_name(), self.threshold / 6);
+        let name = self.next_name();
+        let reach = self.threshold / END_ONE_IN;
         let end = part(path, size.saturating_sub(reach as u64), reach)?;
         files::relocate(path, &self.dir().join(&name))?;
         Ok(format!(

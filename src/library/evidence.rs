@@ -35,8 +35,6 @@ const CONTROL_LEAD: f64 = 0.1;
 /// A failure recurs if it hits this many stories, and one in so many of the skill's attempts.
 const RECURS_IN_STORIES: usize = 2;
 const RECURS_ONE_IN: usize = 4;
-/// The standard errors on either side of a 95% interval.
-const Z_95: f64 = 1.96;
 /// A shorter skill has too little to save.
 const WORTH_COMPRESSING: usize = 400;
 
@@ -188,7 +186,7 @@ impl Arms {
         }
         let (wins, _) = self.score();
         let estimate = wins / total_weight;
-        let reach = Z_95 * variance.sqrt() / total_weight;
+        let reach = gate::interval::Z * variance.sqrt() / total_weight;
         Some(Interval {
             estimate,
             low: (estimate - reach).max(-1.0),

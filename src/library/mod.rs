@@ -31,9 +31,7 @@ pub use trace::{Records, Trace};
 pub use trainer::SkillTrainer;
 pub use writer::{Change, Commission};
 
-/// In bytes, as the Agent Skills specification has it.
-const LONGEST_NAME: usize = 64;
-/// What a suffix such as `-12` may take of that.
+/// The bytes of a name that are kept free for a suffix such as `-12`.
 const SUFFIX_ROOM: usize = 4;
 
 #[derive(Clone)]
@@ -114,13 +112,13 @@ impl Library {
     }
 
     fn free_name(&self, wanted: &str) -> String {
-        let stem =
-            wanted[..wanted.floor_char_boundary(LONGEST_NAME - SUFFIX_ROOM)].trim_end_matches('-');
+        let stem = wanted[..wanted.floor_char_boundary(skill::LONGEST_NAME - SUFFIX_ROOM)]
+            .trim_end_matches('-');
         let mut names = [wanted.to_owned()]
             .into_iter()
             .chain((2..).map(|copy| format!("{stem}-{copy}")));
         names
-            .find(|name| name.len() <= LONGEST_NAME && !self.has(name))
+            .find(|name| name.len() <= skill::LONGEST_NAME && !self.has(name))
             .unwrap_or_default()
     }
 

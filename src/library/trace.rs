@@ -12,7 +12,15 @@ use crate::bench::{RolloutRunner, Task};
 use crate::git::Repo;
 use crate::journal::Journal;
 use crate::library::audit::weakness;
-use crate::model::{AttemptId, ObjectId, Rollout, SkillArm, Verdict, Work, files, regex, text};
+use crate::model::{
+    AttemptId, ObjectId, Problem, Rollout, SkillArm, Verdict, Work, files, regex, text,
+};
+
+/// One word that is shorter than this is taken for a story's id, and not for a trace.
+const LONGEST_ID: usize = 200;
+// In bytes: a trace's summary, of which the story and the verdict each get half, and its patch.
+const LONGEST_SUMMARY: usize = 3000;
+const LONGEST_PATCH: u64 = 1 << 20;
 
 pub struct Trace<'a> {
     pub name: String,
@@ -63,7 +71,8 @@ impl Records<'_> {
                 .and_then(|it| Some((it.end.clone()?, it.skills.clone())))
         });
         let (end, offer) = found.with_context(|| {
-            format!("there is no finished attempt {id}\nhint: `ralph log` lists the attempts")
+            Problem::new(format!("there is no finished attempt {id}"))
+                .hint("`ralph log` lists the attempts")
         })?;
         let work = end.work.filter(|work| {
             [work.base, work.tree]
@@ -92,34 +101,29 @@ impl Records<'_> {
         })
     }
 
-    /// An attempt's id, a story's id for its last failure, or else the trace itself. It is never taken for a path.
+    /// An attempt's id, a story's id for its last failure, or else the trace itself. It is never
+    /// taken for a path.
     pub fn given<'t>(&self, trace: &'t str, library: &Library) -> Result<Trace<'t>> {
         ensure!(
             !trace.trim().is_empty(),
-            "the trace is empty\nhint: give an attempt's id, or the text of a failed session"
+            Problem::new("the trace is empty")
+                .hint("give an attempt's id, or the text of a failed session")
         );
         ensure!(
             trace.len() as u64 <= files::LARGEST_TEXT,
-            "the trace is over {} MB\nhint: give its end",
-            files::LARGEST_TEXT >> 20
+            Problem::new(format!(
+                "the trace is over {} MB",
+                files::LARGEST_TEXT >> 20
+            ))
+            .hint("give its end")
         );
-        if let Ok(id) = trace.trim().parse() {
+        let trimmed = trace.trim();
+        if let Ok(id) = trimmed.parse() {
             return self.attempt(id);
         }
-        if !trace
-            .trim()
-            .contains(|c: char| c.is_whitespace() || c == '{')
-            && trace.len() < 200
-        {
-            let story = self
-                .backlog
-                .as_ref()
-                .and_then(|(backlog, _)| backlog.named(trace.trim()).ok()?.pop());
-            let failure = story
-                .map(|story| self.last_failure(&story.key))
-                .transpose()?
-                .flatten();
-            return failure.with_context(|| format!("`{}` is no story that has failed\nhint: give an attempt's id, or the text of the trace and not its path", trace.trim()));
+        let is_one_word = !trimmed.contains(|c: char| c.is_whitespace() || c == '{');
+        if is_one_word && trace.len() < LONGEST_ID {
+            return self.failure_of_story(trimmed);
         }
         // A name of one word turns up by chance, so it must be marked as a skill's.
         let marks = regex!(r#"(?i)skills?(?:_used|_name)?[\\/"'`:= ]+(\[[^\]]*|[a-z0-9-]+)"#)
@@ -138,9 +142,22 @@ impl Records<'_> {
         })
     }
 
-    /// The last failure of the story that `lesson` was written for, if it is known here.
-    pub fn origin(&self, lesson: &LibrarySkill) -> Result<Option<Trace<'static>>> {
-        lesson
+    fn failure_of_story(&self, id: &str) -> Result<Trace<'static>> {
+        if let Some((backlog, _)) = &self.backlog
+            && let Some(story) = backlog.named(id).unwrap_or_default().pop()
+            && let Some(failure) = self.last_failure(&story.key)?
+        {
+            return Ok(failure);
+        }
+        anyhow::bail!(
+            Problem::new(format!("`{id}` is no story that has failed"))
+                .hint("give an attempt's id, or the text of the trace and not its path")
+        )
+    }
+
+    /// The last failure of the story that `skill` was written for, if it is known here.
+    pub fn origin(&self, skill: &LibrarySkill) -> Result<Option<Trace<'static>>> {
+        skill
             .extras
             .get(STORY)
             .map_or(Ok(None), |key| self.last_failure(key))
@@ -154,7 +171,10 @@ impl Records<'_> {
                 .rfind(|end| end.verdict.is_failure())
                 .map(|end| end.attempt)
         });
-        failure.map(|id| self.attempt(id)).transpose()
+        match failure {
+            Some(id) => Ok(Some(self.attempt(id)?)),
+            None => Ok(None),
+        }
     }
 
     fn head(&self) -> Result<ObjectId> {
@@ -194,15 +214,15 @@ impl<'a> Trace<'a> {
 
     pub(super) fn summary(&self) -> String {
         if let Source::Text(whole) = self.source {
-            return text::plain(&text::tail(whole, 3000)).into_owned();
+            return text::plain(&text::tail(whole, LONGEST_SUMMARY)).into_owned();
         }
         let story = self
             .story()
-            .map(|story| text::head(&story.brief(), 1500).into_owned());
+            .map(|story| text::head(&story.brief(), LONGEST_SUMMARY / 2).into_owned());
         let verdict = self.verdict.iter().map(|verdict| {
             format!(
                 "The runner's verdict: {verdict}\n{}",
-                text::head(&verdict.detail, 1500)
+                text::head(&verdict.detail, LONGEST_SUMMARY / 2)
             )
         });
         story
@@ -214,20 +234,23 @@ impl<'a> Trace<'a> {
 
     pub(super) fn patch(&self, store: &Repo) -> Result<String> {
         match &self.source {
-            Source::AttemptContext(_, Some(work)) => store.patch(work.base, work.tree, 1 << 20),
+            Source::AttemptContext(_, Some(work)) => {
+                store.patch(work.base, work.tree, LONGEST_PATCH)
+            }
             Source::AttemptContext(dir, None) => files::read_text(&dir.join(file::DIFF)),
             Source::Text(_) => Ok(String::new()),
         }
     }
 
-    /// Failures of one kind go together, the commonest first. Those that no skill could fix are left out.
+    /// Failures of one kind go together, the commonest first. Those that no skill could fix are
+    /// left out.
     pub fn grouped<'t>(traces: &'t [Self], store: &Repo) -> Result<Vec<Vec<&'t Self>>> {
-        let judged = traces
-            .iter()
-            .filter_map(|trace| Some((trace, trace.verdict.as_ref()?)));
-        let judged = judged
-            .map(|(trace, verdict)| Ok((trace, verdict, trace.patch(store)?)))
-            .collect::<Result<Vec<_>>>()?;
+        let mut judged = Vec::new();
+        for trace in traces {
+            if let Some(verdict) = &trace.verdict {
+                judged.push((trace, verdict, trace.patch(store)?));
+            }
+        }
         Ok(weakness::mine(judged)
             .into_iter()
             .map(|weakness| weakness.traces)

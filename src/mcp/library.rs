@@ -1,11 +1,12 @@
 //! The tools for the skill library and the backlog.
 //!
-//! None takes a path. A skill is reached only by a name in the library, and a trace only by an attempt of the loop.
+//! None takes a path. A skill is reached only by a name in the library, and a trace only by an
+//! attempt of the loop.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,19 +14,25 @@ use serde_json::{Value, json};
 use super::{Caller, Tool};
 use crate::config::{Layer, Settings, Span};
 use crate::library::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
-use crate::model::{SkillStatus, Usage, lock, text};
+use crate::model::{Problem, SkillStatus, Usage, lock, text};
 use crate::project::Project;
 use crate::report::{library, summary};
 
 /// For one call, where `max_time` is not set.
 const LONGEST_CALL: Duration = Duration::from_mins(30);
+/// In bytes, for a skill's instructions in a result and for a client's feedback.
+const LONGEST_TEXT: usize = 8000;
 
-/// The id of an attempt of `ralph loop`, or of a story that failed; or a session of any agent, as text or JSON Lines.
+// The descriptions and doc comments of these types go to the client, in the tools' schemas.
 #[derive(Deserialize, JsonSchema)]
+#[schemars(
+    description = "The id of an attempt of `ralph loop`, or of a story that failed; \
+    or a session of any agent, as text or JSON Lines."
+)]
 #[serde(untagged, expecting = "an attempt's id, or text")]
 #[schemars(inline)]
-enum Given {
-    AttemptContext(u64),
+enum TraceArgument {
+    Attempt(u64),
     Text(String),
 }
 
@@ -42,7 +49,7 @@ struct Budget {
 
 #[derive(Deserialize, JsonSchema)]
 struct Generate {
-    trace: Given,
+    trace: TraceArgument,
     /// For the new skill: lower-case words joined by hyphens. By default the writer chooses.
     name: Option<String>,
     #[serde(flatten)]
@@ -54,15 +61,18 @@ struct Refine {
     name: String,
     /// What to change. By default, what its last test or audit found.
     feedback: Option<String>,
-    trace: Option<Given>,
+    trace: Option<TraceArgument>,
     #[serde(flatten)]
     budget: Budget,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Evolve {
-    trace: Option<Given>,
-    /// With a trace, the skill to patch or the new skill's name. Alone, a draft to test and audit as it is.
+    trace: Option<TraceArgument>,
+    #[schemars(
+        description = "With a trace, the skill to patch or the new skill's name. \
+        Alone, a draft to test and audit as it is."
+    )]
     name: Option<String>,
     #[serde(flatten)]
     budget: Budget,
@@ -77,7 +87,7 @@ struct Audit {
 
 #[derive(Deserialize, JsonSchema)]
 struct FromTrace {
-    trace: Given,
+    trace: TraceArgument,
     #[serde(flatten)]
     budget: Budget,
 }
@@ -121,7 +131,8 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
             &session,
             "generate_skill",
             Session::generate,
-            "Write a draft skill from a failed trace. A draft is not used until `evolve` has tested and audited it.",
+            "Write a draft skill from a failed trace. A draft is not used until `evolve` has \
+             tested and audited it.",
         ),
         tool(
             &session,
@@ -133,13 +144,15 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
             &session,
             "evolve",
             Session::evolve,
-            "Write a skill from a failed trace, test it in a sandbox, audit it, and activate it if all that passes. Takes minutes.",
+            "Write a skill from a failed trace, test it in a sandbox, audit it, and activate \
+             it if all that passes. Takes minutes.",
         ),
         tool(
             &session,
             "audit_skill",
             Session::audit,
-            "Check a library skill for overfitting, with the free audit and an independent agent. Its status stays as it is.",
+            "Check a library skill for overfitting, with the free audit and an independent \
+             agent. Its status stays as it is.",
         ),
         tool(
             &session,
@@ -164,10 +177,10 @@ pub fn tools(flags: Layer) -> Vec<Tool> {
     ]
 }
 
-impl Given {
+impl TraceArgument {
     fn trace<'a>(&'a self, trainer: &SkillTrainer, records: &Records) -> Result<Trace<'a>> {
         match self {
-            Self::AttemptContext(id) => records.attempt(*id),
+            Self::Attempt(id) => records.attempt(*id),
             Self::Text(text) => records.given(text, &trainer.library),
         }
     }
@@ -176,24 +189,48 @@ impl Given {
         let trace = self.trace(trainer, records)?;
         ensure!(
             trace.verdict.as_ref().is_none_or(|it| it.is_failure()),
-            "{} did not fail\nhint: `ralph log` lists the attempts",
-            trace.name
+            Problem::new(format!("{} did not fail", trace.name))
+                .hint("`ralph log` lists the attempts")
         );
         Ok(trace)
     }
 }
 
-fn describe(lesson: &LibrarySkill, journal: &crate::journal::Journal) -> Value {
-    let mut about = journal.history(|history| library::describe(lesson, history));
-    about["instructions"] = text::head(&lesson.body, 8000).into();
+fn describe(skill: &LibrarySkill, journal: &crate::journal::Journal) -> Value {
+    let mut about = journal.history(|history| library::describe(skill, history));
+    about["instructions"] = text::head(&skill.body, LONGEST_TEXT).into();
     about
 }
 
 fn draft(trainer: &SkillTrainer, records: &Records, commission: &Commission) -> Result<Value> {
     let draft = trainer.write(commission)?;
-    trainer
-        .save(&draft, &commission.change.to_string(), &[])
-        .map(|()| describe(&draft, records.journal))
+    trainer.save(&draft, &commission.change.to_string(), &[])?;
+    Ok(describe(&draft, records.journal))
+}
+
+impl Budget {
+    /// Sets each budget to what the server has left or what the call asks for, whichever is less.
+    fn limit(&self, settings: &mut Settings, spent: Usage) {
+        let dollars_left = settings.max_cost.map(|cap| cap - spent.cost.unwrap_or(0.0));
+        settings.max_cost = lesser(dollars_left, self.max_cost);
+        let tokens_left = settings
+            .max_tokens
+            .map(|cap| cap.saturating_sub(spent.tokens()));
+        settings.max_tokens = lesser(tokens_left, self.max_tokens);
+        let allowed = settings.max_time.map_or(LONGEST_CALL, |span| span.0);
+        let asked = self
+            .max_seconds
+            .map(|seconds| Duration::from_secs(seconds.into()));
+        settings.max_time = lesser(Some(allowed), asked).map(Span);
+    }
+}
+
+/// `None` is no limit.
+fn lesser<T: PartialOrd>(a: Option<T>, b: Option<T>) -> Option<T> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(if b < a { b } else { a }),
+        (a, b) => a.or(b),
+    }
 }
 
 impl Session {
@@ -208,29 +245,9 @@ impl Session {
             budget.max_cost.is_none_or(|dollars| dollars > 0.0),
             "`max_cost` must be above 0"
         );
-        let (mut spent, mut project) = (lock(&self.spent), Project::open(&self.flags)?);
-        let Settings {
-            max_cost,
-            max_tokens,
-            max_time,
-            ..
-        } = &mut project.settings;
-        *max_cost = max_cost
-            .map(|cap| cap - spent.cost.unwrap_or(0.0))
-            .into_iter()
-            .chain(budget.max_cost)
-            .reduce(f64::min);
-        *max_tokens = max_tokens
-            .map(|cap| cap.saturating_sub(spent.tokens()))
-            .into_iter()
-            .chain(budget.max_tokens)
-            .min();
-        let asked = budget
-            .max_seconds
-            .map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
-        *max_time = Some(Span(
-            max_time.map_or(LONGEST_CALL, |span| span.0).min(asked),
-        ));
+        let mut spent = lock(&self.spent);
+        let mut project = Project::open(&self.flags)?;
+        budget.limit(&mut project.settings, *spent);
         let (outcome, usage) = project.study(Box::new(caller.clone()), caller.stop, job)?;
         *spent += usage;
         let mut answer = outcome.map_err(|error| anyhow!("{error:#}\nagents: {usage}"))?;
@@ -238,134 +255,91 @@ impl Session {
         Ok(answer)
     }
 
-    fn generate(
-        &self,
-        Generate {
-            trace,
-            name,
-            budget,
-        }: Generate,
-        caller: Caller,
-    ) -> Result<Value> {
-        self.study(&budget, caller, |trainer, records| {
-            if let Some(name) = &name {
+    fn generate(&self, arguments: Generate, caller: Caller) -> Result<Value> {
+        self.study(&arguments.budget, caller, |trainer, records| {
+            if let Some(name) = &arguments.name {
                 ensure!(
                     !trainer.library.folder(name)?.exists(),
-                    "the library has a skill `{name}` already\nhint: call `refine_skill`"
+                    Problem::new(format!("the library has a skill `{name}` already"))
+                        .hint("call `refine_skill`")
                 );
             }
-            draft(
-                trainer,
-                records,
-                &Commission {
-                    name,
-                    ..Commission::new(
-                        Change::Generate,
-                        None,
-                        vec![&trace.failure(trainer, records)?],
-                    )
-                },
-            )
+            let failure = arguments.trace.failure(trainer, records)?;
+            let mut commission = Commission::new(Change::Generate, None, vec![&failure]);
+            commission.name = arguments.name;
+            draft(trainer, records, &commission)
         })
     }
 
-    fn refine(
-        &self,
-        Refine {
-            name,
-            feedback,
-            trace,
-            budget,
-        }: Refine,
-        caller: Caller,
-    ) -> Result<Value> {
-        self.study(&budget, caller, |trainer, records| {
-            let (parent, trace) = (
-                trainer.library.get(&name)?,
-                trace
-                    .as_ref()
-                    .map(|it| it.trace(trainer, records))
-                    .transpose()?,
-            );
-            let feedback = feedback
-                .map(|words| text::head(words.trim(), 8000).into_owned())
-                .filter(|words| !words.is_empty());
-            let notes = feedback
-                .map(|words| vec![words])
-                .or(parent.findings.clone())
-                .unwrap_or_default();
+    fn refine(&self, arguments: Refine, caller: Caller) -> Result<Value> {
+        self.study(&arguments.budget, caller, |trainer, records| {
+            let parent = trainer.library.get(&arguments.name)?;
+            let trace = match &arguments.trace {
+                Some(given) => Some(given.trace(trainer, records)?),
+                None => None,
+            };
+            let feedback = arguments.feedback.as_deref().unwrap_or_default().trim();
+            let notes = if feedback.is_empty() {
+                parent.findings.clone().unwrap_or_default()
+            } else {
+                vec![text::head(feedback, LONGEST_TEXT).into_owned()]
+            };
             ensure!(
                 !notes.is_empty() || trace.is_some(),
-                "there is nothing to refine it by\nhint: give `feedback` or a `trace`"
+                Problem::new("there is nothing to refine it by")
+                    .hint("give `feedback` or a `trace`")
             );
-            draft(
-                trainer,
-                records,
-                &Commission {
-                    notes,
-                    ..Commission::new(Change::Patch, Some(parent), trace.iter().collect())
-                },
-            )
+            let mut commission =
+                Commission::new(Change::Patch, Some(parent), trace.iter().collect());
+            commission.notes = notes;
+            draft(trainer, records, &commission)
         })
     }
 
-    fn evolve(
-        &self,
-        Evolve {
-            trace,
-            name,
-            budget,
-        }: Evolve,
-        caller: Caller,
-    ) -> Result<Value> {
-        self.study(&budget, caller, |trainer, records| {
-            name.iter()
-                .try_for_each(|name| trainer.library.folder(name).map(drop))?;
-            let trace = trace
-                .as_ref()
-                .map(|it| it.failure(trainer, records))
-                .transpose()?;
-            let lesson = match (&trace, name) {
-                (None, None) => {
-                    anyhow::bail!("give a `trace` to learn from, or the `name` of a draft")
-                }
-                (None, Some(name)) => trainer.activate(records, trainer.library.get(&name)?)?,
-                (Some(trace), None) => trainer.evolve(Commission::new(
-                    Change::Generate,
-                    trainer.nearest(trace)?,
-                    vec![trace],
-                ))?,
-                (Some(trace), Some(name)) if trainer.library.has(&name) => {
-                    trainer.evolve(Commission::new(
-                        Change::Patch,
-                        Some(trainer.library.get(&name)?),
-                        vec![trace],
-                    ))?
-                }
-                (Some(trace), name) => trainer.evolve(Commission {
-                    name,
-                    ..Commission::new(Change::Generate, None, vec![trace])
-                })?,
+    fn evolve(&self, arguments: Evolve, caller: Caller) -> Result<Value> {
+        self.study(&arguments.budget, caller, |trainer, records| {
+            let library = &trainer.library;
+            if let Some(name) = &arguments.name {
+                // Refuses a name that could lead out of the library, before anything is spent.
+                library.folder(name)?;
+            }
+            let Some(trace) = &arguments.trace else {
+                let name = arguments
+                    .name
+                    .context("give a `trace` to learn from, or the `name` of a draft")?;
+                let skill = trainer.activate(records, library.get(&name)?)?;
+                return Ok(describe(&skill, records.journal));
             };
-            Ok(describe(&lesson, records.journal))
+            let failure = trace.failure(trainer, records)?;
+            let traces = vec![&failure];
+            let commission = match arguments.name {
+                None => Commission::new(Change::Generate, trainer.nearest(&failure)?, traces),
+                Some(name) if library.has(&name) => {
+                    Commission::new(Change::Patch, Some(library.get(&name)?), traces)
+                }
+                name => Commission {
+                    name,
+                    ..Commission::new(Change::Generate, None, traces)
+                },
+            };
+            Ok(describe(&trainer.evolve(commission)?, records.journal))
         })
     }
 
     fn audit(&self, Audit { name, budget }: Audit, caller: Caller) -> Result<Value> {
         self.study(&budget, caller, |trainer, records| {
-            let lesson = trainer.library.get(&name)?;
+            let skill = trainer.library.get(&name)?;
             let findings = trainer.audit(
-                &lesson,
-                &Vec::from_iter(records.origin(&lesson)?.iter()),
+                &skill,
+                &Vec::from_iter(records.origin(&skill)?.iter()),
                 Vec::new(),
             )?;
-            let lesson = LibrarySkill {
+            let skill = LibrarySkill {
                 findings: Some(findings),
-                ..lesson
+                ..skill
             };
-            trainer
-                .save(&lesson, "audited", &[])
-                .map(|()| describe(&lesson, records.journal))
+            trainer.save(&skill, "audited", &[])?;
+            Ok(describe(&skill, records.journal))
         })
     }
 
@@ -381,14 +355,12 @@ impl Session {
                 .iter()
                 .filter_map(|name| trainer.library.get(name).ok())
                 .filter(|it| it.status != SkillStatus::Deprecated);
-            let (mut refined, mut unchanged) = (Vec::new(), Vec::new());
+            let mut refined = Vec::new();
+            let mut unchanged = Vec::new();
             for parent in used {
                 let name = parent.name.clone();
-                match trainer.unless_stuck(draft(
-                    trainer,
-                    records,
-                    &Commission::new(Change::Patch, Some(parent), vec![&trace]),
-                ))? {
+                let commission = Commission::new(Change::Patch, Some(parent), vec![&trace]);
+                match trainer.unless_stuck(draft(trainer, records, &commission))? {
                     Some(draft) => refined.push(draft),
                     None => unchanged.push(name),
                 }
@@ -399,14 +371,16 @@ impl Session {
 
     fn search(&self, Search { query, all }: Search, _: Caller) -> Result<Value> {
         let project = Project::open(&self.flags)?;
-        let (index, notes) = project.library().index(&project.settings, |lesson| {
-            all || lesson.status == SkillStatus::Active
+        let (index, notes) = project.library().index(&project.settings, |skill| {
+            all || skill.status == SkillStatus::Active
         });
         let journal = project.journal()?;
         let found = index.find(&query, crate::library::search::FEW)?;
-        Ok(
-            json!({"skills": found.iter().map(|(_, lesson)| describe(lesson, &journal)).collect::<Vec<_>>(), "notes": notes}),
-        )
+        let skills: Vec<_> = found
+            .iter()
+            .map(|(_, skill)| describe(skill, &journal))
+            .collect();
+        Ok(json!({"skills": skills, "notes": notes}))
     }
 
     fn status(&self, _: Nothing, _: Caller) -> Result<Value> {

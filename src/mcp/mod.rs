@@ -18,19 +18,20 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::journal::{Display, Record};
-use crate::model::Stop;
+use crate::model::{Problem, Stop};
 use crate::process::signals;
 use crate::report::live::Lines;
 
 /// A client may give up on a call that is silent for long.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const SIGNAL_POLL: Duration = Duration::from_millis(100);
 
 pub struct Tool {
     about: rmcp::model::Tool,
     run: Box<dyn Fn(Value, Caller) -> Result<Value> + Send + Sync>,
 }
 
-/// One call's line to its client.
+/// One call's connection to its client.
 #[derive(Clone)]
 pub struct Caller {
     progress: mpsc::UnboundedSender<String>,
@@ -59,12 +60,11 @@ impl Tool {
             about,
             run: Box::new(move |arguments, caller| {
                 // A misspelt budget must not pass for none.
-                if let Some(stray) = arguments
+                let mut given = arguments
                     .as_object()
                     .into_iter()
-                    .flat_map(|given| given.keys())
-                    .find(|key| !known.contains(key))
-                {
+                    .flat_map(|given| given.keys());
+                if let Some(stray) = given.find(|key| !known.contains(key)) {
                     bail!(
                         "`{name}` has no argument `{stray}`; it takes [{}]",
                         known.join(", ")
@@ -89,10 +89,10 @@ impl Tool {
 
 impl Display for Caller {
     fn show(&mut self, record: &Record) {
-        // Nobody listens to a call that has been cancelled.
-        let _ = Lines::default()
-            .describe(&record.event)
-            .map(|line| self.progress.send(line.trim().to_owned()));
+        if let Some(line) = Lines::default().describe(&record.event) {
+            // Nobody listens to a call that has been cancelled.
+            let _ = self.progress.send(line.trim().to_owned());
+        }
     }
 }
 
@@ -139,11 +139,10 @@ impl ServerHandler for Server {
         let tool = tool.ok_or_else(|| {
             ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None)
         })?;
-        let ((progress, mut reports), stop, running) = (
-            mpsc::unbounded_channel(),
-            StopsOnDrop(Arc::default()),
-            self.running.clone(),
-        );
+        let (progress, mut reports) = mpsc::unbounded_channel();
+        // However this function is left, the agents that the call started are stopped.
+        let stop = StopsOnDrop(Arc::default());
+        let running = self.running.clone();
         let caller = Caller {
             progress,
             stop: stop.0.clone(),
@@ -157,7 +156,10 @@ impl ServerHandler for Server {
                 biased;
                 () = context.ct.cancelled() => break,
                 Some(message) = reports.recv() => message,
-                outcome = &mut call => return Ok(result(outcome.map_err(Into::into).flatten()).into()),
+                joined = &mut call => {
+                    let outcome = joined.map_err(Into::into).flatten();
+                    return Ok(result(outcome).into());
+                }
                 () = tokio::time::sleep(HEARTBEAT) => "still working".to_owned(),
             };
             if let Some(token) = context.meta.get_progress_token() {
@@ -185,12 +187,10 @@ fn result(outcome: Result<Value>) -> CallToolResult {
 /// Returns when the client has gone, or on a signal, once every call has been ended.
 pub fn serve(tools: Vec<Tool>) -> Result<()> {
     signals::listen()?;
-    let (runtime, running) = (
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?,
-        Arc::<RwLock<()>>::default(),
-    );
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let running = Arc::<RwLock<()>>::default();
     let server = Server {
         tools: tools.into_iter().map(Arc::new).collect(),
         running: running.clone(),
@@ -198,21 +198,27 @@ pub fn serve(tools: Vec<Tool>) -> Result<()> {
     let session = async {
         let service = server.serve(rmcp::transport::stdio()).await;
         service
-            .context("no MCP client spoke on stdin\nhint: `ralph mcp` is for a client to start; see docs/mcp.md")?
+            .with_context(|| {
+                Problem::new("no MCP client spoke on stdin")
+                    .hint("`ralph mcp` is for a client to start; see docs/mcp.md")
+            })?
             .waiting()
             .await?;
         Ok(())
     };
     let signal = async {
         loop {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            signals::received().map_or(Ok(()), |number| Err(Stop::Signal(number)))?;
+            tokio::time::sleep(SIGNAL_POLL).await;
+            if let Some(number) = signals::received() {
+                bail!(Stop::Signal(number));
+            }
         }
     };
     let outcome = runtime.block_on(async {
         tokio::select! { outcome = session => outcome, outcome = signal => outcome }
     });
     runtime.shutdown_background();
+    // Waits until every call has let go of it.
     drop(running.write());
     outcome
 }

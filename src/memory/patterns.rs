@@ -1,19 +1,22 @@
-//! Reusable facts, kept in two places: `## Codebase Patterns` in the log, and a marked section of `AGENTS.md`.
+//! Reusable facts, kept in two places: `## Codebase Patterns` in the log, and a marked section of
+//! `AGENTS.md`.
 //!
-//! The marked section says which patterns are ralph's. Only those are ever dropped to stay within the cap.
+//! The marked section says which patterns are ralph's. Only those are ever dropped to stay within
+//! the cap.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::{lines, paragraph_break, splice};
+use super::{BYTE_ORDER_MARK, lines, paragraph_break, splice};
 use crate::model::text;
 
 const HEADING: &str = "## Codebase Patterns";
 const START: &str = "<!-- ralph:patterns:start -->";
 const END: &str = "<!-- ralph:patterns:end -->";
 
-/// For all of ralph's patterns together. The oldest go first.
+/// In bytes, for all of ralph's patterns together. The oldest go first.
 const CAP: usize = 4000;
+/// In bytes, for one pattern.
 const LONGEST: usize = 300;
 
 /// The log and `AGENTS.md` with `new` merged in, or `None` if they already say it all.
@@ -23,6 +26,7 @@ pub fn merge(log: &[u8], agents: &[u8], new: &[String]) -> Option<(Vec<u8>, Vec<
         .chain(&bullets(agents))
         .map(|pattern| essence(pattern))
         .collect();
+    // A pattern must not be able to close the marked section.
     let tidy = new.iter().map(|pattern| {
         text::one_line(
             &pattern.trim_start_matches("- ").replace("<!--", "<!-"),
@@ -35,13 +39,10 @@ pub fn merge(log: &[u8], agents: &[u8], new: &[String]) -> Option<(Vec<u8>, Vec<
     if fresh.is_empty() {
         return None;
     }
-    let mut ours = [
-        marked(agents)
-            .map(|range| bullets(&agents[range]))
-            .unwrap_or_default(),
-        fresh.clone(),
-    ]
-    .concat();
+    let mut ours = marked(agents)
+        .map(|range| bullets(&agents[range]))
+        .unwrap_or_default();
+    ours.extend_from_slice(&fresh);
     let mut dropped = Vec::new();
     while as_list(&ours).len() > CAP {
         dropped.push(ours.remove(0));
@@ -70,10 +71,12 @@ pub fn for_prompt(log: &[u8], limit: usize) -> String {
         .map(|range| String::from_utf8_lossy(&log[range]).replace('\r', ""))
         .unwrap_or_default();
     let end = text::tail(body.trim(), limit);
-    end.find("\n- ")
-        .filter(|_| end.len() < body.trim().len())
-        .map_or(&*end, |first_whole| &end[first_whole + 1..])
-        .to_owned()
+    let was_cut = end.len() < body.trim().len();
+    match end.find("\n- ") {
+        // The cut may have gone through a pattern.
+        Some(first_whole) if was_cut => end[first_whole + 1..].to_owned(),
+        _ => end.into_owned(),
+    }
 }
 
 /// `edited` with the marked section as `original` has it. That section is ralph's alone to write.
@@ -95,75 +98,75 @@ fn with_section(agents: &[u8], section: &str) -> Vec<u8> {
     }
 }
 
-/// From the last opening marker that is closed, so that a stray one takes none of the user's text with it.
+/// From the last opening marker that is closed, so that a stray one takes none of the user's text
+/// with it.
 fn marked(agents: &[u8]) -> Option<Range<usize>> {
     let mut start = None;
-    lines(agents).find_map(|(place, line)| {
-        start = if line == START.as_bytes() {
-            Some(place.start)
-        } else {
-            start
-        };
-        Some(start.filter(|_| line == END.as_bytes())?..place.end)
-    })
+    for (place, line) in lines(agents) {
+        if line == START.as_bytes() {
+            start = Some(place.start);
+        } else if line == END.as_bytes()
+            && let Some(start) = start
+        {
+            return Some(start..place.end);
+        }
+    }
+    None
 }
 
 /// The body of the log's patterns section.
 pub(super) fn section(log: &[u8]) -> Option<Range<usize>> {
     let mut rest =
         lines(log).skip_while(|(_, line)| !line.eq_ignore_ascii_case(HEADING.as_bytes()));
-    let start = rest.next()?.0.end;
+    let (heading, _) = rest.next()?;
     let mut in_fence = false;
-    let end = rest.find(|(_, line)| {
-        in_fence ^= line.starts_with(b"```");
-        !in_fence
-            && [&b"## "[..], b"# ", b"---", b"==="]
-                .iter()
-                .any(|mark| line.starts_with(mark))
-    });
-    Some(start..end.map_or(log.len(), |(place, _)| place.start))
+    for (place, line) in rest {
+        if line.starts_with(b"```") {
+            in_fence = !in_fence;
+        }
+        let marks = ["## ", "# ", "---", "==="];
+        if !in_fence && marks.iter().any(|mark| line.starts_with(mark.as_bytes())) {
+            return Some(heading.end..place.start);
+        }
+    }
+    Some(heading.end..log.len())
 }
 
 fn amend_log(log: &[u8], dropped: &[String], added: &[String]) -> Vec<u8> {
     let Some(body) = section(log) else {
-        // Below the title, if there is one.
-        let at = lines(log)
-            .next()
-            .filter(|(_, line)| line.starts_with(b"# "))
-            .map_or(0, |(place, _)| place.end);
-        let at = if at == 0 && log.starts_with("\u{feff}".as_bytes()) {
-            3
-        } else {
-            at
-        };
-        return splice(
-            log,
-            at..at,
-            &format!(
-                "{}{HEADING}\n\n{}\n---\n",
-                if at > 3 {
-                    paragraph_break(&log[..at])
-                } else {
-                    ""
-                },
-                as_list(added)
-            ),
-        );
+        return with_new_section(log, added);
     };
     let is_dropped = |line: &[u8]| {
         dropped
             .iter()
             .any(|pattern| line.strip_prefix(b"- ") == Some(pattern.as_bytes()))
     };
-    let kept = lines(&log[body.clone()])
-        .filter(|(_, line)| !is_dropped(line))
-        .map(|(place, _)| &log[body.clone()][place]);
-    let top = [&log[..body.start], &kept.collect::<Vec<_>>().concat()].concat();
-    let text_end = top.trim_ascii_end().len();
-    let at = memchr::memchr(b'\n', &top[text_end..]).map(|offset| text_end + offset + 1);
-    let list = format!("{}{}", if at.is_none() { "\n" } else { "" }, as_list(added));
-    let at = at.unwrap_or(top.len());
-    splice(&[&top, &log[body.end..]].concat(), at..at, &list)
+    let mut amended = log[..body.start].to_vec();
+    let old_body = &log[body.clone()];
+    for (place, line) in lines(old_body) {
+        if !is_dropped(line) {
+            amended.extend_from_slice(&old_body[place]);
+        }
+    }
+    // The new patterns go right below the section's last text, above any blank lines.
+    let text_end = amended.trim_ascii_end().len();
+    let (at, list) = match memchr::memchr(b'\n', &amended[text_end..]) {
+        Some(offset) => (text_end + offset + 1, as_list(added)),
+        None => (amended.len(), format!("\n{}", as_list(added))),
+    };
+    amended.extend_from_slice(&log[body.end..]);
+    splice(&amended, at..at, &list)
+}
+
+/// At the top of the log, below its title if it has one.
+fn with_new_section(log: &[u8], patterns: &[String]) -> Vec<u8> {
+    let (at, gap) = match lines(log).next() {
+        Some((title, line)) if line.starts_with(b"# ") => (title.end, paragraph_break(&log[title])),
+        _ if log.starts_with(BYTE_ORDER_MARK) => (BYTE_ORDER_MARK.len(), ""),
+        _ => (0, ""),
+    };
+    let section = format!("{gap}{HEADING}\n\n{}\n---\n", as_list(patterns));
+    splice(log, at..at, &section)
 }
 
 /// The items of the lists in `markdown`, each on one line.
@@ -204,7 +207,8 @@ mod tests {
 
     #[test]
     fn the_users_bytes_stay_and_duplicates_do_not_come_in() {
-        let log = b"# Log\r\n## Codebase Patterns\r\n- Use `sql`,\r\n  always\r\n- caf\xe9\r\n\r\n## Day one\r\nSee Codebase Patterns\r\n";
+        let log = b"# Log\r\n## Codebase Patterns\r\n- Use `sql`,\r\n  always\r\n- caf\xe9\r\n\
+            \r\n## Day one\r\nSee Codebase Patterns\r\n";
         assert!(merge(log, b"", &["use sql always.".into()]).is_none());
         let (merged, agents) = merge(log, b"Mine", &["New".into(), "new".into()]).unwrap();
         assert_eq!(merged, splice(log, 61..61, "- New\n"));
@@ -224,10 +228,8 @@ mod tests {
             "## Codebase Patterns\n- the user's\n---\nentry",
         ] {
             let users = in_log(start.as_bytes());
-            let (mut log, mut agents) = (
-                start.as_bytes().to_vec(),
-                format!("Before\n{START}\nstray\n").into_bytes(),
-            );
+            let mut log = start.as_bytes().to_vec();
+            let mut agents = format!("Before\n{START}\nstray\n").into_bytes();
             for _ in 0..80 {
                 let pattern = format!(
                     "{} {END}\n## x {}",

@@ -1,6 +1,6 @@
 //! The progress log: one entry for each landed story, of which a prompt shows only a few.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
@@ -11,10 +11,18 @@ use crate::model::{StoryRef, regex, text};
 
 pub const TITLE: &str = "# Ralph Progress Log\n";
 
+// In bytes: an entry as it is written, and as a prompt shows it.
 const LONGEST_ENTRY: usize = 2000;
 const LONGEST_EXCERPT: usize = 1000;
+/// A prompt's room is shared so that at least this many entries fit.
+const LEAST_SHOWN: usize = 3;
+// A prompt shows the latest entries, and those that are most like its story.
 const RECENT: usize = 2;
+const RELEVANT: usize = 4;
+/// How many of a story's words are looked for in the log.
 const KEYWORDS: usize = 24;
+/// A shorter word says too little, and a longer one is a hash or the like.
+const KEYWORD_BYTES: Range<usize> = 4..40;
 
 pub fn entry(story: &StoryRef, at: Time, note: &str) -> String {
     let note = text::plain(note.trim());
@@ -70,22 +78,22 @@ pub fn additions(before: &[u8], after: &[u8]) -> (String, Vec<String>) {
         .collect();
     // Counted, since entries repeat their headings.
     let mut old_lines: HashMap<Vec<u8>, usize> = HashMap::new();
-    lines(before).for_each(|(_, line)| *old_lines.entry(line.into()).or_default() += 1);
+    for (_, line) in lines(before) {
+        *old_lines.entry(line.into()).or_default() += 1;
+    }
     let section = patterns::section(after).unwrap_or_default();
-    let is_new = |(place, line): &(Range<usize>, &[u8])| {
-        let is_pattern =
-            section.contains(&place.start) && line.starts_with(b"- ") || place.end == section.start;
-        let is_old = old_lines
-            .get_mut(*line)
-            .filter(|left| **left > 0)
-            .map(|left| *left -= 1)
-            .is_some();
-        !is_pattern && !is_old
-    };
-    let note: Vec<_> = lines(after)
-        .filter(is_new)
-        .map(|(_, line)| String::from_utf8_lossy(line))
-        .collect();
+    let mut note = Vec::new();
+    for (place, line) in lines(after) {
+        let is_patterns_heading = place.end == section.start;
+        let is_pattern = section.contains(&place.start) && line.starts_with(b"- ");
+        if let Some(left) = old_lines.get_mut(line)
+            && *left > 0
+        {
+            *left -= 1;
+        } else if !is_patterns_heading && !is_pattern {
+            note.push(String::from_utf8_lossy(line));
+        }
+    }
     (note.join("\n"), new_patterns)
 }
 
@@ -93,17 +101,18 @@ pub fn additions(before: &[u8], after: &[u8]) -> (String, Vec<String>) {
 pub fn excerpt(log: &[u8], story: &str, limit: usize) -> String {
     let entries = entries(log);
     let recent = (0..entries.len()).rev().take(RECENT);
-    let (mut chosen, mut room) = (std::collections::BTreeMap::new(), limit);
+    let mut chosen = BTreeMap::new();
+    let mut room = limit;
     for index in recent
         .chain(by_relevance(log, &entries, story))
-        .take(RECENT + 4)
+        .take(RECENT + RELEVANT)
     {
         let whole = String::from_utf8_lossy(&log[entries[index].clone()]).replace('\r', "");
         let shown = format!(
             "{}\n\n",
             text::head(
                 whole.trim().trim_end_matches('-').trim_end(),
-                LONGEST_EXCERPT.min(limit / 3)
+                LONGEST_EXCERPT.min(limit / LEAST_SHOWN)
             )
         );
         if shown.len() <= room && !chosen.contains_key(&index) {
@@ -118,6 +127,7 @@ pub fn excerpt(log: &[u8], story: &str, limit: usize) -> String {
         .to_owned()
 }
 
+/// Where each entry is, in a log that ralph or any other loop wrote. The patterns are no entry.
 fn entries(log: &[u8]) -> Vec<Range<usize>> {
     let starts_entry = |line: &[u8]| {
         let is_dated = matches!(
@@ -150,7 +160,7 @@ fn by_relevance(log: &[u8], entries: &[Range<usize>], story: &str) -> Vec<usize>
     let mut seen = HashSet::new();
     let words = story
         .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| (4..40).contains(&word.len()));
+        .filter(|word| KEYWORD_BYTES.contains(&word.len()));
     let keywords: Vec<_> = words
         .map(str::to_lowercase)
         .filter(|word| seen.insert(word.clone()))
@@ -172,10 +182,9 @@ fn by_relevance(log: &[u8], entries: &[Range<usize>], story: &str) -> Vec<usize>
         })
         .collect();
     let mut holders = vec![0.0; keywords.len()];
-    found
-        .iter()
-        .flatten()
-        .for_each(|word| holders[*word] += 1.0);
+    for word in found.iter().flatten() {
+        holders[*word] += 1.0;
+    }
     let score = |index: usize| {
         let rarity: f64 = found[index]
             .iter()
@@ -199,17 +208,17 @@ mod tests {
 
     #[test]
     fn an_old_entry_on_the_same_subject_is_shown_beside_the_latest() {
-        let mut log =
-            b"## Codebase Patterns\n- a pattern\n---\n=== Iteration 1 ===\nThe websocket needs a heartbeat\n".to_vec();
+        let mut log = b"## Codebase Patterns\n- a pattern\n---\n".to_vec();
+        log.extend(b"=== Iteration 1 ===\nThe websocket needs a heartbeat\n");
         for number in 0..500 {
             log.extend(format!("## 2026-01-01 - S{number}\nAdded screen {number}\n---\n").bytes());
         }
         let shown = excerpt(&log, "Reconnect the WebSocket screen", 2000);
         assert!(
-            shown.starts_with("=== Iteration 1 ===\nThe websocket")
-                && shown.ends_with("Added screen 499"),
+            shown.starts_with("=== Iteration 1 ===\nThe websocket"),
             "{shown}"
         );
+        assert!(shown.ends_with("Added screen 499"), "{shown}");
         assert!(!shown.contains("a pattern"));
     }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::Settings;
 use crate::model::clock::Time;
-use crate::model::{files, fingerprint, regex, template, text};
+use crate::model::{Problem, files, fingerprint, regex, template, text};
 
 /// Where a project keeps its own, from the top of the checkout.
 pub const FOLDER: &str = ".ralph/skills";
@@ -19,7 +19,13 @@ pub const CONTEXT_SCRIPT: &str = "scripts/context";
 /// A library skill's test cases.
 pub const TESTS_FILE: &str = "tests.yaml";
 
+/// In bytes, for all of a skill's files.
 pub const LARGEST: u64 = 4 << 20;
+
+// In characters, as the Agent Skills specification has them.
+pub const LONGEST_NAME: usize = 64;
+const LONGEST_DESCRIPTION: usize = 1024;
+const LONGEST_COMPATIBILITY: usize = 500;
 
 pub fn is_built_in(name: &str) -> bool {
     template::TEMPLATES.get_dir("skills").is_some_and(|all| {
@@ -30,23 +36,27 @@ pub fn is_built_in(name: &str) -> bool {
 
 pub fn ensure_name(name: &str) -> Result<()> {
     ensure!(
-        name.len() <= 64 && regex!(r"\A[a-z0-9]+(?:-[a-z0-9]+)*\z").is_match(name),
-        "`{}` cannot be a skill's name: give up to 64 characters, as lower-case words joined by hyphens",
+        name.len() <= LONGEST_NAME && regex!(r"\A[a-z0-9]+(?:-[a-z0-9]+)*\z").is_match(name),
+        "`{}` cannot be a skill's name: give up to {LONGEST_NAME} characters, as lower-case \
+         words joined by hyphens",
         text::one_line(name, 80)
     );
     Ok(())
 }
 
-/// Copies a folder that is about to be replaced, if there is one. Returns the copy's name in `shelf`.
-pub fn shelve(folder: &Path, shelf: &Path) -> Result<Option<String>> {
+/// Copies a folder that is about to be replaced, if there is one. Returns the copy's name in
+/// `backups`.
+pub fn shelve(folder: &Path, backups: &Path) -> Result<Option<String>> {
+    if !files::is_present(folder) {
+        return Ok(None);
+    }
+    let time = Time::now().local("%Y%m%d-%H%M%S%.3f");
     let copy = format!(
-        "{}-{}",
-        Time::now().local("%Y%m%d-%H%M%S%.3f"),
+        "{time}-{}",
         folder.file_name().unwrap_or_default().display()
     );
-    files::is_present(folder)
-        .then(|| files::copy_all(folder, &shelf.join(&copy)).map(|()| copy))
-        .transpose()
+    files::copy_all(folder, &backups.join(&copy))?;
+    Ok(Some(copy))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,10 +91,10 @@ impl Skill {
 
     /// `iterate`, or the user's own prompt in its place.
     pub fn for_workers(root: &Path, settings: &Settings) -> Result<Self> {
-        settings
-            .prompt
-            .as_deref()
-            .map_or_else(|| Self::installed(root, "iterate"), Self::from_prompt)
+        match &settings.prompt {
+            Some(file) => Self::from_prompt(file),
+            None => Self::installed(root, "iterate"),
+        }
     }
 
     pub fn built_in(name: &str) -> Self {
@@ -99,15 +109,20 @@ impl Skill {
 
     /// Links within the folder are left out: they could lead anywhere.
     pub fn load(folder: &Path, name: &str) -> Result<Self> {
-        let (folder, mut files, mut size) = (files::resolved(folder), BTreeMap::new(), 0);
+        let folder = files::resolved(folder);
+        let mut files = BTreeMap::new();
+        let mut size = 0;
         let is_own = |path: &PathBuf| !path.is_symlink() && !path.starts_with(folder.join(".git"));
         for path in files::below(&folder).filter(is_own) {
             size += path.metadata()?.len();
             ensure!(
                 size <= LARGEST,
-                "the skill in {} is over {} MB\nhint: move its large files out",
-                folder.display(),
-                LARGEST >> 20
+                Problem::new(format!(
+                    "the skill in {} is over {} MB",
+                    folder.display(),
+                    LARGEST >> 20
+                ))
+                .hint("move its large files out")
             );
             files.insert(
                 path.strip_prefix(&folder)?.to_owned(),
@@ -118,26 +133,22 @@ impl Skill {
             name: name.to_owned(),
             files,
         };
-        let body = skill
-            .files
-            .get(Path::new(MAIN_FILE))
-            .filter(|_| !skill.body().is_empty());
-        body.with_context(|| {
-            format!(
-                "{} has no {MAIN_FILE} with instructions in it\nhint: write one, or delete the folder",
+        ensure!(
+            !skill.body().is_empty(),
+            Problem::new(format!(
+                "{} has no {MAIN_FILE} with instructions in it",
                 folder.display()
-            )
-        })?;
+            ))
+            .hint("write one, or delete the folder")
+        );
         Ok(skill)
     }
 
     /// A user's own prompt, standing in for the skill.
     fn from_prompt(file: &Path) -> Result<Self> {
         let content = files::read(file)?.with_context(|| {
-            format!(
-                "there is no prompt file {}\nhint: check `--prompt`",
-                file.display()
-            )
+            Problem::new(format!("there is no prompt file {}", file.display()))
+                .hint("check `--prompt`")
         })?;
         Ok(Self {
             name: "iterate".to_owned(),
@@ -183,15 +194,15 @@ impl Skill {
         );
         ensure_name(&self.name)?;
         ensure!(
-            (1..=1024).contains(&front.description.trim().chars().count()),
-            "the description must have 1 to 1024 characters"
+            (1..=LONGEST_DESCRIPTION).contains(&front.description.trim().chars().count()),
+            "the description must have 1 to {LONGEST_DESCRIPTION} characters"
         );
         ensure!(
             front
                 .compatibility
                 .as_ref()
-                .is_none_or(|it| it.chars().count() <= 500),
-            "`compatibility` may have at most 500 characters"
+                .is_none_or(|it| it.chars().count() <= LONGEST_COMPATIBILITY),
+            "`compatibility` may have at most {LONGEST_COMPATIBILITY} characters"
         );
         Ok(front)
     }

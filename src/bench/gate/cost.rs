@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{Arm, Count, Decision, Gate, RolloutSource, sweep};
+use super::{Arm, Count, Decision, Gate, RolloutSource, Trial, sweep};
 use crate::model::Split;
 
 const PAIRS_PER_LOOK: usize = 2;
@@ -15,25 +15,34 @@ const MARGIN: f64 = 0.10;
 /// A smaller saving, as a log ratio, is not worth adopting a skill for.
 const LEAST_SAVING: f64 = 0.02;
 
+/// With fewer savings than this, their variance means nothing.
+const FEWEST_SAVINGS: f64 = 5.0;
+
+/// In standard errors. Below this, the pass rate is unlikely to recover, and the gate gives up.
+const HOPELESS_PARITY: f64 = -0.5;
+
 pub struct Design {
     split: Split,
-    /// How many pairs come before the first verdict, and at most.
-    pairs: (usize, usize),
-    /// How many standard errors the saving must stand above nothing, and the pass rate above the
-    /// margin.
+    /// How many pairs come before the first verdict.
+    fewest_pairs: usize,
+    most_pairs: usize,
+    /// How many standard errors the saving must stand above `LEAST_SAVING`.
     saving: f64,
+    /// How many standard errors the pass rate must stand above a loss of `MARGIN`.
     parity: f64,
 }
 
 pub const SCREEN: Design = Design {
     split: Split::Validation,
-    pairs: (8, 30),
+    fewest_pairs: 8,
+    most_pairs: 30,
     saving: 1.5,
     parity: 0.5,
 };
 pub const CONFIRM: Design = Design {
     split: Split::Sealed,
-    pairs: (20, 100),
+    fewest_pairs: 20,
+    most_pairs: 100,
     saving: 2.4,
     parity: 2.3,
 };
@@ -62,10 +71,21 @@ struct Pairs {
 }
 
 impl Pairs {
+    fn record(&mut self, candidate: Trial, champion: Trial) {
+        self.count += 1;
+        let ratio = champion.tokens.max(1) as f64 / candidate.tokens.max(1) as f64;
+        match (candidate.passed, champion.passed) {
+            (true, true) => self.savings.push(ratio.ln()),
+            (true, false) => self.won += 1.0,
+            (false, true) => self.lost += 1.0,
+            (false, false) => {}
+        }
+    }
+
     /// The mean saving beyond the least, in standard errors.
     fn saving(&self) -> f64 {
         let n = self.savings.len() as f64;
-        if n < 5.0 {
+        if n < FEWEST_SAVINGS {
             return 0.0;
         }
         let mean = self.savings.iter().sum::<f64>() / n;
@@ -81,7 +101,8 @@ impl Pairs {
     /// How far the difference in pass rates stands above the margin, in standard errors (Agresti
     /// and Min).
     fn parity(&self) -> f64 {
-        let (n, lead) = (self.count as f64 + 2.0, self.won - self.lost);
+        let n = self.count as f64 + 2.0;
+        let lead = self.won - self.lost;
         (lead + MARGIN * n) / (self.won + self.lost + 1.0 - lead * lead / n).sqrt()
     }
 }
@@ -94,22 +115,21 @@ impl Gate for CostGate {
     fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let Design {
             split,
-            pairs: (fewest, most),
+            fewest_pairs,
+            most_pairs,
             saving,
             parity,
         } = *self.design;
         let mut order: Vec<_> = (0..source.size(split)).collect();
         self.random.shuffle(&mut order);
         let none = vec![Count::default(); order.len()];
-        let (mut decision, mut pairs) = (
-            Decision {
-                accepted: false,
-                candidate: none.clone(),
-                champion: none,
-            },
-            Pairs::default(),
-        );
-        while pairs.count < most && !decision.accepted {
+        let mut decision = Decision {
+            accepted: false,
+            candidate: none.clone(),
+            champion: none,
+        };
+        let mut pairs = Pairs::default();
+        while pairs.count < most_pairs && !decision.accepted {
             let stories: Vec<_> = (pairs.count..)
                 .take(PAIRS_PER_LOOK)
                 .map(|turn| order[turn % order.len()])
@@ -122,22 +142,13 @@ impl Gate for CostGate {
                 .into_iter()
                 .zip(source.run(split, &batch)?.chunks(2))
             {
-                let (new, old) = (pair[0], pair[1]);
-                decision.candidate[story].record(new);
-                decision.champion[story].record(old);
-                pairs.count += 1;
-                match (new.passed, old.passed) {
-                    (true, true) => pairs
-                        .savings
-                        .push((old.tokens.max(1) as f64 / new.tokens.max(1) as f64).ln()),
-                    (true, false) => pairs.won += 1.0,
-                    (false, true) => pairs.lost += 1.0,
-                    (false, false) => {}
-                }
+                decision.candidate[story].record(pair[0]);
+                decision.champion[story].record(pair[1]);
+                pairs.record(pair[0], pair[1]);
             }
-            if pairs.count >= fewest {
+            if pairs.count >= fewest_pairs {
                 decision.accepted = pairs.saving() >= saving && pairs.parity() >= parity;
-                if pairs.saving() < 0.0 || pairs.parity() < -0.5 {
+                if pairs.saving() < 0.0 || pairs.parity() < HOPELESS_PARITY {
                     break;
                 }
             }
@@ -146,6 +157,6 @@ impl Gate for CostGate {
     }
 
     fn most_rollouts(&self, _: &dyn RolloutSource) -> usize {
-        2 * self.design.pairs.1
+        2 * self.design.most_pairs
     }
 }

@@ -1,4 +1,5 @@
-//! 95% intervals for pass rates. Repeats of one story are not independent, so the story is the unit.
+//! 95% intervals for pass rates. Repeats of one story are not independent, so the story is the
+//! unit.
 
 use std::fmt;
 
@@ -6,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Count;
 
-const Z: f64 = 1.96;
+/// The standard errors on either side of a 95% interval.
+pub const Z: f64 = 1.96;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
@@ -19,17 +21,16 @@ fn rate(count: &Count) -> f64 {
     f64::from(count.passes) / f64::from(count.tries)
 }
 
-/// The mean of the stories' pass rates. Wilson's interval, on as many independent tries as the spread is worth.
+/// The mean of the stories' pass rates. Wilson's interval, on as many independent tries as the
+/// spread is worth.
 pub fn pass_rate(counts: &[Count]) -> Interval {
     let rates: Vec<_> = counts
         .iter()
         .filter(|count| count.tries > 0)
         .map(rate)
         .collect();
-    let (stories, tries) = (
-        rates.len() as f64,
-        f64::from(counts.iter().map(|count| count.tries).sum::<u32>()),
-    );
+    let stories = rates.len() as f64;
+    let tries = f64::from(counts.iter().map(|count| count.tries).sum::<u32>());
     if rates.is_empty() {
         return Interval {
             high: 1.0,
@@ -43,10 +44,8 @@ pub fn pass_rate(counts: &[Count]) -> Interval {
     } else {
         stories
     };
-    let (centre, reach) = (
-        p + Z * Z / (2.0 * n),
-        Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt(),
-    );
+    let centre = p + Z * Z / (2.0 * n);
+    let reach = Z * (p * (1.0 - p) / n + Z * Z / (4.0 * n * n)).sqrt();
     let scale = 1.0 + Z * Z / n;
     Interval {
         estimate: p,
@@ -62,10 +61,8 @@ pub fn difference(new: &[Count], old: &[Count]) -> Interval {
         .zip(old)
         .filter(|(new, old)| new.tries > 0 && old.tries > 0);
     let gains: Vec<_> = both.map(|(new, old)| rate(new) - rate(old)).collect();
-    let (sum, squares) = (
-        gains.iter().sum::<f64>(),
-        gains.iter().map(|gain| gain * gain).sum::<f64>(),
-    );
+    let sum: f64 = gains.iter().sum();
+    let squares: f64 = gains.iter().map(|gain| gain * gain).sum();
     // Two imagined stories, as Agresti and Min add, keep it honest when few stories differ.
     let n = gains.len() as f64 + 2.0;
     let reach = Z * (squares + 1.0 - sum * sum / n).sqrt() / n;

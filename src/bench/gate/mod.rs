@@ -164,7 +164,7 @@ pub fn for_confirming(rule: Rule, objective: Objective, seed: u64) -> Option<Box
     }
 }
 
-/// One rollout of `arm` on every story of `split`, added to `counts`.
+/// One rollout of `arm` on every story of `split`, added to `counts`. Returns their new total.
 fn sweep(
     source: &mut dyn RolloutSource,
     split: Split,

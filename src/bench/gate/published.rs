@@ -19,8 +19,8 @@ impl Gate for OnePass {
         // The paper records a training score too, though it selects on validation alone.
         sweep(source, Split::Train, Arm::Candidate, &mut Vec::new())?;
         let mut candidate = Vec::new();
-        let accepted = sweep(source, Split::Validation, Arm::Candidate, &mut candidate)?.passes
-            > self.best.iter().map(|count| count.passes).sum();
+        let passes = sweep(source, Split::Validation, Arm::Candidate, &mut candidate)?.passes;
+        let accepted = passes > self.best.iter().map(|count| count.passes).sum();
         let champion = if accepted {
             std::mem::replace(&mut self.best, candidate.clone())
         } else {
@@ -49,16 +49,19 @@ impl Gate for TwoSplit {
 
     fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
         let mut compare = |split| -> Result<_> {
-            let (mut candidate, mut champion, mut gain) = (Vec::new(), Vec::new(), 0);
+            let mut candidate = Vec::new();
+            let mut champion = Vec::new();
+            let mut gain = 0;
             for _ in 0..REPEATS {
+                // Each sweep returns the totals so far, so the last gain is that of all repeats.
                 let new = sweep(source, split, Arm::Candidate, &mut candidate)?;
-                gain = i64::from(new.passes)
-                    - i64::from(sweep(source, split, Arm::Champion, &mut champion)?.passes);
+                let old = sweep(source, split, Arm::Champion, &mut champion)?;
+                gain = i64::from(new.passes) - i64::from(old.passes);
             }
             Ok((gain, candidate, champion))
         };
-        let ((held_in, ..), (held_out, candidate, champion)) =
-            (compare(Split::Train)?, compare(Split::Validation)?);
+        let (held_in, ..) = compare(Split::Train)?;
+        let (held_out, candidate, champion) = compare(Split::Validation)?;
         Ok(Decision {
             accepted: held_in >= 0 && held_out >= 0 && held_in + held_out > 0,
             candidate,

@@ -9,12 +9,26 @@ use crate::model::Split;
 /// Rollouts between two looks at the evidence. The error rates are calibrated for this number.
 const BATCH: usize = 4;
 
+/// A number of excess wins that depends on their variance.
+#[derive(Clone, Copy)]
+struct Line {
+    height: f64,
+    slope: f64,
+}
+
+impl Line {
+    fn at(self, variance: f64) -> f64 {
+        self.height + self.slope * variance
+    }
+}
+
 pub struct Design {
     split: Split,
+    /// How often the champion runs each story before any candidate does.
     champion_passes: u32,
-    /// Each line is a height and a slope: Z against V.
-    accept: (f64, f64),
-    reject: (f64, f64),
+    /// The candidate wins on or above this line, and loses on or below the next.
+    accept: Line,
+    reject: Line,
     /// No batch starts after this many rollouts.
     cap: usize,
     tries_per_story: u32,
@@ -23,8 +37,14 @@ pub struct Design {
 pub const SCREEN: Design = Design {
     split: Split::Validation,
     champion_passes: 2,
-    accept: (2.5, 0.0),
-    reject: (-1.0, 0.5),
+    accept: Line {
+        height: 2.5,
+        slope: 0.0,
+    },
+    reject: Line {
+        height: -1.0,
+        slope: 0.5,
+    },
     cap: 80,
     tries_per_story: 6,
 };
@@ -32,8 +52,14 @@ pub const SCREEN: Design = Design {
 pub const CONFIRM: Design = Design {
     split: Split::Sealed,
     champion_passes: 0,
-    accept: (3.5, 0.2),
-    reject: (-3.0, 0.6),
+    accept: Line {
+        height: 3.5,
+        slope: 0.2,
+    },
+    reject: Line {
+        height: -3.0,
+        slope: 0.6,
+    },
     cap: 160,
     tries_per_story: 8,
 };
@@ -54,15 +80,18 @@ pub fn score(candidate: &[Count], champion: &[Count]) -> (f64, f64) {
         .iter()
         .zip(champion)
         .filter(|(new, old)| new.tries > 0 && old.tries > 0);
-    both.fold((0.0, 0.0), |(z, v), (new, old)| {
-        let [x, m, n, t] =
-            [new.passes, new.tries, old.tries, new.passes + old.passes].map(f64::from);
-        let total = m + n;
-        (
-            z + x - m * t / total,
-            v + m * n * t * (total - t) / (total * total * (total - 1.0)),
-        )
-    })
+    let mut excess_wins = 0.0;
+    let mut variance = 0.0;
+    for (new, old) in both {
+        let new_tries = f64::from(new.tries);
+        let old_tries = f64::from(old.tries);
+        let tries = new_tries + old_tries;
+        let passes = f64::from(new.passes + old.passes);
+        excess_wins = excess_wins + f64::from(new.passes) - new_tries * passes / tries;
+        variance +=
+            new_tries * old_tries * passes * (tries - passes) / (tries * tries * (tries - 1.0));
+    }
+    (excess_wins, variance)
 }
 
 impl Sequential {
@@ -135,16 +164,17 @@ impl Gate for Sequential {
             }
             spent += batch.len();
             for (&(arm, story), trial) in batch.iter().zip(source.run(split, &batch)?) {
-                if arm == Arm::Champion {
-                    &mut self.pool[story]
-                } else {
-                    &mut candidate[story]
+                match arm {
+                    Arm::Champion => self.pool[story].record(trial),
+                    Arm::Candidate => candidate[story].record(trial),
                 }
-                .record(trial);
             }
-            let (z, v) = score(&candidate, &self.pool);
-            if z >= accept.0 + accept.1 * v || z <= reject.0 + reject.1 * v {
-                break z >= accept.0 + accept.1 * v;
+            let (excess_wins, variance) = score(&candidate, &self.pool);
+            if excess_wins >= accept.at(variance) {
+                break true;
+            }
+            if excess_wins <= reject.at(variance) {
+                break false;
             }
         };
         let decision = Decision {
@@ -157,10 +187,9 @@ impl Gate for Sequential {
         } else {
             candidate
         };
-        self.past
-            .iter_mut()
-            .zip(retired)
-            .for_each(|(past, count)| *past = *past + count);
+        for (past, count) in self.past.iter_mut().zip(retired) {
+            *past = *past + count;
+        }
         Ok(decision)
     }
 
@@ -187,7 +216,8 @@ mod tests {
             &rows.map(|row| count(row.0, row.1)),
             &rows.map(|row| count(row.2, row.3)),
         );
-        assert!((z - 1.066_667).abs() < 1e-6 && (v - 0.862_222).abs() < 1e-6);
+        assert!((z - 1.066_667).abs() < 1e-6);
+        assert!((v - 0.862_222).abs() < 1e-6);
     }
 
     struct Coins {
@@ -214,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn on_any_bench_a_judgement_keeps_to_its_limits_and_never_accepts_a_sure_tie() {
+    fn on_any_bench_a_decision_keeps_to_its_limits_and_never_accepts_a_sure_tie() {
         let mut random = fastrand::Rng::with_seed(6);
         for seed in 0..400 {
             let is_tie = seed % 2 == 0;
@@ -232,7 +262,8 @@ mod tests {
             };
             let mut gate = Sequential::new(if seed % 3 == 0 { &SCREEN } else { &CONFIRM }, seed);
             let decision = gate.decide(&mut source).unwrap();
-            assert!(source.spent <= gate.most_rollouts(&source) && !(is_tie && decision.accepted));
+            assert!(source.spent <= gate.most_rollouts(&source));
+            assert!(!(is_tie && decision.accepted));
             assert!(
                 decision
                     .candidate

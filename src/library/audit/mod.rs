@@ -16,6 +16,7 @@ const MOST_CHANGED_LINES: usize = 60;
 const MOST_CHANGED_BYTES: usize = 5000;
 /// The rest of the prompt needs room too.
 const LONGEST_BODY: usize = 7000;
+/// In bytes, for all its files.
 const LARGEST_SKILL: usize = 64 << 10;
 
 /// An edit is a near-duplicate if an earlier candidate is within this share of the edit's own size.
@@ -51,7 +52,8 @@ impl fmt::Display for Rejection {
             Self::Unchanged => write!(f, "nothing was changed"),
             Self::TooLarge => write!(
                 f,
-                "over a limit: {MOST_CHANGED_LINES} lines and {MOST_CHANGED_BYTES} bytes changed, or {LONGEST_BODY} bytes of instructions"
+                "over a limit: {MOST_CHANGED_LINES} lines and {MOST_CHANGED_BYTES} bytes \
+                 changed, or {LONGEST_BODY} bytes of instructions"
             ),
             Self::Collapsed => write!(f, "more than half of the skill was deleted"),
             Self::NamesStory => write!(f, "it names a story"),
@@ -94,7 +96,8 @@ pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(
     if let Some(path) = changed.find(|path| !is_editable(path) || !is_text(path)) {
         return Err(Rejection::OutsideSurface(path.display().to_string()));
     }
-    let (new, old) = (squeezed(&skill.text()), squeezed(&parent.text()));
+    let new = squeezed(&skill.text());
+    let old = squeezed(&parent.text());
     if new.len() > LARGEST_SKILL.max(old.len()) {
         return Err(Rejection::TooLarge);
     }
@@ -104,30 +107,29 @@ pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(
 impl Giveaways {
     /// Rejects what is in `new` and was not in `old`.
     pub fn find_in(&self, new: &str, old: &str) -> Result<(), Rejection> {
-        let (new, old) = (squeezed(new), squeezed(old));
-        // An id that is a plain word or a small number would turn up by chance.
-        let is_telling = |id: &&String| {
-            id.contains(|c: char| c.is_ascii_digit())
-                && (id.len() > 4 || id.contains(char::is_alphabetic))
-                || id.len() > 8 && id.contains(['-', '_'])
+        let new = squeezed(new);
+        let old = squeezed(old);
+        let is_newly_named = |id: &String| {
+            is_distinctive(id) && text::mentions(&new, id) && !text::mentions(&old, id)
         };
-        if self
-            .story_ids
-            .iter()
-            .filter(is_telling)
-            .any(|id| text::mentions(&new, id) && !text::mentions(&old, id))
-        {
+        let is_newly_quoted = |line: &String| new.contains(line) && !old.contains(line);
+        if self.story_ids.iter().any(is_newly_named) {
             Err(Rejection::NamesStory)
-        } else if self
-            .lines
-            .iter()
-            .any(|line| new.contains(line) && !old.contains(line))
-        {
+        } else if self.lines.iter().any(is_newly_quoted) {
             Err(Rejection::QuotesSolution)
         } else {
             Ok(())
         }
     }
+}
+
+/// An id that is a plain word or a small number would turn up in a skill by chance.
+fn is_distinctive(id: &str) -> bool {
+    let has_digit = id.contains(|c: char| c.is_ascii_digit());
+    let is_code = has_digit && id.contains(char::is_alphabetic);
+    let is_long_number = has_digit && id.len() > 4;
+    let is_long_slug = id.len() > 8 && id.contains(['-', '_']);
+    is_code || is_long_number || is_long_slug
 }
 
 /// Whether `candidate` is worth any rollouts. `earlier` are the candidates so far, by id.
@@ -138,15 +140,17 @@ pub fn candidate<'a>(
     giveaways: &Giveaways,
 ) -> Result<(), Rejection> {
     fitness(candidate, parent, giveaways)?;
-    let (new, old) = (candidate.text(), parent.text());
+    let new = candidate.text();
+    let old = parent.text();
     let changed = [only_in(&new, &old), only_in(&old, &new)].concat();
     let phrases_now = phrases(candidate);
     let distance = |other: &Skill| phrases_now.symmetric_difference(&phrases(other)).count() as f64;
-    let (edit, body, parent_body) = (
-        distance(parent),
-        candidate.body().len(),
-        parent.body().len(),
-    );
+    let edit = distance(parent);
+    let body = candidate.body().len();
+    let parent_body = parent.body().len();
+    let duplicate = earlier
+        .into_iter()
+        .find(|(_, other)| distance(other) <= NEAR * edit);
     if edit == 0.0 {
         Err(Rejection::Unchanged)
     } else if 2 * body < parent_body {
@@ -156,15 +160,15 @@ pub fn candidate<'a>(
         || body > LONGEST_BODY.max(parent_body)
     {
         Err(Rejection::TooLarge)
+    } else if let Some((id, _)) = duplicate {
+        Err(Rejection::Duplicate(id.to_owned()))
     } else {
-        earlier
-            .into_iter()
-            .find(|(_, other)| distance(other) <= NEAR * edit)
-            .map_or(Ok(()), |(id, _)| Err(Rejection::Duplicate(id.to_owned())))
+        Ok(())
     }
 }
 
-/// The pairs of neighbouring words in all that a worker could see, whatever their case, order of lines or trimmings.
+/// The pairs of neighbouring words in all that a worker could see, whatever their case, order of
+/// lines or trimmings.
 fn phrases(skill: &Skill) -> HashSet<(String, String)> {
     let others = skill
         .files
@@ -265,13 +269,10 @@ mod tests {
             let found = candidate(&edited, &parent, [("one", &earlier)], &giveaways)
                 .err()
                 .map(|rejection| rejection.to_string());
-            assert!(
-                found.as_ref().zip(expected).map_or(
-                    found.is_none() && expected.is_none(),
-                    |(found, expected)| found.contains(expected)
-                ),
-                "{found:?}, not {expected:?}"
-            );
+            match (found, expected) {
+                (Some(found), Some(expected)) => assert!(found.contains(expected), "{found}"),
+                (found, expected) => assert_eq!(found.as_deref(), expected),
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Groups failures by cause, behaviour and mechanism, so that a proposer starts from patterns and not anecdotes.
+//! Groups failures by cause, behaviour and mechanism, so that a proposer starts from patterns and
+//! not anecdotes.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,6 +8,9 @@ use serde::Serialize;
 
 use crate::attempt::evidence::is_test_file;
 use crate::model::{Cause, Verdict, regex, text};
+
+/// In bytes.
+const LONGEST_MECHANISM: usize = 200;
 
 #[derive(Serialize)]
 pub struct Weakness<T> {
@@ -28,7 +32,8 @@ pub fn mine<'a, T>(traces: impl IntoIterator<Item = (T, &'a Verdict, String)>) -
         let Some((mechanism, shape)) = mechanism(verdict) else {
             continue;
         };
-        let (cause, behaviour) = (verdict.cause, behaviour(&patch));
+        let cause = verdict.cause;
+        let behaviour = behaviour(&patch);
         let group = groups.entry((cause, behaviour, shape));
         group
             .or_insert(Weakness {
@@ -45,10 +50,12 @@ pub fn mine<'a, T>(traces: impl IntoIterator<Item = (T, &'a Verdict, String)>) -
     weaknesses
 }
 
-/// A failure's first error, and that without its particulars. `None` if the machine was at fault, which no skill can fix.
+/// A failure's first error, and its shape: the same without names, paths and numbers. `None` if the
+/// machine was at fault, which no skill can fix.
 pub fn mechanism(verdict: &Verdict) -> Option<(String, String)> {
     let is_broken_machine = regex!(
-        "(?i)no space left|could not resolve host|network is unreachable|out of memory|the set-up command failed"
+        "(?i)no space left|could not resolve host|network is unreachable|out of memory|\
+         the set-up command failed"
     );
     if is_broken_machine.is_match(&format!("{verdict} {}", verdict.detail)) {
         return None;
@@ -61,7 +68,7 @@ pub fn mechanism(verdict: &Verdict) -> Option<(String, String)> {
         first_error
             .filter(|_| verdict.cause == Cause::CheckFailed)
             .unwrap_or(&verdict.summary),
-        200,
+        LONGEST_MECHANISM,
     );
     let shape = regex!(r#"'[^']*'|"[^"]*"|`[^`]*`|\S*[0-9/._]\S*"#)
         .replace_all(&mechanism, "")
