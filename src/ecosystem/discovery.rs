@@ -41,7 +41,9 @@ impl Projects {
             folders,
         };
         // A folder with a manifest and nothing to check, such as one for scripts, is not what the user means.
-        while projects.checks().is_empty() && projects.focus.pop() {}
+        while projects.focus != Path::new("") && projects.checks().is_empty() {
+projects.focus.pop();
+}
         projects
     }
 
@@ -61,6 +63,12 @@ impl Projects {
         }
         checks.sort_by_key(|check| (check.dir.clone(), check.kind));
         checks
+    }
+
+    /// Every manifest and lock file.
+    pub fn package_files(&self) -> Vec<PathBuf> {
+        let is_package_file = |path: &&PathBuf| super::is_manifest(path) || super::is_lock_file(path);
+        self.files.iter().filter(is_package_file).cloned().collect()
     }
 
     pub fn installs(&self) -> Vec<Install> {

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use crate::model::Globs;
+use crate::model::{Globs, regex};
 use command::Step;
 pub use command::{Selection, narrow, parts, runs_tests};
 use discovery::Folder;
@@ -177,11 +177,17 @@ static PACKAGE_FILES: LazyLock<Vec<PackageFiles>> = LazyLock::new(|| {
 });
 
 pub fn is_manifest(path: &Path) -> bool {
-    PACKAGE_FILES.iter().any(|it| it.manifests.matches(path))
+    static MANIFESTS: LazyLock<Globs> = LazyLock::new(|| globs(listed(|stack| stack.manifests)));
+    MANIFESTS.matches(file_name(path))
 }
 
 pub fn is_lock_file(path: &Path) -> bool {
-    PACKAGE_FILES.iter().any(|it| it.lock_files.matches(path))
+    static LOCK_FILES: LazyLock<Globs> = LazyLock::new(|| globs(listed(|stack| stack.lock_files)));
+    LOCK_FILES.matches(file_name(path))
+}
+
+fn file_name(path: &Path) -> &Path {
+    Path::new(path.file_name().unwrap_or_default())
 }
 
 /// Whether `lock_file` records what `manifest` asks for. In a monorepo it stands in a folder above.
@@ -252,6 +258,11 @@ pub fn cache_folders() -> impl Iterator<Item = &'static str> {
 /// Names of the files in which a project names the scripts that its checks run.
 pub fn task_files() -> impl Iterator<Item = &'static str> {
     listed(|stack| stack.task_files)
+}
+
+/// Whether `line` is a package manager or task runner saying that what it started has failed.
+pub fn only_relays_failure(line: &str) -> bool {
+    regex!(r"(?i)^\s*(?:npm err|ELIFECYCLE|error command failed|error: (?:script|recipe)|make\S*: |task: )").is_match(line)
 }
 
 pub fn variables() -> impl Iterator<Item = &'static Variable> {

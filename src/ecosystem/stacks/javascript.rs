@@ -151,7 +151,7 @@ fn is_covered(folder: &Folder, outer: &Folder, kind: Kind) -> bool {
     let own_name = &folder.json("package.json")["name"];
     let names_folder = |word: &str| {
         let value = word.rsplit('=').next().unwrap_or_default();
-        command::joined(Path::new(""), value) == inner
+        command::joined(Path::new(""), value).starts_with(inner)
             || own_name.as_str() == Some(value) && !outer.has(value)
     };
     let steps = command::steps(&outer.path(""), &format!("npm run {name}"));
@@ -201,92 +201,80 @@ fn checks(folder: &Folder) -> Vec<Check> {
                 let reason = format!("package.json has the script `{name}`");
                 checks.push(folder.check(kind, format!("{manager} run {name}"), reason));
             }
-            None => checks.extend(unscripted(folder, &package, kind)),
+            None => checks.extend(unscripted(folder, kind)),
         }
     }
     checks
 }
 
 /// A check that the project has set up without giving it a script.
-fn unscripted(folder: &Folder, package: &Value, kind: Kind) -> Option<Check> {
-    let top_package = top(folder).json("package.json");
-    let depends_on = |name: &str| {
-        let lists = [package, &top_package]
-            .into_iter()
-            .flat_map(|it| [&it["dependencies"], &it["devDependencies"]]);
-        lists.into_iter().any(|list| list.get(name).is_some())
-    };
-    let is_run_already = |program: &str| {
-        SCRIPTS
-            .iter()
-            .filter_map(|(kind, _)| script(package, *kind))
-            .any(|(_, body)| body.contains(program))
-    };
-    let tool = |command: &str, reason: String| {
-        let launcher = match manager(folder) {
-            "npm" => "npm exec --no --",
-            "pnpm" => "pnpm exec",
-            "yarn" => "yarn run",
-            _ => "bun run",
-        };
-        Some(folder.check(kind, format!("{launcher} {command}"), reason))
-    };
-    let settings = |patterns| {
-        folder
-            .matching(patterns)
-            .first()
-            .map(|file| format!("{file} configures it"))
+fn unscripted(folder: &Folder, kind: Kind) -> Option<Check> {
+    let tool = |package: &str, command: &str, settings: &'static str| {
+        let file = folder.matching(settings).into_iter().next()?;
+        let program = command.split(' ').next()?;
+        (depends_on(folder, package) && !is_in_a_script(folder, program))
+            .then(|| folder.check(kind, launch(folder, command), format!("{file} configures it")))
     };
     match kind {
-        // The tsconfig.json at the top of a monorepo only holds what the packages share.
-        Kind::Typecheck
-            if depends_on("typescript")
-                && !is_run_already("tsc")
-                && folder
-                    .inner_projects(&STACK)
-                    .iter()
-                    .all(|dir| !folder.path("").join(dir).join("tsconfig.json").exists()) =>
-        {
-            // A framework's own build checks the types, and generates some of them first.
-            let has_own_checker = ["next", "nuxt", "vue", "svelte", "astro", "@angular/core"]
-                .iter()
-                .any(|it| depends_on(it));
-            tool(
-                "tsc --noEmit",
-                settings("tsconfig.json").filter(|_| !has_own_checker)?,
-            )
-        }
-        Kind::Lint if depends_on("@biomejs/biome") && !is_run_already("biome") => {
-            tool("biome lint .", settings("biome.json biome.jsonc")?)
-        }
-        Kind::Lint if depends_on("eslint") && !is_run_already("eslint") => {
-            tool("eslint .", settings("eslint.config.* .eslintrc*")?)
-        }
-        Kind::Test => {
-            let mut files = folder.sources(&STACK, EXTENSIONS);
-            files.retain(|path| holds_tests(path));
-            let sources: String = files
-                .iter()
-                .take(20)
-                .map(|path| folder.read(&path.to_string_lossy()))
-                .collect();
-            let reason = format!("{} is there", files.first()?.display());
-            let is_bun = manager(folder) == "bun";
-            if sources.contains("bun:test") {
-                Some(folder.check(kind, "bun test", reason))
-            } else if depends_on("vitest") {
-                tool("vitest run", reason)
-            } else if depends_on("jest") {
-                tool("jest", reason)
-            } else if is_bun && !sources.contains("@playwright/test") {
-                Some(folder.check(kind, "bun test", reason))
-            } else {
-                sources
-                    .contains("node:test")
-                    .then(|| folder.check(kind, "node --test", reason))
-            }
-        }
+        Kind::Typecheck if has_plain_tsconfig(folder) => tool("typescript", "tsc --noEmit", "tsconfig.json"),
+        Kind::Lint => tool("@biomejs/biome", "biome lint .", "biome.json biome.jsonc")
+            .or_else(|| tool("eslint", "eslint .", "eslint.config.* .eslintrc*")),
+        Kind::Test => unscripted_tests(folder),
         _ => None,
+    }
+}
+
+/// Whether `tsc` alone checks this package, and only this one.
+fn has_plain_tsconfig(folder: &Folder) -> bool {
+    // A framework's own build checks the types, and generates some of them first.
+    let frameworks = ["next", "nuxt", "vue", "svelte", "astro", "@angular/core"];
+    let is_shared = folder.inner_projects(&STACK).iter().any(|dir| folder.path("").join(dir).join("tsconfig.json").exists());
+    !is_shared && !folder.read("tsconfig.json").contains("\"references\"") && !frameworks.iter().any(|it| depends_on(folder, it))
+}
+
+fn unscripted_tests(folder: &Folder) -> Option<Check> {
+    let mut files = folder.sources(&STACK, EXTENSIONS);
+    files.retain(|path| holds_tests(path));
+    let reason = format!("{} is there", files.first()?.display());
+    let sources: String = files.iter().take(20).map(|path| folder.read(&path.to_string_lossy())).collect();
+    let is_bun = manager(folder) == "bun";
+    // Bun also runs tests that are written for Vitest or Jest, so the project's own word decides.
+    let prefers_bun = ["AGENTS.md", "CLAUDE.md", "README.md"].iter().any(|notes| folder.read(notes).contains("bun test"));
+    let command = if sources.contains("bun:test") || is_bun && prefers_bun {
+        "bun test".to_owned()
+    } else if depends_on(folder, "vitest") {
+        launch(folder, "vitest run")
+    } else if depends_on(folder, "jest") {
+        launch(folder, "jest")
+    } else if sources.contains("node:test") {
+        "node --test".to_owned()
+    } else if is_bun && !sources.contains("@playwright/test") {
+        "bun test".to_owned()
+    } else {
+        return None;
+    };
+    Some(folder.check(Kind::Test, command, reason))
+}
+
+fn depends_on(folder: &Folder, name: &str) -> bool {
+    let packages = [folder.json("package.json"), top(folder).json("package.json")];
+    packages.iter().any(|it| it["dependencies"].get(name).is_some() || it["devDependencies"].get(name).is_some())
+}
+
+/// Whether one of the scripts that count as checks runs `program`.
+fn is_in_a_script(folder: &Folder, program: &str) -> bool {
+    let package = folder.json("package.json");
+    let names = SCRIPTS.iter().filter_map(|(kind, _)| script(&package, *kind));
+    let mut steps = names.flat_map(|(name, _)| command::steps(&folder.path(""), &format!("npm run {name}")));
+    steps.any(|step| step.runs(program))
+}
+
+/// The command that starts an installed tool, and never downloads one.
+fn launch(folder: &Folder, command: &str) -> String {
+    match manager(folder) {
+        "npm" => format!("npm exec --no -- {command}"),
+        "pnpm" => format!("pnpm exec {command}"),
+        manager => format!("{manager} run {command}"),
     }
 }
 
@@ -499,6 +487,11 @@ fn count_tests(tally: &mut Tally, line: &Line) {
     tally.total(line.number_of("failed"));
 }
 
+fn find_no_tests(tally: &mut Tally, line: &Line) {
+    tally.results.found_no_tests = true;
+    tally.results.allows_no_tests = line.part(0).ends_with("code 0");
+}
+
 fn fall_short_of_coverage(tally: &mut Tally, _: &Line) {
     tally.results.count("coverage: too low".to_owned(), 1);
 }
@@ -528,9 +521,7 @@ const VITEST: Format = Format {
             );
         }),
         (r"ERROR: Coverage for .*", fall_short_of_coverage),
-        (r"No test files found.*", |tally, _| {
-            tally.results.found_no_tests = true
-        }),
+        (r"No test files found.*", find_no_tests),
     ],
 };
 
@@ -576,9 +567,7 @@ const JEST: Format = Format {
         ),
         (r" *Tests: .*", count_tests),
         (r"Jest: .*coverage threshold .*", fall_short_of_coverage),
-        (r"No tests found.*", |tally, _| {
-            tally.results.found_no_tests = true
-        }),
+        (r"No tests found.*", find_no_tests),
     ],
 };
 

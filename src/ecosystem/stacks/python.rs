@@ -388,12 +388,12 @@ fn install(folder: &Folder) -> Option<Install> {
             Some(folder.install(format!("uv sync --inexact{extras}{groups}"), Some(".venv")))
         }
         Packages::Poetry => {
-            // Poetry refuses a lock file that is behind its manifest.
+            // Poetry refuses a lock file that is behind its manifest, and a project that is not a package.
             let extras = with("--extras", project.extras());
             let command = format!(
-                "{{ poetry check --lock || poetry lock; }} && poetry install --no-interaction{extras}"
+                "export POETRY_VIRTUALENVS_IN_PROJECT=true && {{ poetry check --lock || poetry lock; }} && poetry install --no-interaction --no-root{extras} && {{ poetry install --only-root || true; }}"
             );
-            Some(folder.install(command, None))
+            Some(folder.install(command, Some(".venv")))
         }
         Packages::Virtualenv(name) => {
             let mut arguments = project.pip_arguments();
