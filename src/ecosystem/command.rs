@@ -147,7 +147,19 @@ impl Step {
                 .iter()
                 .filter_map(|path| Some(path.strip_prefix(&self.dir).ok()?.to_str()?.to_owned()))
                 .collect(),
-            Selection::Tests(tests) => tests.iter().map(|test| test.group.clone()).collect(),
+            // Some runners name a file from the top of the repository, and others from where they run.
+            Selection::Tests(tests) => {
+                let folder = format!("{}/", self.dir.display());
+                tests
+                    .iter()
+                    .map(|test| {
+                        test.group
+                            .strip_prefix(&folder)
+                            .unwrap_or(&test.group)
+                            .to_owned()
+                    })
+                    .collect()
+            }
         };
         found.retain(|name| {
             let extension = name.rsplit('.').next().unwrap_or_default();

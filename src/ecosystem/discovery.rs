@@ -42,8 +42,8 @@ impl Projects {
         };
         // A folder with a manifest and nothing to check, such as one for scripts, is not what the user means.
         while projects.focus != Path::new("") && projects.checks().is_empty() {
-projects.focus.pop();
-}
+            projects.focus.pop();
+        }
         projects
     }
 
@@ -67,7 +67,8 @@ projects.focus.pop();
 
     /// Every manifest and lock file.
     pub fn package_files(&self) -> Vec<PathBuf> {
-        let is_package_file = |path: &&PathBuf| super::is_manifest(path) || super::is_lock_file(path);
+        let is_package_file =
+            |path: &&PathBuf| super::is_manifest(path) || super::is_lock_file(path);
         self.files.iter().filter(is_package_file).cloned().collect()
     }
 

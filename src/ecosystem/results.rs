@@ -50,8 +50,8 @@ pub struct Results {
     pub is_partial: bool,
     /// A test runner said that it found nothing to run.
     pub found_no_tests: bool,
-/// That runner was told to pass then, so a failure has another cause.
-pub allows_no_tests: bool,
+    /// That runner was told to pass then, so a failure has another cause.
+    pub allows_no_tests: bool,
     /// The program that could not be started.
     pub missing_program: Option<String>,
 }
@@ -119,7 +119,7 @@ impl Results {
             .reduce(u64::saturating_add);
         self.is_partial |= other.is_partial;
         self.found_no_tests |= other.found_no_tests;
-self.allows_no_tests |= other.allows_no_tests;
+        self.allows_no_tests |= other.allows_no_tests;
         self.missing_program = self.missing_program.take().or(other.missing_program);
     }
 

@@ -1,6 +1,6 @@
 //! What the events add up to. Status, resuming, budgets and reports all read this.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Record;
 use crate::model::clock::Time;
@@ -32,6 +32,8 @@ pub struct History {
     pub landing: Option<(Option<ObjectId>, Vec<AttemptFinished>)>,
     /// How many stories have ever been retried.
     pub retries: u64,
+    /// The checks that have ever failed and then passed on the same files.
+    pub flaky_checks: BTreeSet<String>,
 }
 
 pub struct RunRecord {
@@ -46,6 +48,8 @@ pub struct RunRecord {
     pub usage: Usage,
     pub attempts: Vec<AttemptId>,
     pub notices: Vec<String>,
+    /// How often each flaky test was seen to flake.
+    pub flakes: BTreeMap<String, u32>,
     pub repair: Option<Repair>,
 }
 
@@ -132,6 +136,9 @@ impl History {
                 story: Some(story),
             } => self.story_mut(&story.key).hints.push(text),
             Event::Hint { text, story: None } => self.hints.push(text),
+            Event::Flaky { check, .. } => {
+                self.flaky_checks.insert(check);
+            }
             Event::Paused => self.paused = true,
             Event::Resumed => self.paused = false,
             Event::StopRequested => self.stop_requested = true,
@@ -253,6 +260,7 @@ impl RunRecord {
             usage: Usage::default(),
             attempts: Vec::new(),
             notices: Vec::new(),
+            flakes: BTreeMap::new(),
             repair: None,
         }
     }
@@ -282,6 +290,11 @@ impl RunRecord {
                 self.ended = record.at;
             }
             Event::Notice { text } => self.notices.push(text.clone()),
+            Event::Flaky { tests, .. } => {
+                for test in tests {
+                    *self.flakes.entry(test.clone()).or_default() += 1;
+                }
+            }
             Event::Repaired(repair) => self.repair = Some(repair.clone()),
             _ => {}
         }

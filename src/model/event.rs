@@ -47,6 +47,13 @@ pub enum Event {
     },
     #[serde(rename = "attempt.finished")]
     AttemptFinished(AttemptFinished),
+    /// `tests` failed and then passed on the same files. A check that names no test stands for itself.
+    #[serde(rename = "check.flaked")]
+    Flaky {
+        attempt: AttemptId,
+        check: String,
+        tests: Vec<String>,
+    },
     #[serde(rename = "agent.finished")]
     AgentFinished {
         attempt: AttemptId,

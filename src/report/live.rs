@@ -60,6 +60,10 @@ impl Lines {
         Some(match event {
             Event::RunStarted(run) => opening(run),
             Event::Notice { text } => format!("note: {text}"),
+            Event::Flaky { tests, .. } => format!(
+                "flaky: {} failed, then passed",
+                text::one_line(&text::listing(tests, ", "), LONGEST_ACTIVITY)
+            ),
             Event::AttemptStarted(start) => {
                 self.stories.insert(start.attempt, start.story.id.clone());
                 let again = if start.number > 1 {

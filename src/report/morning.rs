@@ -1,6 +1,8 @@
 //! The morning report: what landed, what needs a person and why, and what it cost. One set of facts
 //! fills every format.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,6 +37,7 @@ pub struct Morning {
     tokens: String,
     cost: String,
     stories: Vec<Story>,
+    flaky: Vec<String>,
     notices: Vec<String>,
     attempts: Vec<Attempt>,
 }
@@ -203,6 +206,7 @@ impl Morning {
                 .iter()
                 .map(|row| Story::of(row, history))
                 .collect(),
+            flaky: flaky_tests(runs),
             notices: notices(runs),
             attempts: Vec::new(),
             seconds: seconds.abs(),
@@ -243,6 +247,24 @@ pub fn title(backlog: &Backlog) -> String {
     .into_iter()
     .find(|name| !name.is_empty());
     text::one_line(named.unwrap_or_default(), LONGEST_TITLE)
+}
+
+/// Each with how often it flaked, the worst first.
+fn flaky_tests(runs: &[RunRecord]) -> Vec<String> {
+    let mut flakes: BTreeMap<&String, u32> = BTreeMap::new();
+    for (test, times) in runs.iter().flat_map(|run| &run.flakes) {
+        *flakes.entry(test).or_default() += times;
+    }
+    let mut flakes = Vec::from_iter(flakes);
+    flakes.sort_by_key(|(_, times)| Reverse(*times));
+    let describe = |(test, times): &(&String, u32)| {
+        format!(
+            "{} ({})",
+            text::one_line(test, LONGEST_COMMAND),
+            text::count(*times as usize, "time")
+        )
+    };
+    flakes.iter().take(MOST_NOTICES).map(describe).collect()
 }
 
 fn notices(runs: &[RunRecord]) -> Vec<String> {

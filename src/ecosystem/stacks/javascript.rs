@@ -212,11 +212,18 @@ fn unscripted(folder: &Folder, kind: Kind) -> Option<Check> {
     let tool = |package: &str, command: &str, settings: &'static str| {
         let file = folder.matching(settings).into_iter().next()?;
         let program = command.split(' ').next()?;
-        (depends_on(folder, package) && !is_in_a_script(folder, program))
-            .then(|| folder.check(kind, launch(folder, command), format!("{file} configures it")))
+        (depends_on(folder, package) && !is_in_a_script(folder, program)).then(|| {
+            folder.check(
+                kind,
+                launch(folder, command),
+                format!("{file} configures it"),
+            )
+        })
     };
     match kind {
-        Kind::Typecheck if has_plain_tsconfig(folder) => tool("typescript", "tsc --noEmit", "tsconfig.json"),
+        Kind::Typecheck if has_plain_tsconfig(folder) => {
+            tool("typescript", "tsc --noEmit", "tsconfig.json")
+        }
         Kind::Lint => tool("@biomejs/biome", "biome lint .", "biome.json biome.jsonc")
             .or_else(|| tool("eslint", "eslint .", "eslint.config.* .eslintrc*")),
         Kind::Test => unscripted_tests(folder),
@@ -228,18 +235,29 @@ fn unscripted(folder: &Folder, kind: Kind) -> Option<Check> {
 fn has_plain_tsconfig(folder: &Folder) -> bool {
     // A framework's own build checks the types, and generates some of them first.
     let frameworks = ["next", "nuxt", "vue", "svelte", "astro", "@angular/core"];
-    let is_shared = folder.inner_projects(&STACK).iter().any(|dir| folder.path("").join(dir).join("tsconfig.json").exists());
-    !is_shared && !folder.read("tsconfig.json").contains("\"references\"") && !frameworks.iter().any(|it| depends_on(folder, it))
+    let is_shared = folder
+        .inner_projects(&STACK)
+        .iter()
+        .any(|dir| folder.path("").join(dir).join("tsconfig.json").exists());
+    !is_shared
+        && !folder.read("tsconfig.json").contains("\"references\"")
+        && !frameworks.iter().any(|it| depends_on(folder, it))
 }
 
 fn unscripted_tests(folder: &Folder) -> Option<Check> {
     let mut files = folder.sources(&STACK, EXTENSIONS);
     files.retain(|path| holds_tests(path));
     let reason = format!("{} is there", files.first()?.display());
-    let sources: String = files.iter().take(20).map(|path| folder.read(&path.to_string_lossy())).collect();
+    let sources: String = files
+        .iter()
+        .take(20)
+        .map(|path| folder.read(&path.to_string_lossy()))
+        .collect();
     let is_bun = manager(folder) == "bun";
     // Bun also runs tests that are written for Vitest or Jest, so the project's own word decides.
-    let prefers_bun = ["AGENTS.md", "CLAUDE.md", "README.md"].iter().any(|notes| folder.read(notes).contains("bun test"));
+    let prefers_bun = ["AGENTS.md", "CLAUDE.md", "README.md"]
+        .iter()
+        .any(|notes| folder.read(notes).contains("bun test"));
     let command = if sources.contains("bun:test") || is_bun && prefers_bun {
         "bun test".to_owned()
     } else if depends_on(folder, "vitest") {
@@ -257,15 +275,23 @@ fn unscripted_tests(folder: &Folder) -> Option<Check> {
 }
 
 fn depends_on(folder: &Folder, name: &str) -> bool {
-    let packages = [folder.json("package.json"), top(folder).json("package.json")];
-    packages.iter().any(|it| it["dependencies"].get(name).is_some() || it["devDependencies"].get(name).is_some())
+    let packages = [
+        folder.json("package.json"),
+        top(folder).json("package.json"),
+    ];
+    packages.iter().any(|it| {
+        it["dependencies"].get(name).is_some() || it["devDependencies"].get(name).is_some()
+    })
 }
 
 /// Whether one of the scripts that count as checks runs `program`.
 fn is_in_a_script(folder: &Folder, program: &str) -> bool {
     let package = folder.json("package.json");
-    let names = SCRIPTS.iter().filter_map(|(kind, _)| script(&package, *kind));
-    let mut steps = names.flat_map(|(name, _)| command::steps(&folder.path(""), &format!("npm run {name}")));
+    let names = SCRIPTS
+        .iter()
+        .filter_map(|(kind, _)| script(&package, *kind));
+    let mut steps =
+        names.flat_map(|(name, _)| command::steps(&folder.path(""), &format!("npm run {name}")));
     steps.any(|step| step.runs(program))
 }
 
@@ -624,7 +650,7 @@ const NODE_TAP: Format = Format {
 const NODE_SPEC: Format = Format {
     totals: Totals::Optional,
     rules: &[
-        (r" *✔ (.+?)(?: \([0-9.]+ms\))?", |tally, line| {
+        (r" *✔ (.+) \([0-9.]+ms\)", |tally, line| {
             tally.pass("", line.part(1))
         }),
         (r"ℹ pass ([0-9]+)", |tally, line| {
