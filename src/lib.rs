@@ -26,6 +26,8 @@ pub mod attempt;
 
 pub mod checks;
 
+pub mod workspace;
+
 pub mod context;
 
 pub mod ecosystem;

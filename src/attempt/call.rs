@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{AttemptContext, Workspace, file, worker_tools};
+use super::worker_tools;
 use crate::agent::{self, Agent, Failure, FailureClass, Launch, PrivateHome, Reply, Transcript};
+use crate::context::{AttemptContext, file};
+use crate::model::clock::Stopwatch;
 use crate::model::{Event, Role, Stop, Usage, files, template};
 use crate::process::sandbox::{Access, Backend};
 use crate::process::{Child, Ending, Log, Observer, Stream};
+use crate::workspace::Workspace;
 
 /// A plain command that fails sooner than this, having done nothing, never got going.
 const INSTANT: Duration = Duration::from_secs(10);
@@ -69,7 +72,7 @@ impl AttemptContext<'_> {
         let context = self.context;
         let (wanted, before) = (
             context.agent_over(call.role, self.choice(call.role))?,
-            workspace.files.tree,
+            workspace.tree(),
         );
         files::write(
             &self.dir.join(call.file(file::PROMPT)),
@@ -125,7 +128,7 @@ impl AttemptContext<'_> {
                 }
                 _ if ending == Ending::Ended && !transcript.finished => {}
                 _ if never_started(&agent, &transcript, ending, took)
-                    && (call.role != Role::Work || self.settle(workspace)? == before) =>
+                    && (call.role != Role::Work || workspace.snapshot()? == before) =>
                 {
                     false_starts += 1;
                     if false_starts == FALSE_STARTS {
@@ -151,7 +154,7 @@ impl AttemptContext<'_> {
                     });
                 }
             }
-            if call.role == Role::Work && self.settle(workspace)? != before {
+            if call.role == Role::Work && workspace.snapshot()? != before {
                 prompt = format!(
                     "{}\n{}",
                     call.prompt,
@@ -165,12 +168,12 @@ impl AttemptContext<'_> {
         let context = self.context;
         let share = context
             .meter
-            .open(self.id, call.role, agent, || self.go_on())?;
+            .admit(self.id, call.role, agent, || self.go_on())?;
         let (allowance, started) = (share.dollars, Instant::now());
         let usage_file = workspace.temporary_dir().join("ralph-usage.json");
         files::remove(&usage_file)?;
         let argv = agent.argv(&Launch {
-            dir: &workspace.files.dir,
+            dir: workspace.seen_at(),
             usage_file: &usage_file,
             brief: &workspace.brief_file(),
             max_cost: allowance,
@@ -182,7 +185,8 @@ impl AttemptContext<'_> {
             attempt: self,
             agent,
             transcript: Transcript::new(agent.format),
-            heard: started,
+            silence: Stopwatch::start(),
+            reported: Usage::default(),
             is_idle: false,
             denial: None,
             tools: has_tools.then(|| workspace.brief_file()),
@@ -220,9 +224,9 @@ impl AttemptContext<'_> {
             usage,
             started.elapsed().as_secs_f64(),
         )?;
-        has_tools
-            .then(|| self.settle_tools(workspace))
-            .transpose()?;
+        if has_tools {
+            self.settle_tools(workspace)?;
+        }
         if matches!(ending, Ok(Ending::Exited(code)) if code == 0 || transcript.finished)
             && transcript.failure.is_none()
         {
@@ -250,7 +254,7 @@ impl AttemptContext<'_> {
         argv: Vec<std::ffi::OsString>,
     ) -> Result<(Child, Option<PrivateHome>)> {
         let home = agent.kind().map(agent::home);
-        let mut child = Child::new(argv, &workspace.files.dir, self.context.settings.timeout.0);
+        let mut child = Child::new(argv, workspace.dir(), self.context.settings.timeout.0);
         child.stdin = call.prompt.into();
         child.set("RALPH_ROLE", call.role.to_string());
         if let Some(model) = &agent.model {
@@ -272,7 +276,7 @@ impl AttemptContext<'_> {
             .flat_map(|home| home.login_variables.clone())
             .chain(shared)
             .collect();
-        let policy = self.confine(workspace, &mut child, access, &logins)?;
+        let policy = workspace.confine(self, &mut child, access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
         let Some(home) = home else {
             return Ok((child, None));
@@ -299,8 +303,8 @@ impl AttemptContext<'_> {
         let context = self.context;
         let guess = context.meter.worst_case(&usage);
         usage.cost = usage.cost.or(guess);
-        context.meter.close(self.id, role, usage);
-        self.usage.set(self.usage() + usage);
+        context.meter.charge(self.id, role, usage);
+        self.add_usage(usage);
         context.reporter.emit(Event::AgentFinished {
             attempt: self.id,
             role,
@@ -314,13 +318,6 @@ impl AttemptContext<'_> {
             })?;
         }
         Ok(())
-    }
-
-    pub fn explain_denial(&self, denial: Option<String>) -> Result<()> {
-        let Some(line) = denial else { return Ok(()) };
-        self.context.notice_once("denial", || {
-            format!("the sandbox may have refused a write: {line}\nhint: if that path should be writable, pass `--allow-write PATH` or set `allow_write`")
-        })
     }
 }
 
@@ -352,7 +349,10 @@ struct Listener<'a> {
     attempt: &'a AttemptContext<'a>,
     agent: &'a Agent,
     transcript: Transcript,
-    heard: Instant,
+    /// Since the agent was last heard from.
+    silence: Stopwatch,
+    /// What the budget has been told.
+    reported: Usage,
     is_idle: bool,
     denial: Option<String>,
     /// The brief of the tool server, if the agent has one.
@@ -361,16 +361,17 @@ struct Listener<'a> {
 
 impl Listener<'_> {
     /// Returns whether anything has been reported yet.
-    fn update_meter(&self) -> bool {
+    fn update_meter(&mut self) -> bool {
         let of_tools = self
             .tools
             .as_deref()
             .map(worker_tools::tool_usage)
             .unwrap_or_default();
-        self.attempt.context.meter.update(
-            self.attempt.id,
-            priced(self.agent, self.transcript.usage) + of_tools,
-        );
+        let usage = priced(self.agent, self.transcript.usage) + of_tools;
+        if usage != self.reported {
+            self.attempt.context.meter.update(self.attempt.id, usage);
+            self.reported = usage;
+        }
         self.transcript.usage + of_tools != Usage::default()
     }
 
@@ -396,7 +397,7 @@ impl Observer for Listener<'_> {
         if self.transcript.retrying.is_none()
             && (stream == Stream::Out || !self.transcript.finished)
         {
-            self.heard = Instant::now();
+            self.silence = Stopwatch::start();
         }
         self.denial = self
             .denial
@@ -412,9 +413,9 @@ impl Observer for Listener<'_> {
             return true;
         }
         if self.transcript.finished {
-            return self.heard.elapsed() > LINGER;
+            return self.silence.elapsed() > LINGER;
         }
-        self.is_idle = self.heard.elapsed() > context.settings.idle_timeout.0;
+        self.is_idle = self.silence.elapsed() > context.settings.idle_timeout.0;
         // The first refusal may only be a token that is being renewed.
         let is_refused = matches!(
             self.transcript.retrying,

@@ -1,19 +1,16 @@
 //! The second rule of "done": what judges a story is not the story's to change.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::RunContext;
 use crate::backlog::Story;
+use crate::context::RunContext;
+use crate::context::scripts::scripts_in;
 use crate::git::{Change, Repo};
-use crate::model::{AgentKind, Cause, Globs, ObjectId, Verdict, regex, text};
-use crate::{agent, config, skill};
-
-const INTERPRETERS: &str =
-    "sh bash zsh dash . source python python3 node bun deno ruby perl php tsx";
-const PREFIXES: &str = "env exec time timeout nice command if then else do ! uv poetry run npx";
+use crate::model::{Cause, Globs, ObjectId, Verdict, text};
+use crate::{config, skill};
 
 pub struct Guard {
     /// Files and whole folders.
@@ -39,7 +36,7 @@ impl Guard {
                 .as_ref()
                 .and_then(|prompt| context.repo.relative(prompt)),
         );
-        paths.extend(Self::settings_paths(context));
+        paths.extend(context.settings_in_project());
         // A `verify` command, or a script that a check calls, may well run the very program that is to be written.
         let mut pending: Vec<_> = checks
             .iter()
@@ -47,14 +44,14 @@ impl Guard {
             .chain(story.verify.iter().map(|it| (it.clone(), false)))
             .collect();
         for name in ["package.json", "Makefile"] {
-            let definitions = repo
-                .text(repo.entry(base, name.as_ref()))?
-                .replace(['"', '@'], "\n");
+            let definitions = repo.text_at(base, name.as_ref())?.replace(['"', '@'], "\n");
             pending.push((definitions, false));
         }
         while let Some((commands, is_check)) = pending.pop() {
             for script in scripts_in(&commands, &context.repo.root) {
-                let entry = repo.entry(base, &script).filter(|entry| !entry.is_folder());
+                let entry = repo
+                    .entry(base, &script)?
+                    .filter(|entry| !entry.is_folder());
                 if entry.is_some()
                     && (is_check || looks_like_a_check(&script, story))
                     && paths.insert(script.clone())
@@ -76,38 +73,6 @@ impl Guard {
             globs: Globs::new(&context.settings.protect)?,
             allowed: Globs::new(&story.allow_changes)?,
         })
-    }
-
-    /// The commit hooks, git's filters and the agents' settings, where a project holds them.
-    pub fn settings_paths(context: &RunContext) -> Vec<PathBuf> {
-        let agents = AgentKind::all()
-            .iter()
-            .flat_map(|kind| agent::home(*kind).project_settings)
-            .map(PathBuf::from);
-        let agents = agents.chain(context.unconfined_scripts.iter().cloned());
-        let hooks = context
-            .repo
-            .relative(&context.repo.root.join(&context.hooks_dir))
-            .filter(|dir| dir != Path::new(""));
-        // Husky keeps its own stubs in `_`, and the user's scripts beside it.
-        agents
-            .chain(hooks.map(|dir| {
-                if dir.ends_with("_") {
-                    dir.with_file_name("").components().collect()
-                } else {
-                    dir
-                }
-            }))
-            .collect()
-    }
-
-    /// Whether the story may change `path` or something in it.
-    pub fn is_opened(path: &Path, allowed: &Globs, story: Option<&Story>) -> bool {
-        allowed.matches(path)
-            || story
-                .iter()
-                .flat_map(|story| &story.allow_changes)
-                .any(|glob| Path::new(glob.trim_start_matches('/')).starts_with(path))
     }
 
     pub fn judge(&self, changes: &[Change]) -> Option<Verdict> {
@@ -141,13 +106,15 @@ impl Guard {
         })
     }
 
-    /// For the prompt.
-    pub fn names(&self, repo: &Repo, base: ObjectId) -> Vec<String> {
-        let present = self
-            .paths
-            .iter()
-            .filter(|path| repo.entry(base, path).is_some() && !self.allowed.matches(path));
-        present.map(|path| path.display().to_string()).collect()
+    /// The protected paths that `base` has, for the prompt.
+    pub fn names(&self, repo: &Repo, base: ObjectId) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for path in &self.paths {
+            if repo.entry(base, path)?.is_some() && !self.allowed.matches(path) {
+                names.push(path.display().to_string());
+            }
+        }
+        Ok(names)
     }
 }
 
@@ -168,102 +135,4 @@ fn looks_like_a_check(script: &Path, story: &Story) -> bool {
             .any(|known| known == word)
     });
     is_about_checking && (is_shell || is_named_by_story || !super::evidence::is_test_file(script))
-}
-
-/// The paths that `commands` execute, directly or through an interpreter.
-pub fn scripts_in(commands: &str, root: &Path) -> Vec<PathBuf> {
-    let is_one_of = |list: &str, word: &str| {
-        list.split(' ')
-            .any(|known| known == word.rsplit('/').next().unwrap_or(word))
-    };
-    let (mut scripts, mut folder) = (Vec::new(), PathBuf::new());
-    let commands = regex!(r#""?\$\(dirname "?\$0"?\)"?"#).replace_all(commands, ".");
-    for command in commands.split(['\n', ';', '&', '|', '(', ')', '`']) {
-        let words = shlex::split(command)
-            .unwrap_or_else(|| command.split_whitespace().map(str::to_owned).collect());
-        let is_preamble = |word: &&String| {
-            is_one_of(PREFIXES, word)
-                || word.contains('=')
-                || word.starts_with(|c: char| c.is_ascii_digit())
-        };
-        let words: Vec<_> = words
-            .iter()
-            .skip_while(is_preamble)
-            .map(String::as_str)
-            .collect();
-        let script = match words[..] {
-            ["cd", target, ..] => {
-                folder = tidy(&folder.join(target));
-                continue;
-            }
-            [shell, "-c", inner, ..] if shell.ends_with("sh") => {
-                scripts.extend(
-                    scripts_in(inner, root)
-                        .into_iter()
-                        .map(|script| folder.join(script)),
-                );
-                continue;
-            }
-            [program, ref rest @ ..] if is_one_of(INTERPRETERS, program) => rest
-                .iter()
-                .take_while(|word| !["-m", "-c", "--test", "test"].contains(word))
-                .find(|word| !word.starts_with('-') && **word != "run")
-                .copied(),
-            [program, ..] => Some(program).filter(|program| program.contains('/')),
-            [] => None,
-        };
-        let script = script.map(|script| {
-            Path::new(script)
-                .strip_prefix(root)
-                .unwrap_or(script.as_ref())
-        });
-        scripts.extend(
-            script
-                .into_iter()
-                .filter(|script| script.is_relative())
-                .flat_map(|script| [tidy(&folder.join(script)), tidy(script)]),
-        );
-    }
-    scripts.dedup();
-    scripts
-}
-
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            Component::Normal(name) => tidy.push(name),
-            _ => {}
-        }
-        tidy
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_a_command_runs_is_told_from_what_it_reads() {
-        let cases = [
-            ("./check.sh --fast", vec!["check.sh"]),
-            (
-                "CI=1 timeout 60 bash -e scripts/ci.sh && python3 'my check.py'",
-                vec!["scripts/ci.sh", "my check.py"],
-            ),
-            ("sh -c '/repo/a.sh'", vec!["a.sh"]),
-            ("cd web && ./t.sh", vec!["web/t.sh", "t.sh"]),
-            (
-                "python -m pytest tests/test_a.py; grep -q x src/a.sh; node --test a.js",
-                vec![],
-            ),
-        ];
-        for (command, expected) in cases {
-            assert_eq!(
-                scripts_in(command, Path::new("/repo")),
-                expected.iter().map(PathBuf::from).collect::<Vec<_>>(),
-                "{command}"
-            );
-        }
-    }
 }

@@ -1,150 +1,160 @@
 //! The user's commit hooks, run as `git commit` would run them, but confined.
+//!
+//! They run code that an agent wrote, so they get the workspace's throw-away git directory.
+//! lint-staged can stash there, and pre-commit can write trees.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{AttemptContext, Workspace};
-use crate::checks::Outcome;
-use crate::git::Disposable;
-use crate::model::{Cause, ObjectId, Verdict, files};
+use crate::checks::{self, Outcome};
+use crate::context::AttemptContext;
+use crate::git::Staging;
+use crate::model::{Cause, Verdict, files};
 use crate::process::Child;
-use crate::process::sandbox::{Access, Backend};
+use crate::process::sandbox::Access;
+use crate::workspace::Workspace;
 
 const BEFORE_COMMIT: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-msg"];
+pub const POST_COMMIT: &str = "post-commit";
 
-/// The hooks, for a commit on `branch` after `head`.
-pub struct Hooks<'a> {
-    pub attempt: &'a AttemptContext<'a>,
-    pub branch: &'a str,
-    pub head: Option<ObjectId>,
+fn exists(attempt: &AttemptContext, workspace: &Workspace, name: &str) -> bool {
+    files::is_executable(&workspace.dir().join(&attempt.context.hooks_dir).join(name))
 }
 
-impl Hooks<'_> {
-    pub fn has(&self, workspace: &Workspace, name: &str) -> bool {
-        files::is_executable(
-            &workspace
-                .files
-                .dir
-                .join(&self.attempt.context.hooks_dir)
-                .join(name),
+pub fn precede_commits(attempt: &AttemptContext, workspace: &Workspace) -> bool {
+    BEFORE_COMMIT
+        .iter()
+        .any(|name| exists(attempt, workspace, name))
+}
+
+/// Offers the workspace's tree to the hooks. They may change it, and `message`.
+pub fn before_commit(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    message: &mut String,
+) -> Result<Option<Verdict>> {
+    offer(attempt, workspace, &BEFORE_COMMIT, message)
+}
+
+/// Asks only whether `pre-commit` accepts the workspace's tree, which stays as it is.
+pub fn judge_unchanged(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+) -> Result<Option<Verdict>> {
+    let tree = workspace.tree();
+    let refusal = offer(attempt, workspace, &["pre-commit"], &mut String::new())?;
+    workspace.checkout(tree)?;
+    Ok(refusal)
+}
+
+/// Git ignores how this one ends, too.
+pub fn after_commit(attempt: &AttemptContext, workspace: &mut Workspace) -> Result<()> {
+    let tree = workspace.tree();
+    run_all(attempt, workspace, &[POST_COMMIT], &mut String::new())?;
+    workspace.undo_changes(attempt, tree, "the post-commit hook")?;
+    Ok(())
+}
+
+fn offer(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    names: &[&str],
+    message: &mut String,
+) -> Result<Option<Verdict>> {
+    let offered = workspace.tree();
+    let draft = message.clone();
+    let mut refusal = run_all(attempt, workspace, names, message)?;
+    // Formatters refuse once, to say that they have fixed something.
+    if refusal.is_some() && workspace.tree() != offered {
+        *message = draft;
+        refusal = run_all(attempt, workspace, names, message)?;
+    }
+    Ok(refusal.map(|outcome| {
+        Verdict::new(
+            Cause::HookFailed,
+            format!("the {} hook refused the commit", outcome.command),
         )
-    }
+        .with_detail(outcome.digest)
+    }))
+}
 
-    pub fn precede_commits(&self, workspace: &Workspace) -> bool {
-        BEFORE_COMMIT.iter().any(|name| self.has(workspace, name))
-    }
-
-    /// Offers the workspace's tree to the hooks. They may change it, and `message`.
-    pub fn before_commit(
-        &self,
-        workspace: &mut Workspace,
-        message: &mut String,
-    ) -> Result<Option<Verdict>> {
-        self.offer(workspace, &BEFORE_COMMIT, message)
-    }
-
-    /// Asks only whether `pre-commit` accepts the workspace's tree, which stays as it is.
-    pub fn judge_unchanged(&self, workspace: &mut Workspace) -> Result<Option<Verdict>> {
-        let (tree, refusal) = (
-            workspace.files.tree,
-            self.offer(workspace, &["pre-commit"], &mut String::new())?,
-        );
-        workspace.files.checkout(tree).map(|()| refusal)
-    }
-
-    fn offer(
-        &self,
-        workspace: &mut Workspace,
-        names: &[&str],
-        message: &mut String,
-    ) -> Result<Option<Verdict>> {
-        let (offered, draft) = (workspace.files.tree, message.clone());
-        let mut refusal = self.run(workspace, names, message)?;
-        // Formatters refuse once, to say that they have fixed something.
-        if refusal.is_some() && workspace.files.tree != offered {
-            *message = draft;
-            refusal = self.run(workspace, names, message)?;
+/// Returns the first hook that failed.
+fn run_all(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    names: &[&str],
+    message: &mut String,
+) -> Result<Option<Outcome>> {
+    let message_file = workspace.temporary_dir().join("COMMIT_EDITMSG");
+    files::reinstate(&message_file, &*message)?;
+    for name in names {
+        if !exists(attempt, workspace, name) {
+            continue;
         }
-        Ok(refusal.map(|outcome| {
-            Verdict::new(
-                Cause::HookFailed,
-                format!("the {} hook refused the commit", outcome.command),
-            )
-            .with_detail(outcome.digest)
-        }))
+        let outcome = run_one(attempt, workspace, name, &message_file);
+        workspace.snapshot()?;
+        let outcome = outcome?;
+        if !outcome.passed {
+            return Ok(Some(outcome));
+        }
     }
-
-    /// Git ignores how this one ends, too.
-    pub fn after_commit(&self, workspace: &mut Workspace) -> Result<()> {
-        let tree = workspace.files.tree;
-        self.run(workspace, &["post-commit"], &mut String::new())?;
-        self.attempt
-            .undo_changes(workspace, tree, "the post-commit hook")
+    let edited = files::read_untrusted(&message_file)?.unwrap_or_default();
+    if !edited.trim_ascii().is_empty() && !edited.contains(&0) {
+        *message = String::from_utf8_lossy(&edited).into_owned();
     }
+    Ok(None)
+}
 
-    /// Returns the first hook that failed.
-    fn run(
-        &self,
-        workspace: &mut Workspace,
-        names: &[&str],
-        message: &mut String,
-    ) -> Result<Option<Outcome>> {
-        let message_file = workspace.temporary_dir().join("COMMIT_EDITMSG");
-        files::reinstate(&message_file, &*message)?;
-        let mut failure = None;
-        for name in names {
-            if failure.is_none() && self.has(workspace, name) {
-                let outcome = self.run_one(workspace, name, &message_file);
-                self.attempt.settle(workspace)?;
-                failure = Some(outcome?).filter(|outcome| !outcome.passed);
+fn run_one(
+    attempt: &AttemptContext,
+    workspace: &Workspace,
+    name: &str,
+    message_file: &Path,
+) -> Result<Outcome> {
+    workspace.renew_git(Staging::Staged)?;
+    let hook = place_hooks(attempt, workspace)?.join(name);
+    // Through a shell, which like git runs a script that has no `#!` line.
+    let shell = ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""];
+    let mut child = Child::new(
+        shell,
+        workspace.dir(),
+        attempt.context.settings.check_timeout.0,
+    );
+    child.argv.push(hook.into());
+    if name.ends_with("-msg") {
+        child.argv.push(message_file.into());
+    }
+    if name == "prepare-commit-msg" {
+        child.argv.push("message".into());
+    }
+    child.set("GIT_EDITOR", ":");
+    workspace.confine(attempt, &mut child, Access::Write, &[])?;
+    checks::observe(attempt, workspace, name, &child)
+}
+
+/// Copies the hooks that are in git's directory into the throw-away one.
+/// Returns the folder in which a process in the workspace finds the hooks.
+fn place_hooks(attempt: &AttemptContext, workspace: &Workspace) -> Result<PathBuf> {
+    let context = attempt.context;
+    if !context.hooks_dir.starts_with(&context.repo.common_dir) {
+        return Ok(workspace.seen_at().join(&context.hooks_dir));
+    }
+    let folder = Path::new(".git/hooks");
+    for hook in files::children(&context.hooks_dir) {
+        let copy = workspace
+            .dir()
+            .join(folder)
+            .join(hook.file_name().unwrap_or_default());
+        match context.repo.relative(&hook) {
+            // A hook that links to a script in the project runs this workspace's version of it.
+            Some(script) if hook.is_symlink() && workspace.dir().join(&script).exists() => {
+                files::make_parent(&copy)?;
+                std::os::unix::fs::symlink(workspace.seen_at().join(script), &copy)?;
             }
+            _ if hook.exists() => files::copy_all(&files::resolved(&hook), &copy)?,
+            _ => {}
         }
-        let edited = files::read_untrusted(&message_file)?
-            .filter(|edited| !edited.trim_ascii().is_empty() && !edited.contains(&0));
-        edited
-            .into_iter()
-            .for_each(|edited| *message = String::from_utf8_lossy(&edited).into_owned());
-        Ok(failure)
     }
-
-    fn run_one(&self, workspace: &Workspace, name: &str, message_file: &Path) -> Result<Outcome> {
-        let (context, worktree) = (self.attempt.context, &workspace.files);
-        // Through a shell, which like git runs a script that has no `#!` line.
-        let mut child = Child::new(
-            ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""],
-            &worktree.dir,
-            context.settings.check_timeout.0,
-        );
-        let policy = self
-            .attempt
-            .confine(workspace, &mut child, Access::Write, &[])?;
-        let mut hook = worktree.dir.join(&context.hooks_dir).join(name);
-        let mut disposable = None;
-        if context.backend() == Backend::Off {
-            worktree.publish_index(worktree.tree)?;
-        } else {
-            let made = Disposable::stand_in(
-                worktree,
-                workspace.scratch.join("git"),
-                (self.branch, self.head),
-                context.backend(),
-                policy,
-            )?;
-            if context.hooks_dir == context.repo.common_dir.join("hooks") {
-                hook = made.hook(name);
-            }
-            disposable = Some(made);
-        }
-        child.set("GIT_EDITOR", ":").argv.push(hook.into());
-        child
-            .argv
-            .extend(name.ends_with("-msg").then(|| message_file.into()));
-        child
-            .argv
-            .extend((name == "prepare-commit-msg").then(|| "message".into()));
-        let outcome = self.attempt.observe(workspace, name, &child, &|| false);
-        drop(disposable);
-        outcome
-    }
+    Ok(workspace.seen_at().join(folder))
 }

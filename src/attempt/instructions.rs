@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{AttemptContext, Call, Workspace};
+use super::Call;
 use crate::backlog::Story;
+use crate::context::AttemptContext;
 use crate::model::{Role, files, text};
 use crate::process::sandbox::Access;
 use crate::process::{Child, Ending, Log, Observer, Stream};
 use crate::skill::{self, Skill};
+use crate::workspace::Workspace;
 
 const LONGEST_CONTEXT: usize = 3000;
 const CONTEXT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -88,11 +90,11 @@ impl AttemptContext<'_> {
                 "\"$0\"".as_ref(),
                 script.as_os_str(),
             ],
-            &workspace.files.dir,
+            workspace.dir(),
             CONTEXT_TIMEOUT,
         );
         child.stdin = serde_json::to_vec(&story.canonical())?;
-        self.confine(workspace, &mut child, Access::Read, &[])?;
+        workspace.confine(self, &mut child, Access::Read, &[])?;
         let (log_file, mut printed) = (self.dir.join("context.log"), Printed(self, String::new()));
         files::remove(&log_file)?;
         let mut log = Log::open(&log_file)?;

@@ -30,7 +30,7 @@ pub struct Prompt<'a> {
     pub baseline: &'a Baseline,
     pub protected: Vec<String>,
     pub hints: Vec<String>,
-    pub earlier: Option<Earlier>,
+    pub earlier: Option<&'a Earlier>,
     pub limit: usize,
 }
 

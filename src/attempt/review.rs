@@ -3,19 +3,21 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{AttemptContext, Call, Evidence, Workspace, file};
+use super::{Call, Evidence};
 use crate::agent::Reply;
 use crate::backlog::Story;
 use crate::checks::Baseline;
 use crate::config::Review;
-use crate::git::Repo;
+use crate::context::{AttemptContext, file};
+use crate::git::{Repo, Staging};
 use crate::model::{Cause, Role, Verdict, Work, template, text};
+use crate::workspace::Workspace;
 
 /// A longer diff is cut in the prompt, which then says where the whole one is.
 const INLINE_DIFF: usize = 48 << 10;
 
 /// What work that has passed the checks has to show for itself.
-pub struct Showing<'a> {
+pub struct ReviewInputs<'a> {
     pub claimed: bool,
     pub verify_was_red: bool,
     /// The project's checks.
@@ -23,9 +25,9 @@ pub struct Showing<'a> {
     pub after: &'a Baseline,
 }
 
-impl Showing<'_> {
+impl ReviewInputs<'_> {
     /// The reasons to call a reviewer.
-    pub fn doubts(&self, review: Review, repo: &Repo, work: Work) -> Result<Vec<String>> {
+    pub fn reasons(&self, review: Review, repo: &Repo, work: Work) -> Result<Vec<String>> {
         let (before, after) = (self.before.passes().unwrap_or(0), self.after.passes());
         let Evidence { adds_tests, doubts } =
             Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
@@ -67,9 +69,10 @@ impl AttemptContext<'_> {
         work: Work,
         reasons: &[String],
     ) -> Result<(Option<Verdict>, Vec<String>)> {
-        let (repo, tree) = (&workspace.files.repo, workspace.files.tree);
+        let repo = workspace.repo();
+        let tree = workspace.tree();
         let diff = repo.patch(work.base, work.tree, INLINE_DIFF as u64)?;
-        let whole = (diff.len() >= INLINE_DIFF).then(|| self.dir.join(file::DIFF));
+        let whole = (diff.len() >= INLINE_DIFF).then(|| workspace.scratch.join(file::DIFF));
         whole
             .iter()
             .try_for_each(|path| repo.write_patch(work.base, work.tree, path))?;
@@ -77,8 +80,10 @@ impl AttemptContext<'_> {
         let paths = text::listing(changes.iter().map(|change| change.path.display()), ", ");
         let values = json!({"story": story.brief(), "reasons": reasons, "paths": paths, "diff": diff, "whole": whole});
         let prompt = Reply::defused(&template::render("prompts/review.md", values)?);
-        let answer = self.call(workspace, &Call::new(Role::Review, &prompt))?;
-        self.undo_changes(workspace, tree, "the reviewer")?;
+        workspace.renew_git(Staging::Unstaged)?;
+        let answer = self.call(workspace, &Call::new(Role::Review, &prompt));
+        workspace.undo_changes(self, tree, "the reviewer")?;
+        let answer = answer?;
         let Reply {
             accepted,
             note,

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{AttemptContext, Call, Workspace};
+use super::Call;
 use crate::agent::{Agent, Brief, Endpoint, ToolServer};
-use crate::context::budget::WORST_CASE;
+use crate::context::{AttemptContext, WORST_CASE};
+use crate::workspace::Workspace;
+
 use crate::model::{Role, Usage, files};
 use crate::process::Child;
 use crate::process::sandbox::Access;

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::{Bench, MANIFEST, Skipped, Task, VERSION};
-use super::{Stage, rollout_runner};
-use crate::attempt::{AttemptContext, RunContext, SetupFailed, Workspace};
+use crate::attempt::passing_tests;
 use crate::backlog;
 use crate::checks::{self, Baseline, Known, Outcome, Suite};
+use crate::context::{AttemptContext, RunContext};
 use crate::git::{Repo, TreeEntry};
 use crate::journal::{self, RunLock};
 use crate::model::{Event, ObjectId, Split, files, fingerprint, regex, text};
 use crate::skill;
+use crate::workspace::{IgnoredFiles, SetupFailed, Workspace};
 
 /// A story is admitted only if it behaves the same this many times.
 const REPEATS: usize = 3;
@@ -27,7 +28,7 @@ pub struct Assembly<'a> {
     /// Reads the user's objects, and holds the new ones.
     pub draft: Arc<Repo>,
     pub bench: Bench,
-    ignored: BTreeSet<PathBuf>,
+    ignored: IgnoredFiles,
     /// Reused from story to story: nothing can leak here, and builds stay warm.
     workspaces: Vec<Option<Workspace>>,
 }
@@ -46,12 +47,7 @@ impl<'a> Assembly<'a> {
             "`{name}` cannot be the name of a bench\nhint: use letters, digits and hyphens"
         );
         let dir = context.scratch().join("draft");
-        let draft = Repo::create(
-            &dir,
-            &dir.join(".git"),
-            Some(&context.repo),
-            Some(&context.repo),
-        )?;
+        let draft = Repo::create_borrowing(&dir, &context.repo)?;
         let marker = format!(
             "ralph-hidden-{}",
             fingerprint([fastrand::u128(..).to_le_bytes()])
@@ -69,7 +65,7 @@ impl<'a> Assembly<'a> {
             context,
             draft,
             bench,
-            ignored: rollout_runner::ignored_to_copy(context)?,
+            ignored: super::ignored_files(context, &[])?,
             workspaces: (0..context.settings.jobs).map(|_| None).collect(),
         })
     }
@@ -135,13 +131,13 @@ impl<'a> Assembly<'a> {
                     .components()
                     .chain(file.strip_prefix(folder)?.components())
                     .collect();
-                found.push((
-                    path,
-                    TreeEntry::file(
-                        self.draft.store(&rewrite(content))?,
-                        files::is_executable(&file),
-                    ),
-                ));
+                let id = self.draft.store(&rewrite(content))?;
+                let entry = if files::is_executable(&file) {
+                    TreeEntry::executable(id)
+                } else {
+                    TreeEntry::file(id)
+                };
+                found.push((path, entry));
             }
         }
         Ok(found)
@@ -158,14 +154,14 @@ impl<'a> Assembly<'a> {
             .prd
             .as_ref()
             .and_then(|prd| self.context.repo.relative(prd));
-        let prds: Vec<_> = [task.prd.clone()]
-            .into_iter()
-            .chain(chosen)
-            .chain(usual)
-            .filter(|prd| self.draft.entry(task.start, prd).is_some())
-            .collect();
+        let mut prds = Vec::new();
+        for prd in [task.prd.clone()].into_iter().chain(chosen).chain(usual) {
+            if self.draft.entry(task.start, &prd)?.is_some() {
+                prds.push(prd);
+            }
+        }
         task.prd = prds.first().cloned().unwrap_or(task.prd);
-        let own = TreeEntry::file(self.draft.store(task.backlog()?.text().as_bytes())?, false);
+        let own = TreeEntry::file(self.draft.store(task.backlog()?.text().as_bytes())?);
         let edits = || {
             prds.iter()
                 .map(|prd| (prd.clone(), (*prd == task.prd).then_some(own)))
@@ -206,7 +202,9 @@ impl<'a> Assembly<'a> {
                         files::remove(&attempt.dir)?;
                         let workspace = match slot {
                             Some(workspace) => workspace,
-                            None => slot.insert(Stage::borrowing(&attempt, draft, ignored)?),
+                            None => slot.insert(Workspace::borrowing(
+                                &attempt, "validate", draft, ignored,
+                            )?),
                         };
                         Validation {
                             attempt: &attempt,
@@ -264,12 +262,7 @@ impl<'a> Assembly<'a> {
             self.bench.name
         );
         files::remove(&partial)?;
-        let store = Repo::create(
-            &partial.join("store"),
-            &partial.join("store/.git"),
-            Some(&self.draft),
-            None,
-        )?;
+        let store = Repo::create(&partial.join("store"), Some(&self.draft))?;
         let trees: Vec<_> = self
             .bench
             .tasks
@@ -303,8 +296,8 @@ impl Validation<'_> {
 
     /// The hidden tests must fail at the start and pass on the solution, every time.
     fn measure(&mut self, mut task: Task) -> Result<Result<Task, &'static str>> {
-        let repo = Arc::clone(&self.workspace.files.repo);
-        let with_hidden = |tree| rollout_runner::overlay(&repo, tree, task.hidden);
+        let repo = Arc::clone(self.workspace.repo());
+        let with_hidden = |tree| repo.overlay(tree, task.hidden);
         let (unsolved, solved) = (
             with_hidden(task.start)?,
             task.solution.map(with_hidden).transpose()?,
@@ -313,9 +306,8 @@ impl Validation<'_> {
         let reference = solved
             .filter(|_| task.verify.is_empty())
             .unwrap_or(task.start);
-        self.workspace.files.checkout(reference)?;
-        task.checks =
-            checks::for_project(&self.attempt.context.settings, &self.workspace.files.dir);
+        self.workspace.checkout(reference)?;
+        task.checks = checks::for_project(&self.attempt.context.settings, self.workspace.dir());
         let before = Baseline(
             self.run(
                 reference,
@@ -335,7 +327,7 @@ impl Validation<'_> {
         if task.checks.is_empty() && task.verify.is_empty() {
             return Ok(Err("no check was found; name one with `--check`"));
         }
-        let mut passing = task.verify.is_empty().then(|| names(&before.0));
+        let mut passing = task.verify.is_empty().then(|| passing_tests(&before.0));
         task.tolerated = Baseline(
             before
                 .red()
@@ -356,7 +348,7 @@ impl Validation<'_> {
                     "its tests are flaky"
                 }));
             }
-            passing_unsolved.extend(names(&outcomes));
+            passing_unsolved.extend(passing_tests(&outcomes));
             if solved.is_none() && repeat == 0 {
                 task.least_passes = outcomes.iter().map(least_passes).sum();
                 self.doubt_missing_programs(&task, &outcomes)?;
@@ -370,10 +362,10 @@ impl Validation<'_> {
                         "its tests are flaky"
                     }));
                 }
-                passing = Some(
-                    passing
-                        .map_or_else(|| names(&outcomes), |earlier| &earlier & &names(&outcomes)),
-                );
+                passing = Some(passing.map_or_else(
+                    || passing_tests(&outcomes),
+                    |earlier| &earlier & &passing_tests(&outcomes),
+                ));
             }
         }
         // The solution's own inline tests are not the worker's to match.
@@ -416,11 +408,11 @@ impl Validation<'_> {
         suite: &Suite,
         tolerated: &Baseline,
     ) -> Result<(bool, Vec<Outcome>)> {
-        self.workspace.files.checkout(tree)?;
-        self.attempt.set_up(self.workspace)?;
-        let checked =
-            self.attempt
-                .check(self.workspace, suite, None, &mut Known::new(), &|| false)?;
+        self.workspace.checkout(tree)?;
+        if let Some(failure) = self.workspace.install(self.attempt)? {
+            return Err(failure.into());
+        }
+        let checked = checks::run(self.attempt, self.workspace, suite, None, &mut Known::new())?;
         Ok((suite.judge(tolerated, &checked).is_none(), checked.outcomes))
     }
 }
@@ -436,13 +428,6 @@ fn least_passes(unsolved: &Outcome) -> u64 {
     unsolved
         .passes
         .map_or(0, |_| (failing + unsolved.passing.len()).max(1) as u64)
-}
-
-pub(super) fn names(outcomes: &[Outcome]) -> BTreeSet<String> {
-    outcomes
-        .iter()
-        .flat_map(|outcome| outcome.passing.clone())
-        .collect()
 }
 
 impl Task {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::rollout_runner::RESULT;
 use super::{Bench, RolloutRunner, read_versioned};
-use crate::attempt::RunContext;
 use crate::config::Settings;
+use crate::context::RunContext;
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter, RunLock};
 use crate::model::{Problem, Rollout, Split, files, fingerprint};

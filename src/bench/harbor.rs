@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
-use super::{Stage, rollout_runner};
-use crate::attempt::AttemptContext;
 use crate::backlog::schema::UserStory;
+use crate::checks;
+use crate::context::AttemptContext;
 use crate::git::TreeEntry;
 use crate::model::{ObjectId, files, template, text};
+use crate::workspace::{IgnoredFiles, Workspace};
 
 const FOLDER: &str = ".harbor";
 
@@ -197,12 +198,9 @@ fn offer(assembly: &Assembly, folder: &Path) -> Result<Offer> {
                 |text| relocated(&text, &workdir, ROOT).into_bytes(),
             )
         };
-        let runner = TreeEntry::file(
-            draft.store(
-                template::render("bench/harbor.sh", serde_json::json!({"root": ROOT}))?.as_bytes(),
-            )?,
-            false,
-        );
+        let runner = TreeEntry::file(draft.store(
+            template::render("bench/harbor.sh", serde_json::json!({"root": ROOT}))?.as_bytes(),
+        )?);
         let own =
             assembly.read_folder(&folder.join(name), &Path::new(FOLDER).join(name), &relocate)?;
         assembly.hide(
@@ -247,19 +245,15 @@ fn solve(assembly: &Assembly, start: ObjectId, scripts: ObjectId) -> Result<Obje
         AttemptContext::new(assembly.context, 1000, 1, None),
         &assembly.draft,
     );
-    let mut stage = Stage::new(
+    let tree = draft.overlay(start, scripts)?;
+    let mut workspace = Workspace::scratch(&attempt, "solve", draft, tree, &IgnoredFiles::none())?;
+    checks::run_command(
         &attempt,
-        "solve",
-        draft,
-        rollout_runner::overlay(draft, start, scripts)?,
-    )?;
-    attempt.run_command(
-        &stage.workspace,
+        &workspace,
         &format!("sh {FOLDER}/run.sh solution/solve.sh"),
-        &|| false,
     )?;
-    let left = attempt.settle(&mut stage.workspace)?;
-    draft.import(&stage.workspace.files.repo, &[left], &[])?;
+    let left = workspace.snapshot()?;
+    draft.import(workspace.repo(), &[left], &[])?;
     draft.edit(left, [(FOLDER.into(), None)])
 }
 

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::Stage;
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
+use crate::attempt::Call;
 use crate::attempt::evidence::{inline_tests, is_test_file, only_in, redefines_checks};
-use crate::attempt::{AttemptContext, Call};
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
+use crate::context::AttemptContext;
 use crate::git::{Change, Commit, Repo};
 use crate::model::{Role, regex, template, text};
+use crate::workspace::{IgnoredFiles, Workspace};
 
 /// A larger commit is more than one sitting's work.
 const MOST_FILES: usize = 20;
@@ -27,7 +28,7 @@ const THIN: usize = 150;
 pub fn build(mut assembly: Assembly, limit: usize, rewrite: bool) -> Result<Bench> {
     let repo = &assembly.context.repo;
     let head = repo
-        .resolve("HEAD")
+        .head()?
         .context("there is no commit to build a bench from\nhint: try `ralph bench import`")?;
     let (mut commits, mut titles) = (repo.ancestry(head)?.into_iter(), HashSet::new());
     assembly.admit(
@@ -236,7 +237,7 @@ fn unstated_names(repo: &Repo, task: &Task) -> Result<Vec<String>> {
     let present = if needed.is_empty() {
         BTreeSet::new()
     } else {
-        repo.words_in(task.start, &needed)
+        repo.words_in(task.start, &needed)?
     };
     Ok(needed
         .into_iter()
@@ -256,9 +257,10 @@ fn reworded(assembly: &Assembly, mut task: Task, index: usize) -> Result<Task> {
         "prompts/reword.md",
         json!({"story": task.backlog()?.stories()[0].brief(), "unstated": task.unstated, "diff": diff}),
     )?;
-    let mut stage = Stage::new(&attempt, "reword", draft, task.start)?;
+    let mut workspace =
+        Workspace::scratch(&attempt, "reword", draft, task.start, &IgnoredFiles::none())?;
     let description = attempt
-        .call(&mut stage.workspace, &Call::new(Role::Plan, &prompt))?
+        .call(&mut workspace, &Call::new(Role::Plan, &prompt))?
         .reply
         .note;
     let [_, code] = added_lines(draft, &task)?;

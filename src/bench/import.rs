@@ -26,7 +26,7 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         .filter(|path| path != Path::new(""))
         .collect();
     let start = assembly.draft.edit(
-        repo.tree_of(repo.resolve("HEAD"))?,
+        repo.tree_of(repo.head()?)?,
         inside.into_iter().map(|path| (path, None)),
     )?;
     let mut stories = backlog.stories().iter();

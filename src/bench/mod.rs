@@ -10,7 +10,6 @@ pub mod import;
 mod rollout;
 mod rollout_runner;
 pub mod slurm;
-mod stage;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -25,8 +24,7 @@ use crate::backlog::schema::UserStory;
 use crate::checks::Baseline;
 use crate::git::Repo;
 use crate::model::{ObjectId, Split, files, fingerprint, text};
-pub use rollout_runner::{Order, RolloutRunner, ignored_to_copy, result_in};
-pub use stage::{Assignment, Stage};
+pub use rollout_runner::{Order, RolloutRunner, ignored_files, result_in};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "bench.json";
@@ -227,13 +225,10 @@ impl Bench {
                 .map(|solution| store.changes(task.start, solution))
                 .transpose()?
                 .unwrap_or_default();
-            let hidden = store
-                .files_in(task.hidden)?
-                .into_iter()
-                .map(|file| crate::git::Change {
-                    old: store.entry(task.start, &file.path),
-                    ..file
-                });
+            let mut hidden = store.files_in(task.hidden)?;
+            for file in &mut hidden {
+                file.old = store.entry(task.start, &file.path)?;
+            }
             for change in solved
                 .into_iter()
                 .chain(hidden)

@@ -1,19 +1,19 @@
 //! Runs rollouts, several at once, and never the same one twice.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Stage, Task};
-use crate::attempt::{AttemptContext, RunContext};
+use super::{Bench, Task};
 use crate::config::{AgentChoice, Executor};
-use crate::git::{Ignored, Repo, Worktree};
+use crate::context::{AttemptContext, RunContext};
+use crate::git::Repo;
 use crate::journal::{self, RunLock};
-use crate::model::{Event, ObjectId, Rollout, Stop, files};
+use crate::model::{Event, Rollout, Stop, files};
 use crate::skill::Skill;
+use crate::workspace::{IgnoredFiles, Selection, Workspace};
 
 /// A rollout's folder holds this once it is finished.
 pub const RESULT: &str = "result.json";
@@ -22,7 +22,7 @@ pub struct RolloutRunner {
     pub context: RunContext,
     pub bench: Bench,
     pub store: Arc<Repo>,
-    pub ignored: BTreeSet<PathBuf>,
+    pub(super) ignored: IgnoredFiles,
     attempts: AtomicU64,
     /// How many Slurm jobs have shown what one consumes.
     pub(super) jobs_charged: AtomicUsize,
@@ -62,7 +62,7 @@ impl RolloutRunner {
             RunLock::share(&super::folder(&state_dir).join(&bench.name))?,
         );
         Ok(Self {
-            ignored: ignored_to_copy(&context)?,
+            ignored: ignored_files(&context, &[])?,
             context,
             bench,
             store,
@@ -132,34 +132,23 @@ impl RolloutRunner {
         self.context.reporter.emit(Event::Rollout(rollout))
     }
 
-    /// An empty workspace, for an agent that works on files which it is given.
-    pub fn empty_stage(&self, attempt: &AttemptContext) -> Result<Stage> {
-        Stage::new(attempt, "desk", &self.store, self.store.tree_of(None)?)
+    /// For an agent that works on files which it is given.
+    pub fn empty_workspace(&self, attempt: &AttemptContext) -> Result<Workspace> {
+        Workspace::scratch(
+            attempt,
+            "empty",
+            &self.store,
+            self.store.tree_of(None)?,
+            &IgnoredFiles::none(),
+        )
     }
 }
 
-/// With a set-up command, nothing of the checkout's is used: it could hold later code.
-pub fn ignored_to_copy(context: &RunContext) -> Result<BTreeSet<PathBuf>> {
-    if context.settings.setup.is_some() {
-        return Ok(BTreeSet::new());
+/// What a workspace on a bench gets of the checkout's ignored files, apart from `left_out`.
+/// With a set-up command it gets none, since they could hold later code.
+pub fn ignored_files(context: &RunContext, left_out: &[PathBuf]) -> Result<IgnoredFiles> {
+    match context.settings.setup {
+        Some(_) => Ok(IgnoredFiles::none()),
+        None => IgnoredFiles::of_checkout(context, Selection::DependenciesOnly, left_out),
     }
-    let mut checkout = Worktree::of_checkout(&context.repo, Ignored::default())?;
-    checkout.differences(checkout.tree)?;
-    let chosen = crate::model::Globs::new(&context.settings.copy)?;
-    Ok(checkout
-        .ignored_now
-        .iter()
-        .filter(|path| chosen.matches(path))
-        .cloned()
-        .collect())
-}
-
-/// `tree` with the files of `hidden` on top.
-pub(super) fn overlay(repo: &Repo, tree: ObjectId, hidden: ObjectId) -> Result<ObjectId> {
-    repo.edit(
-        tree,
-        repo.files_in(hidden)?
-            .into_iter()
-            .map(|file| (file.path, file.new)),
-    )
 }

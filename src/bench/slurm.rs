@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Bench, Order, RolloutRunner};
-use crate::attempt::RunContext;
 use crate::config::{AgentChoice, Executor, Settings};
+use crate::context::RunContext;
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Reporter};
 use crate::model::{Event, Problem, Role, Rollout, Stop, Usage, files, fingerprint, text};

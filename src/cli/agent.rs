@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::flags::SandboxFlags;
 use crate::agent::{Brief, Endpoint, Failure, FailureClass, Report};
-use crate::attempt::{RunContext, base_policy};
 use crate::builtin::{Agent, Unfinished};
 use crate::config::{self, Settings};
+use crate::context::{RunContext, base_policy};
 use crate::memory::PROGRESS_FILE;
 use crate::model::{files, text};
 use crate::process::sandbox::{Access, Backend};

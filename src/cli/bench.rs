@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{AttemptFlags, RolloutFlags, json_switch};
-use crate::attempt::RunContext;
 use crate::bench::assemble::Assembly;
 use crate::bench::compare::{self, Arm};
 use crate::bench::experiment::{Experiment, Kind};
 use crate::bench::{Bench, harbor, history, import, slurm};
 use crate::config::AgentChoice;
+use crate::context::RunContext;
 use crate::journal::{Journal, Reporter};
 use crate::model::{AgentKind, Problem, Split, files, fingerprint, text};
 use crate::process::signals;

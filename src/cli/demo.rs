@@ -5,7 +5,7 @@ use clap::Parser;
 
 use super::Cli;
 use crate::config::Sandbox;
-use crate::git::{Ignored, Repo, Worktree};
+use crate::git::Repo;
 use crate::model::{AgentKind, files, template, text};
 use crate::report::print;
 
@@ -51,12 +51,7 @@ pub fn run(args: &Args) -> Result<u8> {
     );
     let (project, props) = (dir.join("tally"), dir.join("stand-in"));
     unpack("demo/project", &project)?;
-    let mut files = Worktree::of_checkout(
-        &Repo::create(&project, &project.join(".git"), None, None)?,
-        Ignored::default(),
-    )?;
-    files.snapshot()?;
-    files.commit_first()?;
+    Repo::create(&project, None)?.commit_everything()?;
     std::env::set_current_dir(&project)?;
     print(format!(
         "Built a small shell project in {}.",

@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<u8> {
 fn of_git(project: &Project) -> Result<String> {
     let (version, repo) = (git::version()?, project.repo()?);
     repo.ensure_no_operation()?;
-    let signing = if repo.rehearse_commit()? {
+    let signing = if repo.rehearse_commit()? == git::Signing::Signed {
         "signed commits"
     } else {
         "commits"
@@ -128,14 +128,13 @@ fn of_sandbox(project: &Project) -> Result<String> {
         .into_iter()
         .filter(|path| !is_passed(path))
         .collect::<std::collections::BTreeSet<_>>();
-    let place = if backend.works_in_place() {
-        "this checkout"
-    } else {
-        "a worktree outside this checkout"
+    let place = match backend {
+        Backend::Bubblewrap => "a private copy of this checkout, which they see at its path",
+        _ => "a private copy of this checkout",
     };
     Ok(format!(
         "{backend}: attempts run in {place}\nwritable: the workspace, a temporary folder, the agent's state{}{}\n\
-         read-only: all else, including git's directory and the agent's settings\nhidden: other agents' logins{}\nnot confined: the network",
+         read-only: all else, including this checkout and the agent's settings\nhidden: other agents' logins{}\nnot confined: the network",
         paths(places::caches()),
         paths(settings.allow_write.clone()),
         paths(hidden.into_iter().collect()),

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use super::flags::json_switch;
-use crate::attempt::file;
+use crate::context::file;
 use crate::journal::{AttemptRecord, History, Journal};
 use crate::model::{Problem, clock, files, text};
 use crate::project::Project;
@@ -162,9 +162,7 @@ fn show(
     let repo = project.repo()?;
     let end = attempt.end.as_ref();
     // The trees are gone once `ralph prune` and git have cleaned up.
-    let work = end
-        .and_then(|end| end.work)
-        .filter(|work| repo.has_tree(work.base) && repo.has_tree(work.tree));
+    let work = repo.surviving(end.and_then(|end| end.work))?;
     let content = |part| match part {
         Part::Prompt => files::read_text(&dir.join(file::PROMPT)),
         Part::Trace => files::read_text(&dir.join(file::TRACE)),

@@ -93,7 +93,7 @@ enum Command {
     Init(init::Args),
     /// Check the agent, git, the sandbox, the checks and the PRD
     Doctor(doctor::Args),
-    /// Delete old traces, saved refs and worktrees
+    /// Delete old traces, saved refs and workspaces
     Prune(prune::Args),
     /// Run the real loop on a small project in a scratch folder
     Demo(demo::Args),

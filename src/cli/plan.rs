@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::ask;
 use super::flags::{AgentFlags, BudgetFlags, PrdFlag, SandboxFlags};
-use crate::attempt::RunContext;
 use crate::backlog::{Backlog, EXAMPLE, Standing};
+use crate::context::RunContext;
 use crate::git::patch_between;
 use crate::journal::{Journal, Reporter};
 use crate::model::{Stop, files, text};

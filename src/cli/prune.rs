@@ -1,12 +1,16 @@
+use std::path::Path;
+
 use anyhow::Result;
 
-use crate::attempt::RunContext;
 use crate::config::Span;
+use crate::context::RunContext;
+use crate::git::Repo;
 use crate::model::clock::Time;
 use crate::model::{files, text};
 use crate::project::Project;
 use crate::report::print;
-use crate::run;
+use crate::workspace::Home;
+use crate::{journal, run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +22,7 @@ pub struct Args {
         conflicts_with = "all"
     )]
     older_than: Span,
-    /// Whatever its age, and the workers' worktrees too
+    /// Whatever its age, and the workspaces too
     #[arg(long)]
     all: bool,
     /// Also delete the refs that hold discarded work
@@ -40,27 +44,41 @@ pub fn run(args: &Args) -> Result<()> {
         .filter(|folder| files::changed_at(folder).is_some_and(is_old))
         .collect();
     old.iter().try_for_each(|folder| files::remove(folder))?;
-    let refs: Vec<_> = repo
-        .saved()?
-        .into_iter()
-        .filter(|(_, time)| args.refs && is_old(*time))
-        .map(|(name, _)| name)
-        .collect();
-    repo.forget(&refs)?;
-    let workers = if args.all {
-        files::children(&RunContext::workspaces_of(&repo))
-    } else {
-        Vec::new()
-    };
-    workers
-        .iter()
-        .try_for_each(|dir| repo.remove_worktree(dir))?;
-    let counts = [
-        (old.len(), "trace"),
-        (refs.len(), "ref"),
-        (workers.len(), "worktree"),
-    ]
-    .map(|(number, noun)| text::count(number, noun));
-    print(format!("Deleted {}.", counts.join(", ")));
+    let mut refs = Vec::new();
+    if args.refs {
+        let of_others = records_of_other_worktrees(&repo, &reporter.journal.dir)?;
+        let saved = repo.saved()?.into_iter();
+        refs.extend(
+            saved
+                .filter(|(name, time)| is_old(*time) && !of_others.contains(name))
+                .map(|(name, _)| name),
+        );
+        repo.delete_refs(&refs)?;
+    }
+    let mut workspaces = 0;
+    if args.all {
+        let folder = RunContext::workspaces_of(&repo);
+        workspaces = (0..)
+            .take_while(|worker| Home::of_worker(&repo, *worker).files().exists())
+            .count();
+        files::remove(&folder)?;
+    }
+    let traces = text::count(old.len(), "trace");
+    print(format!(
+        "Deleted {traces}, {}, {}.",
+        text::count(refs.len(), "ref"),
+        text::count(workspaces, "workspace")
+    ));
     Ok(())
+}
+
+/// At commit 1d52446 all worktrees saved in one folder of refs, and only their journals say whose a ref is.
+fn records_of_other_worktrees(repo: &Repo, own: &Path) -> Result<String> {
+    let mut records = String::new();
+    for folder in files::children(&repo.common_dir.join("ralph/worktrees")) {
+        if folder != own {
+            records += &files::read_text(&folder.join(journal::FILE))?;
+        }
+    }
+    Ok(records)
 }

@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let backlog = project.backlog(&journal)?;
     let morning = journal.history(|history| {
-        let morning = Morning::of(&backlog, history, project.is_live());
+        let morning = Morning::of(&backlog, history, project.liveness());
         if args.html.is_none() {
             return morning;
         }

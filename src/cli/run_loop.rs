@@ -12,6 +12,7 @@ use crate::project::Project;
 use crate::report::board::Board;
 use crate::report::morning::{self, Morning};
 use crate::report::{live, print, print_error, summary};
+use crate::run::status::Liveness;
 use crate::run::{self, Scope, remote::Remote};
 
 #[derive(clap::Args, Serialize)]
@@ -44,10 +45,10 @@ pub struct RunFlags {
     /// Stories to work on at once [default: 1]
     #[arg(long, short, value_name = "N")]
     jobs: Option<usize>,
-    /// Work in a worktree elsewhere, and leave this checkout free
+    /// Leave this checkout on the branch that it is on, uncommitted changes and all
     #[arg(long)]
     worktree: bool,
-    /// A command that prepares each worktree
+    /// A command that prepares each workspace
     #[arg(long, value_name = "SHELL")]
     setup: Option<String>,
     /// Go on from the branch and records that origin has, and push them afterwards
@@ -180,7 +181,8 @@ fn publish(project: &Project, remote: &Remote, json: bool) -> Result<()> {
         has_branch && project.settings.pr && !is_gitlab,
     );
     if wants_request {
-        let body = journal.history(|history| Morning::of(&backlog, history, false).render("md"))?;
+        let body = journal
+            .history(|history| Morning::of(&backlog, history, Liveness::NoRun).render("md"))?;
         outcome += &format!(" {}", remote.propose(&morning::title(&backlog), &body)?);
     }
     if json {

@@ -6,6 +6,7 @@ use crate::project::Project;
 use crate::report::summary::{self, Row};
 use crate::report::{print, print_json};
 use crate::run::status;
+use crate::run::status::Liveness;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,18 +21,18 @@ pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
     let journal = project.journal()?;
     let backlog = project.backlog(&journal)?;
-    let is_live = project.is_live();
+    let liveness = project.liveness();
     let total = backlog.stories().len();
     let done = backlog.count(Standing::Done);
     journal.history(|history| {
         if args.json {
-            return print_json(&summary::status(&backlog, history, is_live));
+            return print_json(&summary::status(&backlog, history, liveness));
         }
-        let rows = Row::all(&backlog, history, is_live, 0);
+        let rows = Row::all(&backlog, history, liveness, 0);
         let next = status::next(&backlog, history).map(|story| &story.id);
         let outlook = match next {
-            _ if is_live && history.paused => "; the run is paused".to_owned(),
-            _ if is_live => "; a run is going on".to_owned(),
+            _ if liveness == Liveness::Live && history.paused => "; the run is paused".to_owned(),
+            _ if liveness == Liveness::Live => "; a run is going on".to_owned(),
             Some(id) => format!("; next is {id}"),
             None => String::new(),
         };

@@ -107,7 +107,10 @@ impl Settings {
                 bail!(with_suggestion("hooks", &refusal.to_string()));
             }
         }
-        for globs in [&self.junit, &self.protect, &self.artifacts, &self.copy] {
+        for globs in [&self.junit, &self.protect, &self.artifacts]
+            .into_iter()
+            .chain(&self.copy)
+        {
             Globs::new(globs)?;
         }
         let main_choice = self.choice();

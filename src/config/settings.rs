@@ -78,13 +78,14 @@ pub struct Settings {
     pub jobs: usize,
     /// Where rollouts run: local or slurm.
     pub executor: Executor,
-    /// Work in a worktree elsewhere, and leave this checkout free.
+    /// Leave this checkout on the branch that it is on, uncommitted changes and all.
     pub worktree: bool,
-    /// A command that prepares a worktree or a rollout. It runs again when a lock file changes.
+    /// A command that prepares each workspace. It runs again when a lock file changes.
     #[schemars(example = &"npm ci")]
     pub setup: Option<String>,
-    /// Globs for the ignored files and folders that a worktree gets a copy of.
-    pub copy: Vec<String>,
+    /// Globs for the ignored files and folders that a workspace gets a copy of. By default, all of them.
+    #[schemars(example = [".env", "node_modules"])]
+    pub copy: Option<Vec<String>>,
     /// Go on from the branch and records that `origin` has, and push them afterwards.
     pub push: bool,
     /// As `push`, and open or update a pull request.
@@ -151,7 +152,7 @@ impl Default for Settings {
             executor: Executor::Local,
             worktree: false,
             setup: None,
-            copy: list(".env .env.* node_modules .venv venv"),
+            copy: None,
             push: false,
             pr: false,
             sandbox: Sandbox::Auto,

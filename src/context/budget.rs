@@ -1,17 +1,12 @@
-//! Money, tokens and time, counted across all the agents of a run.
+//! Money and tokens, counted across all the agents of a run. This is arithmetic only.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
-
-use crate::agent::Agent;
 use crate::config::{Prices, Settings};
-use crate::model::clock::Time;
-use crate::model::{AgentKind, AttemptId, Role, Stop, Usage, lock};
+use crate::model::{AgentKind, AttemptId, Role, Stop, Usage};
 
-/// Charged against a cost cap when an agent is ended before it says what it cost. High, so that the cap still holds.
+/// Charged against a cost cap when an agent is ended before it says what it cost.
+/// These are high, so that the cap still holds.
 pub const WORST_CASE: Prices = Prices {
     input: 15.0,
     cached: Some(1.5),
@@ -23,258 +18,243 @@ pub const WORST_CASE: Prices = Prices {
 const HEADROOM: f64 = 1.5;
 const CENT: f64 = 0.01;
 
-pub struct Meter {
-    max_cost: Option<f64>,
-    max_tokens: Option<u64>,
-    max_time: Option<Duration>,
-    /// Every agent reports its cost as it goes, so none has to be held to a share.
-    sees_all: bool,
-    started: Time,
-    tally: Mutex<Tally>,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Caps {
+    pub cost: Option<f64>,
+    pub tokens: Option<u64>,
 }
 
-#[derive(Default)]
-struct Tally {
-    finished: Usage,
-    time_carried: Duration,
-    /// For each running agent, its usage so far and the dollars that it was allowed.
-    live: HashMap<AttemptId, (Usage, f64)>,
-    expected: usize,
-    /// The most dollars, and the most tokens, that one call has taken.
-    most: BTreeMap<Role, (f64, u64)>,
-}
-
-impl Tally {
-    /// The most that a call of this role has taken, once one has taken anything.
-    /// For an agent that cannot be stopped, another role's is a safer guess than nothing.
-    fn precedent(&self, role: Role, agent: &Agent) -> Option<(f64, u64)> {
-        let known = || self.most.iter().filter(|(_, most)| **most != (0.0, 0));
-        let other = || {
-            known()
-                .filter(|_| agent.reports_late())
-                .max_by_key(|(_, (_, tokens))| tokens)
-        };
-        known()
-            .find(|(of, _)| **of == role)
-            .or_else(other)
-            .map(|(_, most)| *most)
-    }
-}
-
-/// What one agent may spend. Dropping it frees the money, so nobody waits for an agent that never started.
-pub struct Share<'a> {
-    meter: &'a Meter,
-    attempt: AttemptId,
-    pub dollars: Option<f64>,
-}
-
-impl Drop for Share<'_> {
-    fn drop(&mut self) {
-        lock(&self.meter.tally).live.remove(&self.attempt);
-    }
-}
-
-impl Meter {
-    pub fn new(settings: &Settings) -> Self {
-        let Settings {
-            max_cost,
-            max_tokens,
-            max_time,
-            ..
-        } = *settings;
+impl Caps {
+    pub fn of(settings: &Settings) -> Self {
         Self {
-            max_cost,
-            max_tokens,
-            max_time: max_time.map(|span| span.0),
-            sees_all: settings
-                .named_agents()
-                .all(|kind| kind == Some(AgentKind::Builtin)),
-            started: Time::now(),
-            tally: Mutex::default(),
+            cost: settings.max_cost,
+            tokens: settings.max_tokens,
         }
     }
 
-    /// Starts from what was spent before a crash.
-    pub fn carry(&self, usage: Usage, time: Duration) {
-        let mut tally = lock(&self.tally);
-        tally.finished += usage;
-        tally.time_carried += time;
+    /// The cap that leaves nothing for another agent, if any.
+    pub fn reached_by(self, spent: Usage) -> Option<Stop> {
+        if self.cost.is_some_and(|cap| dollars(spent) >= cap) {
+            return Some(Stop::Budget("--max-cost".into()));
+        }
+        if self.tokens.is_some_and(|cap| spent.tokens() >= cap) {
+            return Some(Stop::Budget("--max-tokens".into()));
+        }
+        None
     }
+}
 
-    /// A cap that could not be enforced is an error, not a hope.
-    pub fn ensure_measurable(&self, agent: &Agent) -> Result<()> {
-        let counts_tokens = agent.format.is_some();
-        ensure!(
-            self.max_tokens.is_none() || counts_tokens,
-            "--max-tokens cannot be enforced: {agent} reports no tokens\nhint: set `agent_format` if it wraps a known agent, or use --max-time or --max-iterations"
-        );
-        let is_priced = agent
-            .prices
-            .is_some_and(|prices| counts_tokens || prices.per_call > 0.0);
-        ensure!(
-            self.max_cost.is_none() || agent.reports_cost() || is_priced,
-            "--max-cost cannot be enforced: {agent} reports no cost\nhint: give its prices in ralph.toml, such as `prices = {}`",
-            if counts_tokens {
-                "{ input = 1.25, cached = 0.125, output = 10 }"
-            } else {
-                "{ per_call = 0.50 }"
-            }
-        );
-        Ok(())
-    }
+fn dollars(usage: Usage) -> f64 {
+    usage.cost.unwrap_or(0.0)
+}
 
-    /// The same, once an agent has ended well and so should have reported.
-    pub fn ensure_measured(&self, agent: &Agent, usage: &Usage) -> Result<()> {
-        let advice = "hint: give its `prices` in ralph.toml, or use --max-time or --max-iterations";
-        ensure!(
-            self.max_cost.is_none() || usage.cost.is_some(),
-            "--max-cost cannot be enforced: {agent} finished without reporting a cost\n{advice}"
-        );
-        ensure!(
-            self.max_tokens.is_none() || usage.tokens() > 0,
-            "--max-tokens cannot be enforced: {agent} finished without reporting tokens\nhint: use --max-time or --max-iterations"
-        );
-        Ok(())
+/// An agent that is about to start.
+#[derive(Clone, Copy)]
+pub struct Applicant {
+    pub attempt: AttemptId,
+    pub role: Role,
+    /// It says what it consumed only at its end, so it cannot be stopped at its share.
+    pub reports_late: bool,
+    pub price_per_call: f64,
+}
+
+/// The dollars that one agent may spend; `None` without a cap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allowance(pub Option<f64>);
+
+#[derive(Default)]
+struct Running {
+    usage: Usage,
+    promised: f64,
+}
+
+/// The most that one call has taken.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Precedent {
+    dollars: f64,
+    tokens: u64,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    caps: Caps,
+    /// Every agent reports its cost as it goes, so none has to be held to a share.
+    sees_all: bool,
+    finished: Usage,
+    running: HashMap<AttemptId, Running>,
+    /// How many attempts the money has to be shared among just now.
+    expected: usize,
+    precedents: BTreeMap<Role, Precedent>,
+}
+
+impl Budget {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            caps: Caps::of(settings),
+            sees_all: settings
+                .named_agents()
+                .all(|kind| kind == Some(AgentKind::Builtin)),
+            ..Self::default()
+        }
     }
 
     pub fn spent(&self) -> Usage {
-        let tally = lock(&self.tally);
-        tally.finished + tally.live.values().map(|(usage, _)| *usage).sum()
+        self.finished + self.unrecorded()
     }
 
     /// What the running agents have consumed, and the journal does not know yet.
     pub fn unrecorded(&self) -> Usage {
-        lock(&self.tally)
-            .live
+        self.running.values().map(|agent| agent.usage).sum()
+    }
+
+    pub(super) fn expect(&mut self, attempts: usize) {
+        self.expected = attempts;
+    }
+
+    /// Counts what was spent elsewhere, such as before a crash.
+    pub(super) fn carry(&mut self, usage: Usage) {
+        self.finished += usage;
+    }
+
+    /// Gives `applicant` its share of the money that no other agent has been promised.
+    /// `None` means that it must wait for the others: half-done work is money lost.
+    pub(super) fn admit(&mut self, applicant: Applicant) -> Option<Allowance> {
+        if self.caps.reached_by(self.spent()).is_some() {
+            return None;
+        }
+        let precedent = self.precedent(applicant);
+        let is_capped = self.caps.cost.is_some() || self.caps.tokens.is_some();
+        let goes_alone = is_capped && applicant.reports_late && precedent.is_none();
+        let precedent = precedent.unwrap_or_default();
+
+        let need = (precedent.dollars * HEADROOM).max(applicant.price_per_call);
+        let left = self.caps.cost.map(|cap| cap - dollars(self.finished));
+        let promised: f64 = self
+            .running
             .values()
-            .map(|(usage, _)| *usage)
-            .sum()
+            .map(|agent| agent.promised.max(dollars(agent.usage)))
+            .sum();
+        let free = left.map(|left| left - promised);
+        let tokens_needed =
+            self.finished.tokens() + precedent.tokens * (self.running.len() as u64 + 1);
+        let has_room = free.is_none_or(|free| free >= need.max(CENT))
+            && self.caps.tokens.is_none_or(|cap| tokens_needed <= cap);
+        if !self.running.is_empty() && (goes_alone || !has_room) {
+            return None;
+        }
+
+        let takers = self.expected.saturating_sub(self.running.len()).max(1) as f64;
+        let share = free.map(|free| (free / takers).max(need).min(free));
+        let agent = Running {
+            usage: Usage::default(),
+            promised: share.unwrap_or(0.0),
+        };
+        self.running.insert(applicant.attempt, agent);
+        Some(Allowance(if self.sees_all { left } else { share }))
     }
 
-    pub fn elapsed(&self) -> Duration {
-        Time::now().since(self.started) + lock(&self.tally).time_carried
+    fn precedent(&self, applicant: Applicant) -> Option<Precedent> {
+        let own = self.precedents.get(&applicant.role).copied();
+        if own.is_some() || !applicant.reports_late {
+            return own;
+        }
+        // For an agent that cannot be stopped, another role's is a safer guess than nothing.
+        self.precedents
+            .values()
+            .copied()
+            .max_by_key(|precedent| precedent.tokens)
     }
 
-    pub fn out_of_time(&self) -> Option<Stop> {
-        self.out_of_time_in(Duration::ZERO)
+    pub(super) fn update(&mut self, attempt: AttemptId, usage: Usage) {
+        self.running.entry(attempt).or_default().usage = usage;
     }
 
-    pub fn out_of_time_in(&self, wait: Duration) -> Option<Stop> {
-        self.max_time
-            .filter(|limit| self.elapsed() + wait >= *limit)
-            .map(|_| Stop::Budget("--max-time".into()))
+    /// Frees what `attempt`'s agent was promised.
+    pub(super) fn release(&mut self, attempt: AttemptId) {
+        self.running.remove(&attempt);
     }
 
-    /// The budget that leaves nothing for another agent, if any.
-    pub fn exhausted(&self) -> Option<Stop> {
-        let spent = self.spent();
-        let cost = self
-            .max_cost
-            .filter(|cap| spent.cost.unwrap_or(0.0) >= *cap)
-            .map(|_| "--max-cost");
-        let tokens = self
-            .max_tokens
-            .filter(|cap| spent.tokens() >= *cap)
-            .map(|_| "--max-tokens");
-        cost.or(tokens).map(|flag| Stop::Budget(flag.into()))
+    pub(super) fn charge(&mut self, attempt: AttemptId, role: Role, usage: Usage) {
+        self.release(attempt);
+        self.finished += usage;
+        if dollars(usage) > 0.0 || usage.tokens() > 0 {
+            let precedent = self.precedents.entry(role).or_default();
+            precedent.dollars = precedent.dollars.max(dollars(usage));
+            precedent.tokens = precedent.tokens.max(usage.tokens());
+        }
     }
+}
 
-    /// Whether some budget would be passed, were all that has been spent to grow by this factor.
-    pub fn would_run_out(&self, growth: f64) -> bool {
-        self.would_overspend(growth)
-            || self
-                .max_time
-                .is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The same for money and tokens alone.
-    pub fn would_overspend(&self, growth: f64) -> bool {
-        let spent = self.spent();
-        self.max_cost
-            .is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
-            || self
-                .max_tokens
-                .is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
-    }
-
-    /// How many attempts the money has to be shared among just now.
-    pub fn expect(&self, attempts: usize) {
-        lock(&self.tally).expected = attempts;
-    }
-
-    /// Registers an agent that is about to start, with its share of the money that no other has been promised.
-    /// It waits for the others while too little is left for it to finish: half-done work is money lost.
-    pub fn open(
-        &self,
-        attempt: AttemptId,
-        role: Role,
-        agent: &Agent,
-        go_on: impl Fn() -> Result<()>,
-    ) -> Result<Share<'_>> {
-        loop {
-            go_on()?;
-            self.exhausted().map_or(Ok(()), Err)?;
-            let mut tally = lock(&self.tally);
-            let precedent = tally.precedent(role, agent);
-            let is_capped = self.max_cost.is_some() || self.max_tokens.is_some();
-            let goes_alone = is_capped && agent.reports_late() && precedent.is_none();
-            let (dearest, longest) = precedent.unwrap_or_default();
-            let need = (dearest * HEADROOM).max(agent.prices.map_or(0.0, |prices| prices.per_call));
-            let left = self
-                .max_cost
-                .map(|cap| cap - tally.finished.cost.unwrap_or(0.0));
-            let promised: f64 = tally
-                .live
-                .values()
-                .map(|(usage, share)| share.max(usage.cost.unwrap_or(0.0)))
-                .sum();
-            let free = left.map(|left| left - promised);
-            let tokens_needed = tally.finished.tokens() + longest * (tally.live.len() as u64 + 1);
-            let has_room = free.is_none_or(|free| free >= need.max(CENT))
-                && self.max_tokens.is_none_or(|cap| tokens_needed <= cap);
-            if has_room && !goes_alone || tally.live.is_empty() {
-                let takers = tally.expected.saturating_sub(tally.live.len()).max(1) as f64;
-                let share = free.map(|free| (free / takers).max(need).min(free));
-                tally
-                    .live
-                    .insert(attempt, (Usage::default(), share.unwrap_or(0.0)));
-                return Ok(Share {
-                    meter: self,
-                    attempt,
-                    dollars: if self.sees_all { left } else { share },
-                });
-            }
-            drop(tally);
-            std::thread::sleep(Duration::from_millis(50));
+    fn capped(cost: f64) -> Budget {
+        Budget {
+            caps: Caps {
+                cost: Some(cost),
+                tokens: None,
+            },
+            ..Budget::default()
         }
     }
 
-    pub fn update(&self, attempt: AttemptId, usage: Usage) {
-        lock(&self.tally).live.entry(attempt).or_default().0 = usage;
+    fn worker(attempt: AttemptId) -> Applicant {
+        Applicant {
+            attempt,
+            role: Role::Work,
+            reports_late: false,
+            price_per_call: 0.0,
+        }
     }
 
-    pub fn close(&self, attempt: AttemptId, role: Role, usage: Usage) {
-        let mut tally = lock(&self.tally);
-        let (dollars, tokens) = tally.most.entry(role).or_default();
-        (*dollars, *tokens) = (
-            dollars.max(usage.cost.unwrap_or(0.0)),
-            usage.tokens().max(*tokens),
-        );
-        tally.live.remove(&attempt);
-        tally.finished += usage;
-    }
-
-    /// A stand-in cost for `usage`, if a cap is set and it has none.
-    pub fn worst_case(&self, usage: &Usage) -> Option<f64> {
-        (self.max_cost.is_some() && usage.cost.is_none() && usage.tokens() > 0)
-            .then(|| WORST_CASE.of(usage))
-    }
-
-    /// What to add to a crashed run's unrecorded usage, so that it counts against the cap.
-    pub fn priced(&self, usage: Usage) -> Usage {
+    fn costing(dollars: f64) -> Usage {
         Usage {
-            cost: usage.cost.or(self.worst_case(&usage)),
-            ..usage
+            cost: Some(dollars),
+            ..Usage::default()
         }
+    }
+
+    #[test]
+    fn agents_that_keep_to_their_shares_never_pass_the_cap() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut budget = capped(10.0);
+            let mut running = Vec::new();
+            for attempt in 0..60 {
+                budget.expect(random.usize(1..6));
+                match budget.admit(worker(attempt)) {
+                    Some(Allowance(share)) => running.push((attempt, share.unwrap())),
+                    None => assert!(
+                        !running.is_empty() || dollars(budget.spent()) >= 10.0,
+                        "seed {seed}: it waits for nobody"
+                    ),
+                }
+                if !running.is_empty() && random.bool() {
+                    let (ended, share) = running.swap_remove(random.usize(..running.len()));
+                    budget.charge(ended, Role::Work, costing(share * random.f64()));
+                }
+                let promised: f64 = running.iter().map(|(_, share)| share).sum();
+                assert!(
+                    dollars(budget.spent()) + promised <= 10.0 + 1e-9,
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn an_agent_that_reports_late_runs_alone_until_one_call_has_shown_its_cost() {
+        let late = |attempt| Applicant {
+            reports_late: true,
+            ..worker(attempt)
+        };
+        let mut budget = capped(10.0);
+        budget.expect(2);
+        assert_eq!(budget.admit(late(1)), Some(Allowance(Some(5.0))));
+        assert_eq!(budget.admit(late(2)), None);
+        budget.charge(1, Role::Work, costing(2.0));
+        assert_eq!(budget.admit(late(2)), Some(Allowance(Some(4.0))));
+        assert_eq!(budget.admit(late(3)), Some(Allowance(Some(4.0))));
     }
 }

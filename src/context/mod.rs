@@ -1,8 +1,13 @@
 //! What the processes of a run, and of one attempt, have in common.
 
-pub mod budget;
-pub mod outage;
+mod attempt;
+mod budget;
+mod meter;
+mod outage;
 mod run;
+pub mod scripts;
 
-pub use budget::Meter;
+pub use attempt::{AttemptContext, file};
+pub use budget::{Budget, WORST_CASE};
+pub use meter::{BudgetOwner, BudgetRequest, Meter};
 pub use run::{RunContext, base_policy};

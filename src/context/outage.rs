@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::AttemptContext;
 use crate::agent::{Agent, Failure, FailureClass};
-use crate::attempt::AttemptContext;
 use crate::model::clock::{self, Time};
 use crate::model::{Event, Stop, lock};
 

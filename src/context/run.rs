@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::Meter;
 use super::outage::Outages;
+use super::scripts::scripts_in;
 use crate::agent::{self, Agent, Endpoint};
 use crate::config::{AgentChoice, Settings};
-use crate::git::{Custody, Repo};
+use crate::git::Repo;
 use crate::journal::{self, Reporter};
 use crate::model::{AgentKind, Role, Stop, files, fingerprint, lock, text};
 use crate::process::sandbox::{Access, Backend, Policy, places};
@@ -21,13 +23,10 @@ pub struct RunContext {
     pub repo: Arc<Repo>,
     pub reporter: Reporter,
     pub meter: Meter,
-    /// Held only while the sandbox is off.
-    pub custody: Mutex<Option<Custody>>,
+    /// Relative when the commit hooks are among the project's files.
     pub hooks_dir: PathBuf,
     /// The scripts in the project that run unconfined: git's filters, and lifecycle hooks.
     pub unconfined_scripts: Vec<PathBuf>,
-    /// The checkout's when the run began, which its dependencies are taken to match.
-    pub first_manifests: String,
     /// Whether the user's checkout and records are hidden, as on a bench.
     pub is_sealed: bool,
     pub supervisor: Supervisor,
@@ -42,6 +41,17 @@ pub struct RunContext {
 
 impl RunContext {
     pub fn new(settings: Settings, repo: Arc<Repo>, reporter: Reporter) -> Result<Self> {
+        let meter = Meter::standalone(&settings);
+        Self::with_meter(settings, repo, reporter, meter)
+    }
+
+    /// For a caller that owns the budget itself.
+    pub fn with_meter(
+        settings: Settings,
+        repo: Arc<Repo>,
+        reporter: Reporter,
+        meter: Meter,
+    ) -> Result<Self> {
         let backend = settings.sandbox.backend()?;
         let scratch = Self::new_scratch()?;
         let mut policy = base_policy(
@@ -77,14 +87,12 @@ impl RunContext {
             .hooks
             .values()
             .cloned()
-            .chain([repo.filter_commands()])
+            .chain([repo.filter_commands()?])
             .collect();
         Ok(Self {
-            meter: Meter::new(&settings),
-            custody: Mutex::default(),
-            hooks_dir: repo.hooks_dir(),
-            unconfined_scripts: crate::attempt::guard::scripts_in(&hooks.join("\n"), &repo.root),
-            first_manifests: crate::attempt::provision::manifests_in(&repo.root)?,
+            meter,
+            hooks_dir: repo.hooks_dir()?,
+            unconfined_scripts: scripts_in(&hooks.join("\n"), &repo.root),
             is_sealed: false,
             supervisor: Supervisor::new(backend, Secrets::known_in(&repo.root)?),
             outages: Outages::default(),
@@ -114,7 +122,7 @@ impl RunContext {
         self.scratch.path()
     }
 
-    /// Where a checkout's extra workspaces live: outside it, and outside every writable cache.
+    /// Where a checkout's workspaces live: outside it, and outside every writable cache.
     pub fn workspaces_of(repo: &Repo) -> PathBuf {
         let name = text::slug(&repo.root.file_name().unwrap_or_default().to_string_lossy());
         let unique = fingerprint([repo.git_dir.as_os_str().as_encoded_bytes()]);
@@ -132,7 +140,7 @@ impl RunContext {
                     .history(|history| history.stop_requested)
                     .then_some(Stop::Requested)
             })
-            .or_else(|| self.meter.out_of_time())
+            .or_else(|| self.meter.out_of_time_in(Duration::ZERO))
     }
 
     /// Ends every attempt. The first reason stands.
@@ -219,12 +227,23 @@ impl RunContext {
         }
     }
 
-    /// Returns what had to be put back.
-    pub fn enforce_custody(&self, shelf: &Path) -> Result<Vec<String>> {
-        match &*lock(&self.custody) {
-            Some(custody) => custody.restore(&self.repo, shelf),
-            None => Ok(Vec::new()),
+    /// The commit hooks, git's filters and the agents' settings, where a project holds them.
+    pub fn settings_in_project(&self) -> Vec<PathBuf> {
+        let of_agents = AgentKind::all()
+            .iter()
+            .flat_map(|kind| agent::home(*kind).project_settings);
+        let mut paths: Vec<_> = of_agents.map(PathBuf::from).collect();
+        paths.extend(self.unconfined_scripts.iter().cloned());
+        if let Some(mut hooks) = self.repo.relative(&self.repo.root.join(&self.hooks_dir)) {
+            // Husky keeps its own stubs in `_`, and the user's scripts beside it.
+            if hooks.ends_with("_") {
+                hooks.pop();
+            }
+            if hooks != Path::new("") {
+                paths.push(hooks);
+            }
         }
+        paths
     }
 }
 

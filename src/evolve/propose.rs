@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::archive::{self, Archive};
 use crate::agent::Reply;
-use crate::attempt::file;
 use crate::bench::RolloutRunner;
 use crate::bench::gate::Objective;
+use crate::context::file;
 use crate::library::audit::weakness;
 use crate::model::{Role, Rollout, Split, files, template, text};
 use crate::skill::Skill;
@@ -114,13 +114,13 @@ impl Proposers<'_> {
         let kept = self.dir.join(role.to_string());
         if !self.has_edit(role) {
             let attempt = self.runner.attempt(None, &self.dir);
-            let mut stage = self.runner.empty_stage(&attempt)?;
-            let desk = stage.workspace.files.dir.clone();
+            let mut workspace = self.runner.empty_workspace(&attempt)?;
+            let desk = workspace.dir().to_owned();
             let (prompt, folder) = (
                 Reply::defused(&furnish(&desk)?),
                 desk.join("skill").join(&skill.name),
             );
-            let edited = attempt.edit_skill(&mut stage.workspace, role, &prompt, skill, &folder)?;
+            let edited = attempt.edit_skill(&mut workspace, role, &prompt, skill, &folder)?;
             // In two steps, so that a crash leaves the edit whole or absent.
             let partial = self.dir.join("partial");
             files::make_private(&partial)?;

@@ -1,3 +1,5 @@
+//! Running the real `git`, unconfined.
+
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -8,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::model::{ObjectId, Stop};
+use crate::model::{ObjectId, Problem, Stop};
 use crate::process::{process_tree, signals};
 
 /// Set when ralph is started from a hook or an alias; they would point git at the wrong repository.
@@ -48,6 +51,11 @@ pub(super) struct Git {
     settings: Vec<&'static str>,
     arguments: Vec<OsString>,
     input: Option<Vec<u8>>,
+}
+
+struct Exit {
+    code: Option<i32>,
+    complaint: String,
 }
 
 impl Git {
@@ -118,13 +126,29 @@ impl Git {
     }
 
     pub fn run(&self) -> Result<Vec<u8>> {
-        let output = buffer(&[])?;
-        self.finish(self.expression()?.stdout_file(output.try_clone()?))?;
-        contents(output)
+        let (exit, output) = self.capture()?;
+        self.ensure_success(&exit)?;
+        Ok(output)
+    }
+
+    /// For a search, whose exit status is 1 when it finds nothing.
+    pub fn find(&self) -> Result<Option<String>> {
+        let (exit, output) = self.capture()?;
+        if exit.code == Some(1) {
+            return Ok(None);
+        }
+        self.ensure_success(&exit)?;
+        Ok(Some(String::from_utf8_lossy(&output).into_owned()))
+    }
+
+    /// For a command that is run only to see whether git agrees to it.
+    pub fn succeeds(&self) -> Result<bool> {
+        Ok(self.capture()?.0.code == Some(0))
     }
 
     pub fn run_into(&self, file: &Path) -> Result<()> {
-        self.finish(self.expression()?.stdout_path(file))
+        let exit = self.finish(self.expression()?.stdout_path(file))?;
+        self.ensure_success(&exit)
     }
 
     pub fn text(&self) -> Result<String> {
@@ -147,9 +171,9 @@ impl Git {
 
     fn expression(&self) -> Result<duct::Expression> {
         static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| which::which("git").ok());
-        let program = PROGRAM
-            .as_ref()
-            .context("git is not installed\nhint: install git 2.36 or later")?;
+        let program = PROGRAM.as_ref().with_context(|| {
+            Problem::new("git is not installed").hint("install git 2.36 or later")
+        })?;
         let settings = self
             .settings
             .iter()
@@ -182,50 +206,67 @@ impl Git {
         })
     }
 
-    fn finish(&self, expression: duct::Expression) -> Result<()> {
+    fn name(&self) -> String {
+        let subcommand = self.arguments.first().cloned().unwrap_or_default();
+        format!("`git {}`", subcommand.display())
+    }
+
+    fn capture(&self) -> Result<(Exit, Vec<u8>)> {
+        let output = buffer(&[])?;
+        let exit = self.finish(self.expression()?.stdout_file(output.try_clone()?))?;
+        Ok((exit, contents(output)?))
+    }
+
+    fn ensure_success(&self, exit: &Exit) -> Result<()> {
+        ensure!(
+            exit.code == Some(0),
+            "{} failed: {}",
+            self.name(),
+            exit.complaint.trim()
+        );
+        Ok(())
+    }
+
+    fn finish(&self, expression: duct::Expression) -> Result<Exit> {
         let errors = buffer(&[])?;
-        let expression = expression.stderr_file(errors.try_clone()?);
-        let name = self
-            .arguments
-            .first()
-            .map(|name| name.to_string_lossy())
-            .unwrap_or_default();
-        let handle = expression
-            .start()
-            .with_context(|| format!("cannot run `git {name}` in {}", self.dir.display()))?;
-        let mut waited = 0u64;
+        let started = expression.stderr_file(errors.try_clone()?).start();
+        let handle = started
+            .with_context(|| format!("cannot run {} in {}", self.name(), self.dir.display()))?;
+        // Counted in steps, so that time for which the run was suspended is left out.
+        let mut seconds = 0u64;
         while handle.wait_timeout(Duration::from_secs(1))?.is_none() {
-            waited += 1;
-            if waited.is_power_of_two() {
+            seconds += 1;
+            if seconds.is_power_of_two() {
                 unblock_pipes(&self.dir);
             }
-            if waited > TIMEOUT.as_secs()
-                || waited > PATIENCE.as_secs() && signals::received().is_some()
-            {
+            let signal = signals::received();
+            let limit = if signal.is_some() { PATIENCE } else { TIMEOUT };
+            if seconds > limit.as_secs() {
                 for group in handle
                     .pids()
                     .into_iter()
-                    .filter_map(|pid| rustix::process::Pid::from_raw(pid as i32))
+                    .filter_map(|pid| Pid::from_raw(pid as i32))
                 {
-                    rustix::process::kill_process_group(group, rustix::process::Signal::KILL)?;
+                    kill_process_group(group, Signal::KILL)?;
                 }
-                let stuck = anyhow!(
-                    "`git {name}` did not finish\nhint: a filter or signing program may be waiting for a password"
+                if let Some(number) = signal {
+                    bail!(Stop::Signal(number));
+                }
+                bail!(
+                    Problem::new(format!("{} did not finish", self.name()))
+                        .hint("a filter or signing program may be waiting for a password")
                 );
-                return Err(signals::received().map_or(stuck, |number| Stop::Signal(number).into()));
             }
         }
-        if !handle.wait()?.status.success() {
-            bail!(
-                "`git {name}` failed: {}",
-                String::from_utf8_lossy(&contents(errors)?).trim()
-            );
-        }
-        Ok(())
+        Ok(Exit {
+            code: handle.wait()?.status.code(),
+            complaint: String::from_utf8_lossy(&contents(errors)?).into_owned(),
+        })
     }
 }
 
-/// A file in place of a pipe, which would need a thread. On Linux it needs no disk either.
+/// A file in place of a pipe, which a signer's daemon could hold open for ever.
+/// On Linux it is in memory, so that git can still say that the disk is full.
 fn buffer(content: &[u8]) -> Result<File> {
     #[cfg(target_os = "linux")]
     let file = File::from(rustix::fs::memfd_create(

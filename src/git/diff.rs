@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Repo;
-use crate::model::{Work, text};
+use crate::model::{ObjectId, Work, text};
 
 fn options() -> git2::DiffOptions {
     let mut options = git2::DiffOptions::new();
@@ -46,19 +46,19 @@ impl Repo {
         quick().or_else(|_| self.patch(work.base, work.tree, limit as u64))
     }
 
-    /// How the files of the checkout or worktree at `dir` differ from its HEAD.
-    pub fn patch_in_progress(&self, dir: &Path, limit: usize) -> Result<String> {
-        let git_dir = if dir == self.root {
-            Some(self.git_dir.clone())
-        } else {
-            self.worktree_dir(dir)
-        };
-        let mut repository = git2::Repository::open(git_dir.context("no such worktree")?)?;
+    /// How the files in `dir` differ from `base`, given the `index` that ralph keeps of them.
+    pub fn patch_in_progress(
+        &self,
+        dir: &Path,
+        index: &Path,
+        base: ObjectId,
+        limit: usize,
+    ) -> Result<String> {
+        let mut repository = git2::Repository::open(&self.git_dir)?;
         repository.set_workdir(dir, false)?;
-        let head = repository.head().and_then(|head| head.peel_to_tree()).ok();
-        Ok(print(
-            &repository.diff_tree_to_workdir_with_index(head.as_ref(), Some(&mut options()))?,
-            limit,
-        ))
+        repository.set_index(&mut git2::Index::open(index)?)?;
+        let base = repository.find_tree(base.0)?;
+        let diff = repository.diff_tree_to_workdir_with_index(Some(&base), Some(&mut options()))?;
+        Ok(print(&diff, limit))
     }
 }

@@ -85,22 +85,22 @@ impl Repo {
         copy: &str,
     ) -> Result<Option<ObjectId>> {
         if !listing.has(reference) {
-            return self
-                .resolve(copy)
-                .map_or(Ok(()), |_| self.forget(&[copy.to_owned()]))
-                .map(|()| None);
+            if self.resolve(copy)?.is_some() {
+                self.delete_refs(&[copy.to_owned()])?;
+            }
+            return Ok(None);
         }
         self.online()
             .words("fetch --quiet --no-tags")
             .args([REMOTE, &format!("+{reference}:{copy}")])
             .run()?;
-        Ok(self.resolve(copy))
+        self.resolve(copy)
     }
 
     pub fn push(&self, commit: ObjectId, reference: &str, options: &[&str]) -> Result<()> {
         // Hooks are off, and LFS uploads from one.
         if self.common_dir.join("lfs/objects").exists()
-            && self.filter_commands().contains("git-lfs")
+            && self.filter_commands()?.contains("git-lfs")
         {
             self.online()
                 .args(["lfs", "push", REMOTE])
@@ -117,7 +117,7 @@ impl Repo {
 
     /// Moves `branch` forward to `to`, with the checkout if it is on that branch.
     pub fn catch_up(&self, branch: &str, to: ObjectId) -> Result<()> {
-        if self.branch().as_deref() == Some(branch) {
+        if self.is_on(branch)? {
             return self
                 .git()
                 .words("merge --quiet --ff-only --no-overwrite-ignore")
@@ -125,7 +125,7 @@ impl Repo {
                 .run()
                 .map(drop);
         }
-        self.advance(branch, self.tip(branch), to)
+        self.advance(branch, self.tip(branch)?, to)
     }
 
     /// The repository's settings without any login in them, and whether there was one.

@@ -5,39 +5,36 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Repo;
 use super::command::Git;
-use super::{Ignored, Repo, Worktree};
 use crate::model::{ObjectId, files};
 
 impl Repo {
-    /// A repository for `dir` that commits under ralph's name, whatever the user's settings are.
-    /// Its objects are named as in `like`, and it can read those of `lender`.
-    pub fn create(
-        dir: &Path,
-        git_dir: &Path,
-        like: Option<&Self>,
-        lender: Option<&Self>,
-    ) -> Result<Arc<Self>> {
-        let format = like.map_or(Ok("sha1"), |like| like.tree_of(None).map(ObjectId::format))?;
-        lay_out(
-            git_dir,
-            "main",
-            format,
-            "[user]\nname = ralph\nemail = ralph@localhost\n[commit]\ngpgsign = false\n[core]\nhooksPath = .git/hooks\n",
-        )?;
-        if let Some(lender) = lender {
-            files::write(
-                &git_dir.join("objects/info/alternates"),
-                format!("{}\n", lender.common_dir.join("objects").display()),
-            )?;
-        }
-        if !git_dir.starts_with(dir) {
-            files::write(
-                &dir.join(".git"),
-                format!("gitdir: {}\n", git_dir.display()),
-            )?;
-        }
+    /// A repository in `dir` that commits under ralph's name, whatever the user's settings are.
+    /// Its objects are named as in `like`.
+    pub fn create(dir: &Path, like: Option<&Self>) -> Result<Arc<Self>> {
+        let format = match like {
+            Some(like) => like.tree_of(None)?.format(),
+            None => "sha1",
+        };
+        let settings = "[user]\nname = ralph\nemail = ralph@localhost\n\
+                        [commit]\ngpgsign = false\n[core]\nhooksPath = .git/hooks\n";
+        lay_out(&dir.join(".git"), "main", format, settings)?;
         Self::around(dir)
+    }
+
+    /// The same, able to read all the objects of `lender`.
+    pub fn create_borrowing(dir: &Path, lender: &Self) -> Result<Arc<Self>> {
+        let objects = format!("{}\n", lender.common_dir.join("objects").display());
+        files::write(&dir.join(".git/objects/info/alternates"), objects)?;
+        Self::create(dir, Some(lender))
+    }
+
+    /// Commits every file of a repository from [`Repo::create`].
+    pub fn commit_everything(&self) -> Result<()> {
+        self.git().words("add --all --force").run()?;
+        self.git().words("commit --quiet --message=Start").run()?;
+        Ok(())
     }
 
     /// Copies in the objects of `source` that `wanted` reach and `present` do not.
@@ -62,29 +59,8 @@ impl Repo {
     }
 }
 
-impl Worktree {
-    /// Makes `tree` the files and the only commit of a new repository.
-    pub fn of_fresh(repo: &Arc<Repo>, tree: ObjectId) -> Result<Self> {
-        let mut files = Self::open(repo, &repo.root, &repo.git_dir, Ignored::default())?;
-        files.checkout(tree)?;
-        files.commit_first()?;
-        Ok(files)
-    }
-
-    /// Commits what was last snapshotted, in a repository from [`Repo::create`].
-    pub fn commit_first(&self) -> Result<()> {
-        files::write(
-            &self.git_dir.join("refs/heads/main"),
-            format!(
-                "{}\n",
-                self.repo.scratch_commit(self.tree, None, "Start\n")?
-            ),
-        )?;
-        self.publish_index(self.tree)
-    }
-}
-
-/// The least that git takes for a repository. It is quicker than `git init`, and takes nothing from the user's settings.
+/// The least that git takes for a repository.
+/// Unlike `git init`, it takes nothing from the user's settings or templates.
 pub(super) fn lay_out(git_dir: &Path, branch: &str, format: &str, settings: &str) -> Result<()> {
     ["refs/heads", "objects/info", "objects/pack"]
         .iter()

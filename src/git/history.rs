@@ -1,7 +1,6 @@
 //! Reading a repository's past.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -45,35 +44,17 @@ impl Repo {
     }
 
     /// Those of `words` that some file in `tree` holds.
-    pub fn words_in(&self, tree: ObjectId, words: &BTreeSet<&str>) -> BTreeSet<String> {
+    pub fn words_in(&self, tree: ObjectId, words: &BTreeSet<&str>) -> Result<BTreeSet<String>> {
         let patterns: String = words.iter().map(|word| format!("{word}\n")).collect();
         let search = self
             .git()
-            .words("grep -I -h --only-matching --word-regexp --fixed-strings -f -")
+            .words("grep -I -h --only-matching --word-regexp --fixed-strings -f -");
+        let found = search
             .object(tree)
-            .input(patterns);
-        // Finding none counts as a failure.
-        search
-            .text()
-            .unwrap_or_default()
-            .lines()
-            .map(str::to_owned)
-            .collect()
-    }
-
-    /// The checkout and its linked worktrees.
-    pub fn all_worktrees(&self) -> Vec<PathBuf> {
-        let main = self
-            .common_dir
-            .parent()
-            .filter(|_| self.common_dir.ends_with(".git"))
-            .map(PathBuf::from);
-        self.linked_worktrees()
-            .into_iter()
-            .map(|(dir, _)| dir)
-            .chain(main)
-            .chain([self.root.clone()])
-            .collect()
+            .input(patterns)
+            .find()?
+            .unwrap_or_default();
+        Ok(found.lines().map(str::to_owned).collect())
     }
 
     pub fn files_in(&self, tree: ObjectId) -> Result<Vec<super::Change>> {

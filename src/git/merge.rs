@@ -1,6 +1,6 @@
 //! Replays one attempt's changes on a tree that has moved on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use git2::{MergeFileInput, MergeFileOptions};
@@ -23,31 +23,22 @@ impl Repo {
                 conflicts: Vec::new(),
             });
         }
-        let (mut edits, mut conflicts) = (Vec::new(), Vec::new());
+        let mut edits = Vec::new();
+        let mut conflicts = Vec::new();
         for Change { path, old, new } in self.changes(work.base, work.tree)? {
-            let landed = self.entry(onto, &path);
-            let moved =
-                |path: &std::path::Path| self.entry(onto, path) != self.entry(work.base, path);
-            let is_file = |path: &std::path::Path| {
-                self.entry(onto, path)
-                    .is_some_and(|entry| !entry.is_folder())
-            };
-            if new.is_some()
-                && path
-                    .ancestors()
-                    .skip(1)
-                    .any(|folder| is_file(folder) && moved(folder))
-            {
+            let landed = self.entry(onto, &path)?;
+            if new.is_some() && self.has_new_file_above(work.base, onto, &path)? {
                 conflicts.push(path);
-            } else if !moved(&path) || landed == new {
+            } else if landed == new || !self.differs(work.base, onto, &path)? {
                 edits.push((path, new));
-            } else if let (Some(landed), Some(new)) = (
-                landed.filter(|it| it.is_file()),
-                new.filter(|it| it.is_file()),
-            ) {
+            } else if let Some(landed) = landed.filter(|entry| entry.is_file())
+                && let Some(new) = new.filter(|entry| entry.is_file())
+            {
                 let (entry, is_clean) =
                     self.merge_file(old.filter(|old| old.is_file()), landed, new)?;
-                conflicts.extend((!is_clean).then(|| path.clone()));
+                if !is_clean {
+                    conflicts.push(path.clone());
+                }
                 edits.push((path, Some(entry)));
             } else {
                 conflicts.push(path);
@@ -57,6 +48,23 @@ impl Repo {
             tree: self.edit(onto, edits)?,
             conflicts,
         })
+    }
+
+    /// Whether `onto` has gained a file where `path` needs a folder.
+    fn has_new_file_above(&self, base: ObjectId, onto: ObjectId, path: &Path) -> Result<bool> {
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .filter(|folder| *folder != Path::new(""))
+        {
+            let is_file = self
+                .entry(onto, folder)?
+                .is_some_and(|entry| !entry.is_folder());
+            if is_file && self.differs(base, onto, folder)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn adds_conflict_markers(&self, change: &Change) -> Result<bool> {
@@ -103,7 +111,7 @@ impl Repo {
 }
 
 /// The patch between two versions of a file that no repository holds.
-pub fn patch_between(path: &std::path::Path, old: &[u8], new: &[u8]) -> Result<String> {
+pub fn patch_between(path: &Path, old: &[u8], new: &[u8]) -> Result<String> {
     let patch = git2::Patch::from_buffers(old, Some(path), new, Some(path), None)?.to_buf()?;
     Ok(String::from_utf8_lossy(&patch).into_owned())
 }

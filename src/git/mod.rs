@@ -2,29 +2,30 @@
 //! index, a working tree or a ref goes through the real `git`, which alone honours filters,
 //! sparse checkouts and signing.
 
+mod checkout;
 mod command;
-mod custody;
+mod commit;
 mod diff;
 mod disposable;
+mod fast_forward;
 pub mod forge;
 mod fresh;
 mod history;
-mod ignored;
-mod linked;
 mod merge;
-mod plain;
 mod repo;
-mod snapshot;
+mod saved;
+mod status;
 mod tree;
 mod worktree;
 
 pub use command::{REPOSITORY_VARIABLES, version};
-pub use custody::Custody;
-pub use disposable::Disposable;
+pub use commit::Signing;
+pub use disposable::{Head, Staging};
+pub use fast_forward::{FastForward, Followed};
 pub use history::Commit;
-pub use ignored::Ignored;
 pub use merge::{Merged, patch_between};
 pub use repo::Repo;
 pub(crate) use repo::tune_libgit2;
+pub use status::Status;
 pub use tree::{Change, TreeEntry};
 pub use worktree::Worktree;

@@ -1,24 +1,13 @@
-//! A repository's whereabouts, refs and commits.
+//! A repository's whereabouts, refs and settings.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
 use super::command::Git;
-use crate::model::{ObjectId, clock::Time, files, lock};
-
-/// What git leaves in its directory while an operation waits for a person.
-pub(super) const OPERATION_MARKS: [&str; 7] = [
-    "MERGE_HEAD",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "BISECT_LOG",
-    "rebase-merge",
-    "rebase-apply",
-    "sequencer",
-];
+use crate::model::{ObjectId, Problem, files, lock};
 
 pub struct Repo {
     /// The top of the checkout.
@@ -28,28 +17,31 @@ pub struct Repo {
     /// The part that all linked worktrees share.
     pub common_dir: PathBuf,
     objects: Mutex<git2::Repository>,
-    /// One that git made, and so says who the user is. Later unsigned ones then need no process.
-    first_commit: std::sync::OnceLock<ObjectId>,
     /// Whether filters or line-end conversion apply to a path.
     pub(super) converted: Mutex<HashMap<PathBuf, bool>>,
+}
+
+/// Tells "there is none" from a failure to look, which must never be read as "no".
+pub(super) fn optional<T>(found: Result<T, git2::Error>) -> Result<Option<T>> {
+    match found {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
+        Err(error) => bail!("cannot read the git repository: {}", error.message()),
+    }
 }
 
 impl Repo {
     /// The repository that `dir` is in, if any.
     pub fn discover(dir: &Path) -> Result<Option<Arc<Self>>> {
-        // Not `discover`, which takes a separate git directory's parent for the working tree.
         let start = dir
             .ancestors()
             .find(|folder| folder.is_dir())
             .unwrap_or(dir);
-        let objects = match git2::Repository::open_ext(
-            start,
-            git2::RepositoryOpenFlags::CROSS_FS,
-            [Path::new("/")],
-        ) {
-            Err(error) if error.code() == git2::ErrorCode::NotFound => return Ok(None),
-            other => other
-                .map_err(|error| anyhow!("cannot open the git repository: {}", error.message()))?,
+        // Not `discover`, which takes a separate git directory's parent for the working tree.
+        let flags = git2::RepositoryOpenFlags::CROSS_FS;
+        let Some(objects) = optional(git2::Repository::open_ext(start, flags, [Path::new("/")]))?
+        else {
+            return Ok(None);
         };
         let Some(root) = objects.workdir() else {
             return Ok(None);
@@ -59,17 +51,14 @@ impl Repo {
             git_dir: files::resolved(objects.path()),
             common_dir: files::resolved(objects.commondir()),
             objects: Mutex::new(objects),
-            first_commit: std::sync::OnceLock::new(),
             converted: Mutex::default(),
         })))
     }
 
     pub fn around(dir: &Path) -> Result<Arc<Self>> {
         Self::discover(dir)?.with_context(|| {
-            format!(
-                "{} is not in a git repository\nhint: run `git init`",
-                dir.display()
-            )
+            Problem::new(format!("{} is not in a git repository", dir.display()))
+                .hint("run `git init`")
         })
     }
 
@@ -84,328 +73,198 @@ impl Repo {
     /// `path` from the top of the checkout, if it is inside.
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
         let path = files::resolved(path);
-        path.strip_prefix(&self.root)
-            .ok()
-            .filter(|_| !path.starts_with(&self.git_dir))
-            .map(Path::to_owned)
+        if path.starts_with(&self.git_dir) {
+            return None;
+        }
+        path.strip_prefix(&self.root).ok().map(Path::to_owned)
     }
 
     /// The checked-out branch, even before its first commit.
-    pub fn branch(&self) -> Option<String> {
+    pub fn branch(&self) -> Result<Option<String>> {
         let objects = self.objects();
-        let head = objects.find_reference("HEAD").ok()?;
-        Some(
-            head.symbolic_target()
-                .ok()??
-                .strip_prefix("refs/heads/")?
-                .to_owned(),
-        )
+        let head = objects.find_reference("HEAD")?;
+        let name = head
+            .symbolic_target()?
+            .and_then(|target| target.strip_prefix("refs/heads/"));
+        Ok(name.map(str::to_owned))
     }
 
-    pub fn resolve(&self, reference: &str) -> Option<ObjectId> {
-        self.objects().refname_to_id(reference).ok().map(ObjectId)
+    pub fn is_on(&self, branch: &str) -> Result<bool> {
+        Ok(self.branch()?.as_deref() == Some(branch))
     }
 
-    pub fn tip(&self, branch: &str) -> Option<ObjectId> {
+    pub fn resolve(&self, reference: &str) -> Result<Option<ObjectId>> {
+        if !git2::Reference::is_valid_name(reference) {
+            return Ok(None);
+        }
+        Ok(optional(self.objects().refname_to_id(reference))?.map(ObjectId))
+    }
+
+    pub fn head(&self) -> Result<Option<ObjectId>> {
+        self.resolve("HEAD")
+    }
+
+    pub fn tip(&self, branch: &str) -> Result<Option<ObjectId>> {
         self.resolve(&format!("refs/heads/{branch}"))
     }
 
-    /// The one remote-tracking branch of this name, as `git switch` would guess it.
-    pub fn remote_tip(&self, branch: &str) -> Option<ObjectId> {
-        let remotes = self.objects().remotes().ok()?;
-        let remotes = remotes.iter_bytes().map(String::from_utf8_lossy);
-        let tips: Vec<_> = remotes
-            .filter_map(|remote| self.resolve(&format!("refs/remotes/{remote}/{branch}")))
-            .collect();
-        tips.first()
-            .copied()
-            .filter(|first| tips.iter().all(|tip| tip == first))
+    /// The branch's tip or, as `git switch` would guess it, that of its one remote-tracking branch.
+    pub fn tip_here_or_remote(&self, branch: &str) -> Result<Option<ObjectId>> {
+        if let Some(tip) = self.tip(branch)? {
+            return Ok(Some(tip));
+        }
+        let remotes = self.objects().remotes()?;
+        let mut tips = Vec::new();
+        for remote in remotes.iter_bytes().map(String::from_utf8_lossy) {
+            tips.extend(self.resolve(&format!("refs/remotes/{remote}/{branch}"))?);
+        }
+        tips.dedup();
+        Ok(match tips[..] {
+            [only] => Some(only),
+            _ => None,
+        })
+    }
+
+    pub fn has_commit(&self, commit: ObjectId) -> Result<bool> {
+        Ok(optional(self.objects().find_commit(commit.0))?.is_some())
     }
 
     /// Whether `commit` is `tip` or one of its ancestors.
-    pub fn reaches(&self, tip: ObjectId, commit: ObjectId) -> bool {
-        tip == commit
-            || self
-                .objects()
-                .graph_descendant_of(tip.0, commit.0)
-                .unwrap_or(false)
+    pub fn reaches(&self, tip: ObjectId, commit: ObjectId) -> Result<bool> {
+        // A commit that git has pruned, or never fetched, is nobody's ancestor.
+        Ok(tip == commit
+            || self.has_commit(commit)? && self.objects().graph_descendant_of(tip.0, commit.0)?)
     }
 
-    /// The refs that other worktrees have checked out, among the linked ones only those that `count`.
-    pub fn branches_elsewhere(&self, counts: impl Fn(&Path) -> bool) -> Vec<String> {
-        let linked = self
-            .linked_worktrees()
-            .into_iter()
-            .filter(|(dir, _)| counts(dir))
-            .map(|(_, git_dir)| git_dir);
-        let others = linked
-            .chain([self.common_dir.clone()])
-            .filter(|dir| *dir != self.git_dir);
-        others
-            .filter_map(|dir| {
-                Git::of(&dir, &self.root)
-                    .words("symbolic-ref HEAD")
-                    .text()
-                    .ok()
-            })
-            .collect()
+    pub fn merge_base(&self, one: ObjectId, other: ObjectId) -> Result<Option<ObjectId>> {
+        Ok(optional(self.objects().merge_base(one.0, other.0))?.map(ObjectId))
     }
 
     pub fn is_branch_name(name: &str) -> bool {
         git2::Branch::name_is_valid(name).unwrap_or(false)
     }
 
-    /// Checks out `branch`, first making it if need be.
-    pub fn switch(&self, branch: &str) -> Result<()> {
-        let switch = self.git().words("switch --quiet --no-overwrite-ignore");
-        let exists = self
-            .tip(branch)
-            .or_else(|| self.remote_tip(branch))
-            .is_some();
-        if exists {
-            switch.arg(branch)
-        } else {
-            switch.arg("--create").arg(branch)
-        }
-        .run()
-        .map(drop)
-    }
-
     /// Moves `branch`, unless somebody else has moved it from `from`.
     pub fn advance(&self, branch: &str, from: Option<ObjectId>, to: ObjectId) -> Result<()> {
-        let name = format!("refs/heads/{branch}");
-        // libgit2 saves a process on each story. Where it cannot, git waits for a lock and gives the better error.
-        if from.is_some_and(|from| {
-            self.objects()
-                .reference_matching(&name, to.0, true, from.0, "ralph")
-                .is_ok()
-        }) {
-            return Ok(());
-        }
-        let update = self.git().words("update-ref -m ralph").arg(name).object(to);
-        update
-            .arg(from.map(String::from).unwrap_or_default())
-            .run()
-            .map(drop)
-    }
-
-    /// Keeps `tree` for the user under `refs/ralph/`, and returns the ref.
-    pub fn save(
-        &self,
-        name: &str,
-        tree: ObjectId,
-        parent: Option<ObjectId>,
-        message: &str,
-    ) -> Result<String> {
-        let commit = self.scratch_commit(tree, parent, message)?;
-        self.keep(name, commit)
-    }
-
-    pub(super) fn keep(&self, name: &str, id: ObjectId) -> Result<String> {
-        let reference = format!("refs/ralph/{name}-{}", id.short());
         self.git()
-            .arg("update-ref")
-            .arg(&reference)
-            .object(id)
+            .words("update-ref -m ralph")
+            .arg(format!("refs/heads/{branch}"))
+            .object(to)
+            .arg(from.map(String::from).unwrap_or_default())
             .run()?;
-        Ok(reference)
+        Ok(())
     }
 
-    /// The refs under `refs/ralph/`, each with the time of its commit.
-    pub fn saved(&self) -> Result<Vec<(String, Time)>> {
-        let objects = self.objects();
-        let dated = |saved: git2::Reference| {
+    /// Each linked worktree's folder, with its own git directory.
+    pub fn linked_worktrees(&self) -> Vec<(PathBuf, PathBuf)> {
+        let locate = |git_dir: PathBuf| {
+            let link = files::read_text(&git_dir.join("gitdir")).ok()?;
             Some((
-                saved.name().ok()?.to_owned(),
-                Time::from_unix(saved.peel_to_commit().ok()?.time().seconds())?,
+                files::resolved(git_dir.join(link.trim_end()).parent()?),
+                git_dir,
             ))
         };
-        Ok(objects
-            .references_glob("refs/ralph/*")?
-            .flatten()
-            .filter_map(dated)
-            .collect())
-    }
-
-    pub fn forget(&self, references: &[String]) -> Result<()> {
-        let orders: String = references
-            .iter()
-            .map(|name| format!("delete {name}\n"))
-            .collect();
-        self.git()
-            .words("update-ref --stdin")
-            .input(orders)
-            .run()
-            .map(drop)
-    }
-
-    /// A commit for ralph's own use: it needs no identity and is never signed.
-    pub fn scratch_commit(
-        &self,
-        tree: ObjectId,
-        parents: impl IntoIterator<Item = ObjectId>,
-        message: &str,
-    ) -> Result<ObjectId> {
-        let objects = self.objects();
-        let ralph = git2::Signature::now("ralph", "ralph@localhost")?;
-        write_commit(&objects, [&ralph, &ralph], tree, parents, message)
-    }
-
-    /// A commit in the user's name. It is on no branch yet.
-    pub fn commit(
-        &self,
-        tree: ObjectId,
-        parent: Option<ObjectId>,
-        message: &str,
-        sign: bool,
-    ) -> Result<ObjectId> {
-        if let Some(first) = self.first_commit.get().filter(|_| !sign) {
-            let objects = self.objects();
-            let now = |who: git2::Signature| git2::Signature::now(who.name()?, who.email()?);
-            if let Ok(first) = objects.find_commit(first.0)
-                && let (Ok(author), Ok(committer)) = (now(first.author()), now(first.committer()))
-            {
-                return write_commit(&objects, [&author, &committer], tree, parent, message);
-            }
-        }
-        let parents = parent
+        files::children(&self.common_dir.join("worktrees"))
             .into_iter()
-            .flat_map(|parent| ["-p".to_owned(), parent.into()]);
-        let id = self
-            .git()
-            .arg("commit-tree")
-            .args(sign.then_some("-S"))
-            .args(parents)
-            .object(tree)
-            .input(message)
-            .id()?;
-        self.first_commit.get_or_init(|| id);
-        Ok(id)
-    }
-
-    /// Proves that a commit can be made, before an agent is paid for one. Returns whether commits are signed.
-    pub fn rehearse_commit(&self) -> Result<bool> {
-        let tree = self.tree_of(None)?;
-        if self.commit(tree, None, "ralph", false).is_err() {
-            bail!(
-                "git does not know who you are, so it cannot commit\n\
-                 hint: run `git config user.name \"Your Name\"` and `git config user.email you@example.com`"
-            );
-        }
-        let sign = self
-            .setting("bool", "commit.gpgsign")
-            .is_some_and(|value| value == "true");
-        if sign && let Err(error) = self.commit(tree, None, "ralph", true) {
-            bail!(
-                "commits cannot be signed: {error}\nhint: unlock your key, or run `git config commit.gpgsign false`"
-            );
-        }
-        Ok(sign)
-    }
-
-    fn setting(&self, kind: &str, name: &str) -> Option<String> {
-        // The answer includes the override that turns hooks off for this very command.
-        let values = self
-            .git()
-            .words("config --show-scope --null --get-all --type")
-            .args([kind, name])
-            .records()
-            .ok()?;
-        let from_files = values
-            .chunks_exact(2)
-            .rfind(|pair| pair[0] != b"command" || pair[1] != b"/dev/null")?;
-        Some(String::from_utf8_lossy(&from_files[1]).into_owned())
-    }
-
-    /// The commands of the configured filters, a line each.
-    pub fn filter_commands(&self) -> String {
-        let settings = self
-            .git()
-            .words("config --get-regexp ^filter[.]")
-            .text()
-            .unwrap_or_default();
-        settings
-            .lines()
-            .filter_map(|setting| Some(format!("{}\n", setting.split_once(' ')?.1)))
+            .filter_map(locate)
             .collect()
     }
 
-    pub fn merge_base(&self, one: ObjectId, other: ObjectId) -> Option<ObjectId> {
-        self.objects().merge_base(one.0, other.0).ok().map(ObjectId)
+    /// The checkout and the repository's other worktrees.
+    pub fn all_worktrees(&self) -> Vec<PathBuf> {
+        let mut all = vec![self.root.clone()];
+        all.extend(self.linked_worktrees().into_iter().map(|(dir, _)| dir));
+        if self.common_dir.ends_with(".git") {
+            all.extend(self.common_dir.parent().map(PathBuf::from));
+        }
+        all
     }
 
-    /// Relative when each working tree has its own.
-    pub fn hooks_dir(&self) -> PathBuf {
-        let configured = self.setting("path", "core.hooksPath").map(PathBuf::from);
-        configured
-            .filter(|dir| dir != Path::new(".git/hooks"))
-            .unwrap_or_else(|| self.common_dir.join("hooks"))
+    /// The worktree that has `branch` checked out, if one has.
+    pub fn checkout_on(self: &Arc<Self>, branch: &str) -> Result<Option<Arc<Self>>> {
+        if self.is_on(branch)? {
+            return Ok(Some(Arc::clone(self)));
+        }
+        for dir in self.all_worktrees() {
+            if dir != self.root
+                && dir.join(".git").exists()
+                && let Some(other) = Self::discover(&dir)?
+                && other.common_dir == self.common_dir
+                && other.is_on(branch)?
+            {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
     }
 
-    pub fn is_ignored(&self, path: &Path) -> bool {
+    /// `kind` is a type as `git config --type` takes it.
+    pub(super) fn setting(&self, kind: &str, name: &str) -> Result<Option<String>> {
+        let query = self
+            .git()
+            .words("config --show-scope --null --get-all --type")
+            .args([kind, name]);
+        let listing = query.find()?.unwrap_or_default();
+        let fields: Vec<_> = listing.split('\0').collect();
+        // The answer includes the override that turns hooks off for this very command.
+        let last = fields
+            .chunks_exact(2)
+            .rfind(|pair| *pair != ["command", "/dev/null"]);
+        Ok(last.map(|pair| pair[1].to_owned()))
+    }
+
+    /// The commands of the configured filters, a line each.
+    pub fn filter_commands(&self) -> Result<String> {
+        let settings = self
+            .git()
+            .words("config --get-regexp ^filter[.]")
+            .find()?
+            .unwrap_or_default();
+        let commands = settings
+            .lines()
+            .filter_map(|setting| setting.split_once(' '));
+        Ok(commands
+            .map(|(_, command)| format!("{command}\n"))
+            .collect())
+    }
+
+    /// The folder of the commit hooks. It is relative when it is among the project's files.
+    pub fn hooks_dir(&self) -> Result<PathBuf> {
+        Ok(
+            match self.setting("path", "core.hooksPath")?.map(PathBuf::from) {
+                Some(dir) if dir.is_absolute() => self.relative(&dir).unwrap_or(dir),
+                Some(dir) if dir != Path::new(".git/hooks") => dir,
+                _ => self.common_dir.join("hooks"),
+            },
+        )
+    }
+
+    pub fn is_ignored(&self, path: &Path) -> Result<bool> {
         // This one command takes no literal pathspecs, but reads plain paths on stdin.
         let check = self
             .git()
             .env("GIT_LITERAL_PATHSPECS", "0")
             .arg("check-ignore");
-        check.paths(&[Path::new(".").join(path)]).run().is_ok()
-    }
-
-    pub fn ensure_no_operation(&self) -> Result<()> {
-        match OPERATION_MARKS
-            .iter()
-            .find(|mark| self.git_dir.join(mark).exists())
-        {
-            Some(mark) => {
-                bail!(
-                    "git is in the middle of something ({mark})\nhint: finish or abort it; `git status` says how"
-                )
-            }
-            None => Ok(()),
-        }
+        Ok(check.paths(&[Path::new(".").join(path)]).find()?.is_some())
     }
 
     /// The lock files that a killed git may have left.
     pub fn lock_files(&self) -> Vec<PathBuf> {
-        let shared = ["refs", "reftable"]
-            .into_iter()
-            .flat_map(|name| files::below(&self.common_dir.join(name)));
-        let all = files::children(&self.git_dir)
-            .into_iter()
-            .chain(files::children(&self.common_dir))
-            .chain(shared);
-        all.filter(|path| {
+        let mut all = files::children(&self.git_dir);
+        all.extend(files::children(&self.common_dir));
+        for folder in ["refs", "reftable"] {
+            all.extend(files::below(&self.common_dir.join(folder)));
+        }
+        all.retain(|path| {
             path.extension()
                 .is_some_and(|extension| extension == "lock")
-        })
-        .collect()
+        });
+        all
     }
 }
 
-fn write_commit(
-    objects: &git2::Repository,
-    [author, committer]: [&git2::Signature; 2],
-    tree: ObjectId,
-    parents: impl IntoIterator<Item = ObjectId>,
-    message: &str,
-) -> Result<ObjectId> {
-    let parents = parents
-        .into_iter()
-        .map(|parent| objects.find_commit(parent.0))
-        .collect::<Result<Vec<_>, _>>()?;
-    let tree = objects.find_tree(tree.0)?;
-    Ok(ObjectId(objects.commit(
-        None,
-        author,
-        committer,
-        message,
-        &tree,
-        &parents.iter().collect::<Vec<_>>(),
-    )?))
-}
-
-/// By default libgit2 inflates and hashes a large folder at each look, and opens all its entries to write one.
-/// It must be called before there is a second thread.
+/// By default libgit2 inflates and hashes a large folder at each look, and opens all its entries to
+/// write one. This must be called before there is a second thread.
 #[allow(unsafe_code)]
 pub(crate) fn tune_libgit2() {
     // SAFETY: these set globals, which no other thread is there to read.

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Repo;
 use super::command::{Git, path_of};
-use crate::model::{ObjectId, lock};
+use super::repo::optional;
+use crate::model::{ObjectId, Work, files, lock};
 
 const FILE: i32 = 0o100644;
 const EXECUTABLE: i32 = 0o100755;
@@ -21,7 +22,7 @@ const FOLDER: i32 = 0o040000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeEntry {
     pub id: ObjectId,
-    mode: i32,
+    pub(super) mode: i32,
 }
 
 impl TreeEntry {
@@ -32,10 +33,14 @@ impl TreeEntry {
         }
     }
 
-    pub fn file(id: ObjectId, is_executable: bool) -> Self {
+    pub fn file(id: ObjectId) -> Self {
+        Self { id, mode: FILE }
+    }
+
+    pub fn executable(id: ObjectId) -> Self {
         Self {
             id,
-            mode: if is_executable { EXECUTABLE } else { FILE },
+            mode: EXECUTABLE,
         }
     }
 
@@ -88,14 +93,27 @@ impl Repo {
         }))
     }
 
-    pub fn has_tree(&self, tree: ObjectId) -> bool {
-        self.objects().find_tree(tree.0).is_ok()
+    pub fn has_tree(&self, tree: ObjectId) -> Result<bool> {
+        Ok(optional(self.objects().find_tree(tree.0))?.is_some())
     }
 
-    pub fn entry(&self, tree: ObjectId, path: &Path) -> Option<TreeEntry> {
-        Some(TreeEntry::of(
-            &self.objects().find_tree(tree.0).ok()?.get_path(path).ok()?,
-        ))
+    /// `work`, unless git has pruned one of its trees.
+    pub fn surviving(&self, work: Option<Work>) -> Result<Option<Work>> {
+        Ok(match work {
+            Some(work) if self.has_tree(work.base)? && self.has_tree(work.tree)? => Some(work),
+            _ => None,
+        })
+    }
+
+    pub fn entry(&self, tree: ObjectId, path: &Path) -> Result<Option<TreeEntry>> {
+        let objects = self.objects();
+        let found = optional(objects.find_tree(tree.0)?.get_path(path))?;
+        Ok(found.map(|entry| TreeEntry::of(&entry)))
+    }
+
+    /// Whether `path` is not the same in both trees.
+    pub fn differs(&self, one: ObjectId, other: ObjectId, path: &Path) -> Result<bool> {
+        Ok(self.entry(one, path)? != self.entry(other, path)?)
     }
 
     pub fn changes(&self, old: ObjectId, new: ObjectId) -> Result<Vec<Change>> {
@@ -157,10 +175,7 @@ impl Repo {
         );
         let (mut removes, mut adds) = (false, false);
         for (path, new) in edits {
-            let old = original
-                .get_path(&path)
-                .ok()
-                .map(|entry| TreeEntry::of(&entry));
+            let old = optional(original.get_path(&path))?.map(|entry| TreeEntry::of(&entry));
             // libgit2 replaces an entry only with one of the same kind.
             if old.is_some_and(|old| new.is_none_or(|new| new.mode != old.mode)) {
                 removals.remove(&path)?;
@@ -190,11 +205,21 @@ impl Repo {
         source: ObjectId,
         paths: impl IntoIterator<Item = P>,
     ) -> Result<ObjectId> {
-        let edits: Vec<_> = paths
-            .into_iter()
-            .map(|path| (path.as_ref().to_owned(), self.entry(source, path.as_ref())))
-            .collect();
+        let mut edits = Vec::new();
+        for path in paths {
+            edits.push((path.as_ref().to_owned(), self.entry(source, path.as_ref())?));
+        }
         self.edit(tree, edits)
+    }
+
+    /// `tree` with the files of `top` on it.
+    pub fn overlay(&self, tree: ObjectId, top: ObjectId) -> Result<ObjectId> {
+        self.edit(
+            tree,
+            self.files_in(top)?
+                .into_iter()
+                .map(|file| (file.path, file.new)),
+        )
     }
 
     /// A blob as it is stored.
@@ -222,9 +247,25 @@ impl Repo {
         }
     }
 
+    /// The file at `path` in `tree`, as [`Self::text`] gives it.
+    pub fn text_at(&self, tree: ObjectId, path: &Path) -> Result<String> {
+        self.text(self.entry(tree, path)?)
+    }
+
+    /// Whether the checkout's file at `path` is what `entry` says.
+    pub fn holds(&self, path: &Path, entry: Option<TreeEntry>) -> Result<bool> {
+        let file = self.root.join(path);
+        let found = match (std::fs::read_link(&file), files::read(&file)?) {
+            (Ok(target), _) => Some(self.store(target.as_os_str().as_encoded_bytes())?),
+            (Err(_), Some(content)) => Some(self.hash(path, &content).id()?),
+            (Err(_), None) => None,
+        };
+        Ok(found == entry.map(|entry| entry.id))
+    }
+
     /// A file as a checkout would hold it.
     pub fn read(&self, tree: ObjectId, path: &Path) -> Result<Option<Vec<u8>>> {
-        let Some(entry) = self.entry(tree, path).filter(|entry| entry.is_file()) else {
+        let Some(entry) = self.entry(tree, path)?.filter(|entry| entry.is_file()) else {
             return Ok(None);
         };
         if self.converts(path)? {
@@ -248,7 +289,7 @@ impl Repo {
             } else {
                 self.store(content)?
             };
-            let old = self.entry(tree, path).filter(|old| old.is_file());
+            let old = self.entry(tree, path)?.filter(|old| old.is_file());
             edits.push((
                 path.to_owned(),
                 Some(TreeEntry {
@@ -271,7 +312,7 @@ impl Repo {
             .input(content)
     }
 
-    /// Asked once for each path, so that the usual case costs no process.
+    /// Asked once for each path, so that the answer holds if the user switches branches.
     fn converts(&self, path: &Path) -> Result<bool> {
         const PROBE: &[u8] = b"Line ends and filters would change this.\r\n";
         if let Some(known) = lock(&self.converted).get(path) {

@@ -82,7 +82,7 @@ pub enum Hold {
 }
 
 impl History {
-    pub(super) fn apply(&mut self, record: Record) {
+    pub fn apply(&mut self, record: Record) {
         if let Some(run) = self.runs.last_mut()
             && run.is_open()
         {
@@ -210,10 +210,31 @@ impl History {
         self.stories.get(key)?.hold.as_ref()
     }
 
-    /// Since the story last landed or was retried.
+    /// The attempts at a story that did not land since it last landed or was retried, oldest first.
+    pub fn failures_of(&self, key: &str) -> impl DoubleEndedIterator<Item = &AttemptFinished> {
+        self.ends(self.stories.get(key).map_or(&[], |story| &story.failures))
+    }
+
+    /// The last of those whose work was judged.
     pub fn last_failure(&self, key: &str) -> Option<&AttemptFinished> {
-        self.ends(&self.stories.get(key)?.failures)
-            .rfind(|end| end.verdict.is_failure())
+        self.failures_of(key).rfind(|end| end.verdict.is_failure())
+    }
+
+    /// Those for every story, and then its own.
+    pub fn hints_for(&self, key: &str) -> Vec<String> {
+        let own = self
+            .stories
+            .get(key)
+            .into_iter()
+            .flat_map(|story| &story.hints);
+        self.hints.iter().chain(own).cloned().collect()
+    }
+
+    /// Those that have started and not finished.
+    pub fn open_attempts(&self) -> impl Iterator<Item = &AttemptRecord> {
+        self.attempts
+            .values()
+            .filter(|attempt| attempt.end.is_none())
     }
 
     pub fn ends<'a>(

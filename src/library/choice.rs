@@ -6,8 +6,8 @@ use super::LibrarySkill;
 use super::audit::weakness;
 use super::evidence::{Arms, quantile};
 use super::search::{FEW, Index};
-use crate::attempt::RunContext;
 use crate::backlog::{Backlog, Story};
+use crate::context::RunContext;
 use crate::journal::History;
 use crate::model::{AttemptId, SkillArm, SkillOffer, fingerprint, text};
 

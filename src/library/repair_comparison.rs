@@ -74,14 +74,13 @@ pub fn run(
     );
 
     let since = judge.spent();
-    let trainer = SkillTrainer::new(
+    let trainer = SkillTrainer::for_bench(
         &runner.context,
         &runner.store,
         Library {
             dir: dir.join("skills"),
             state_dir: dir.to_owned(),
         },
-        runner.ignored.clone(),
     )?;
     let learned = trainer.learn_from(&traces)?;
     let remedies: Vec<_> = learned

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::library_skill::STORY;
 use super::{Library, LibrarySkill};
-use crate::attempt::file;
 use crate::backlog::{Backlog, Story};
 use crate::bench::{RolloutRunner, Task};
+use crate::context::file;
 use crate::git::Repo;
 use crate::journal::Journal;
 use crate::library::audit::weakness;
@@ -36,7 +36,7 @@ pub struct Trace<'a> {
 }
 
 pub(super) enum Source<'a> {
-    AttemptContext(PathBuf, Option<Work>),
+    Attempt(PathBuf, Option<Work>),
     Text(&'a str),
 }
 
@@ -74,11 +74,7 @@ impl Records<'_> {
             Problem::new(format!("there is no finished attempt {id}"))
                 .hint("`ralph log` lists the attempts")
         })?;
-        let work = end.work.filter(|work| {
-            [work.base, work.tree]
-                .iter()
-                .all(|tree| self.repo.has_tree(*tree))
-        });
+        let work = self.repo.surviving(end.work)?;
         let exam = self.backlog.clone().and_then(|(backlog, prd)| {
             Some(Exam {
                 index: backlog.with_key(&end.story.key)?.index,
@@ -93,7 +89,7 @@ impl Records<'_> {
             .flat_map(|offer| [vec![offer.skill], offer.listed].concat());
         Ok(Trace {
             name: format!("attempt-{id}"),
-            source: Source::AttemptContext(self.journal.attempt_dir(id), work),
+            source: Source::Attempt(self.journal.attempt_dir(id), work),
             verdict: Some(end.verdict),
             used: seen.map(|skill| skill.name).collect(),
             start: work.map_or_else(|| self.head(), |work| Ok(work.base))?,
@@ -178,7 +174,7 @@ impl Records<'_> {
     }
 
     fn head(&self) -> Result<ObjectId> {
-        self.repo.tree_of(self.repo.resolve("HEAD"))
+        self.repo.tree_of(self.repo.head()?)
     }
 }
 
@@ -195,7 +191,7 @@ impl<'a> Trace<'a> {
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned(),
-            source: Source::AttemptContext(dir.to_owned(), None),
+            source: Source::Attempt(dir.to_owned(), None),
             verdict: Some(rollout.verdict.clone()),
             used: Vec::new(),
             start: task.start,
@@ -234,10 +230,8 @@ impl<'a> Trace<'a> {
 
     pub(super) fn patch(&self, store: &Repo) -> Result<String> {
         match &self.source {
-            Source::AttemptContext(_, Some(work)) => {
-                store.patch(work.base, work.tree, LONGEST_PATCH)
-            }
-            Source::AttemptContext(dir, None) => files::read_text(&dir.join(file::DIFF)),
+            Source::Attempt(_, Some(work)) => store.patch(work.base, work.tree, LONGEST_PATCH),
+            Source::Attempt(dir, None) => files::read_text(&dir.join(file::DIFF)),
             Source::Text(_) => Ok(String::new()),
         }
     }

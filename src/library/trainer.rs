@@ -1,7 +1,7 @@
 //! A skill's way from draft to active: it is written, tested by a worker, and audited.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,14 +9,15 @@ use anyhow::Result;
 use super::library_skill::{CHANGE, STORY};
 use super::search::Index;
 use super::{Change, Commission, Library, LibrarySkill, Records, Trace};
-use crate::attempt::{AttemptContext, RunContext};
 use crate::backlog::Story;
-use crate::bench::Bench;
+use crate::bench::{self, Bench};
+use crate::context::{AttemptContext, RunContext};
 use crate::git::Repo;
 use crate::journal;
 use crate::model::clock::Time;
 use crate::model::{Event, ObjectId, Role, SkillStatus, Stop, text};
 use crate::skill;
+use crate::workspace::{IgnoredFiles, Workspace};
 
 /// A draft that fails is refined, until there have been this many.
 const ROUNDS: usize = 2;
@@ -26,8 +27,8 @@ pub struct SkillTrainer<'a> {
     pub library: Library,
     /// Holds the trees that traces start from.
     pub(super) store: &'a Repo,
-    /// The checkout's ignored paths, from which a trial gets its copies.
-    pub(super) ignored: BTreeSet<PathBuf>,
+    /// What a trial gets copies of.
+    pub(super) ignored: IgnoredFiles,
     /// What the benches were imported from, which no agent here may see.
     held_out: Vec<PathBuf>,
     /// Where the prompts and traces go.
@@ -43,39 +44,72 @@ pub(super) fn story_ids(traces: &[&Trace]) -> Vec<String> {
 }
 
 impl<'a> SkillTrainer<'a> {
-    pub fn new(
-        context: &'a RunContext,
-        store: &'a Repo,
-        library: Library,
-        ignored: BTreeSet<PathBuf>,
-    ) -> Result<Self> {
-        [Role::Learn, Role::Work, Role::Review]
-            .into_iter()
-            .try_for_each(|role| context.agent(role).map(drop))?;
-        let dir = context
-            .reporter
-            .journal
-            .dir
-            .join("lessons")
-            .join(Time::now().local("%Y%m%d-%H%M%S%.3f"));
+    /// For the project's own stories.
+    pub fn for_project(context: &'a RunContext, library: Library) -> Result<Self> {
+        let mut trainer = Self::new(context, &context.repo, library)?;
+        trainer.ignored =
+            IgnoredFiles::for_branch(context, context.repo.head()?, &trainer.unseen_paths())?;
+        Ok(trainer)
+    }
+
+    /// For the stories of the bench whose trees are in `store`.
+    pub fn for_bench(context: &'a RunContext, store: &'a Repo, library: Library) -> Result<Self> {
+        let mut trainer = Self::new(context, store, library)?;
+        trainer.ignored = bench::ignored_files(context, &trainer.unseen_paths())?;
+        Ok(trainer)
+    }
+
+    fn new(context: &'a RunContext, store: &'a Repo, library: Library) -> Result<Self> {
+        for role in [Role::Learn, Role::Work, Role::Review] {
+            context.agent(role)?;
+        }
         let state_dir = journal::state_dir(&context.repo);
-        let benches = Bench::names(&state_dir)
-            .into_iter()
-            .map(|name| Bench::open(&state_dir, Some(&name)));
-        let held_out = benches
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flat_map(|bench| bench.sources)
-            .collect();
+        let mut held_out = Vec::new();
+        for name in Bench::names(&state_dir) {
+            held_out.extend(Bench::open(&state_dir, Some(&name))?.sources);
+        }
+        let started = Time::now().local("%Y%m%d-%H%M%S%.3f");
         Ok(Self {
             context,
             library,
             store,
-            ignored,
+            ignored: IgnoredFiles::none(),
             held_out,
-            dir,
+            dir: context.reporter.journal.dir.join("lessons").join(started),
             steps: Cell::new(0),
         })
+    }
+
+    /// From the top of the project. A worker must not read a skill's test cases, an older version of
+    /// the skill, or what a bench was imported from.
+    fn unseen_paths(&self) -> Vec<PathBuf> {
+        let skills = self
+            .library
+            .names()
+            .into_iter()
+            .map(|name| Path::new(skill::FOLDER).join(name));
+        let held_out = self
+            .held_out
+            .iter()
+            .filter_map(|source| self.context.repo.relative(source));
+        skills
+            .chain(held_out.filter(|path| path.file_name().is_some()))
+            .collect()
+    }
+
+    /// The project as `trace` found it, for an agent that only reads it.
+    pub(super) fn reading_copy(
+        &self,
+        attempt: &AttemptContext,
+        trace: Option<&Trace>,
+    ) -> Result<Workspace> {
+        Workspace::scratch(
+            attempt,
+            "reading",
+            self.store,
+            self.start(trace)?,
+            &IgnoredFiles::none(),
+        )
     }
 
     pub(super) fn attempt<'s>(
@@ -98,24 +132,14 @@ impl<'a> SkillTrainer<'a> {
     }
 
     pub(super) fn start(&self, trace: Option<&Trace>) -> Result<ObjectId> {
-        let tree = trace.map_or_else(
-            || self.store.tree_of(self.store.resolve("HEAD")),
-            |trace| Ok(trace.start),
-        )?;
-        // A worker must not read the test cases, nor an older version of the skill.
-        let library = self
-            .library
-            .names()
-            .into_iter()
-            .map(|name| Path::new(skill::FOLDER).join(name));
-        let held_out = self
-            .held_out
-            .iter()
-            .filter_map(|source| self.context.repo.relative(source));
-        let hidden = library
-            .chain(held_out.filter(|path| path.file_name().is_some()))
-            .filter(|path| self.store.entry(tree, path).is_some());
-        self.store.edit(tree, hidden.map(|path| (path, None)))
+        let tree = match trace {
+            Some(trace) => trace.start,
+            None => self.store.tree_of(self.store.head()?)?,
+        };
+        self.store.edit(
+            tree,
+            self.unseen_paths().into_iter().map(|path| (path, None)),
+        )
     }
 
     /// Writes `lesson` to the library, as the remedy for the stories of `traces` if it is active.

@@ -7,12 +7,13 @@ use anyhow::Result;
 use super::library_skill::Case;
 use super::trace::Exam;
 use super::{LibrarySkill, SkillTrainer};
-use crate::attempt::{AttemptContext, Showing, file};
+use crate::attempt::{Grader, ProjectChecks, ScratchAttempt, Terms};
 use crate::backlog::Backlog;
-use crate::bench::{Assignment, Order, Stage};
-use crate::checks::{self, Known, Suite};
-use crate::config::{AgentChoice, Review};
-use crate::model::{ObjectId, Verdict, Work, files};
+use crate::bench::Order;
+use crate::checks::{self, Baseline, Known, Suite};
+use crate::config::AgentChoice;
+use crate::context::{AttemptContext, file};
+use crate::model::{ObjectId, Verdict, files};
 use crate::skill::Skill;
 
 /// The verdict, and the worker's changes as a patch.
@@ -28,13 +29,7 @@ impl SkillTrainer<'_> {
         self.phase(format!("testing {} on {}", lesson.name, exam.story().id))?;
         let attempt = self.attempt(Some(exam.story()), "story");
         let Some((runner, task)) = exam.bench else {
-            return self.sit(
-                &attempt,
-                lesson,
-                exam,
-                start,
-                checks::for_project(&self.context.settings, &self.context.repo.root),
-            );
+            return self.try_in_scratch(&attempt, lesson, exam, start, ProjectChecks::Run);
         };
         let (advice, dir) = (Some(&lesson.shown()), attempt.dir.clone());
         let order = Order {
@@ -68,12 +63,12 @@ impl SkillTrainer<'_> {
             bench: None,
         };
         let attempt = self.attempt(Some(exam.story()), &case.story.id);
-        self.sit(
+        self.try_in_scratch(
             &attempt,
             lesson,
             &exam,
             self.store.write(start, &given)?,
-            Vec::new(),
+            ProjectChecks::NotApplicable,
         )
     }
 
@@ -81,85 +76,51 @@ impl SkillTrainer<'_> {
         Skill::for_workers(&self.context.repo.root, &self.context.settings)
     }
 
-    fn sit(
+    fn try_in_scratch(
         &self,
         attempt: &AttemptContext,
-        lesson: &LibrarySkill,
+        draft: &LibrarySkill,
         exam: &Exam,
         start: ObjectId,
-        checks: Vec<String>,
+        project_checks: ProjectChecks,
     ) -> Result<TrialResult> {
-        let (story, review) = (exam.story(), self.context.settings.review);
-        let mut stage = Stage::new(attempt, "trial", self.store, start)?;
-        stage.provision(attempt, &self.ignored)?;
-        let suite = Suite {
-            project: checks,
-            verify: story.verify.clone(),
+        let mut scratch = ScratchAttempt::open(
+            attempt,
+            self.store,
+            start,
+            &exam.prd,
+            &exam.backlog,
+            &self.ignored,
+        )?;
+        let suite = match project_checks {
+            ProjectChecks::NotApplicable => Suite::default(),
+            _ => Suite::of_project(&self.context.settings, scratch.workspace.dir()),
         };
-        let checked = attempt.check(
-            &mut stage.workspace,
+        let checked = checks::run(
+            attempt,
+            &mut scratch.workspace,
             &suite,
             None,
             &mut Known::new(),
-            &|| false,
         )?;
-        let verify_was_red = checked.outcomes[suite.project.len()..]
-            .iter()
-            .any(|outcome| !outcome.passed);
-        let before = suite.baseline(checked);
-        if let Some(red) = before.opaque().next() {
+        let baseline = Baseline(checked.outcomes);
+        if let Some(red) = baseline.opaque().next() {
             let command = self.context.mask(&red.command);
-            self.context.notice_once("trial", || format!("`{command}` fails in the trial's copy of the project before any work\nhint: if it needs ignored files, name them in `copy`, or give a `setup`"))?;
-        }
-
-        let (skill, advice) = (&self.iterate()?, Some(&lesson.shown()));
-        let assignment = Assignment {
-            backlog: &exam.backlog,
-            story,
-            prd: &exam.prd,
-            checks: &suite.project,
-            baseline: &before,
-            skill,
-            advice,
-        };
-        let (answer, guard) = stage.work(attempt, &assignment)?;
-        let workspace = &mut stage.workspace;
-        let (repo, work) = (
-            workspace.files.repo.clone(),
-            Work {
-                base: start,
-                tree: workspace.files.tree,
-            },
-        );
-        let (patch, claimed) = (
-            files::read_text(&attempt.dir.join(file::DIFF))?,
-            answer.reply.status.is_some(),
-        );
-        if let Some(failure) = guard
-            .judge(&repo.changes(start, work.tree)?)
-            .or(answer.shortfall(claimed, work.tree != start))
-        {
-            return Ok((failure, patch));
-        }
-        let checked =
-            attempt.check(workspace, &suite, Some(&before), &mut Known::new(), &|| {
-                false
+            self.context.notice_once("trial", || {
+                format!(
+                    "`{command}` fails in the trial's copy of the project before any work\n\
+                     hint: if it needs something installed, give a `setup`"
+                )
             })?;
-        if let Some(failure) = suite.judge(&before, &checked) {
-            return Ok((failure, patch));
         }
-        let doubts = Showing {
-            claimed,
-            verify_was_red,
-            before: &before,
-            after: &suite.baseline(checked),
-        }
-        .doubts(review, &repo, work)?;
-        let needs_review = review != Review::Never && !doubts.is_empty();
-        let rejection = needs_review
-            .then(|| attempt.review(workspace, story, work, &doubts))
-            .transpose()?
-            .and_then(|(rejection, _)| rejection);
-        Ok((rejection.unwrap_or_else(Verdict::passed), patch))
+        let verdict = scratch.run(Terms {
+            story: exam.story(),
+            checks: &suite.project,
+            baseline: &baseline,
+            skill: &self.iterate()?,
+            advice: Some(&draft.shown()),
+            grader: Grader::Project(project_checks),
+        })?;
+        Ok((verdict, files::read_text(&attempt.dir.join(file::DIFF))?))
     }
 }

@@ -9,7 +9,7 @@ use super::trainer::story_ids;
 use super::{LibrarySkill, SkillTrainer, Trace};
 use crate::agent::Reply;
 use crate::attempt::Call;
-use crate::bench::Stage;
+
 use crate::library::audit::{self, Giveaways};
 use crate::model::{Cause, Role, SkillStatus, template, text};
 
@@ -101,7 +101,7 @@ impl SkillTrainer<'_> {
             BTreeSet::new()
         } else {
             self.store
-                .words_in(start, &quoted.iter().map(String::as_str).collect())
+                .words_in(start, &quoted.iter().map(String::as_str).collect())?
         };
         Ok(Ok(quoted
             .into_iter()
@@ -127,13 +127,8 @@ impl SkillTrainer<'_> {
             return Ok(vec![rejection.to_string()]);
         }
         let attempt = self.attempt(None, "audit");
-        let mut desk = Stage::new(
-            &attempt,
-            "desk",
-            self.store,
-            self.start(traces.first().copied())?,
-        )?;
-        let folder = desk.workspace.scratch.join(&lesson.name);
+        let mut workspace = self.reading_copy(&attempt, traces.first().copied())?;
+        let folder = workspace.scratch.join(&lesson.name);
         LibrarySkill {
             findings: None,
             ..lesson.clone()
@@ -148,7 +143,7 @@ impl SkillTrainer<'_> {
         let values = json!({"skill": text::head(&shown.text(), 16 << 10), "folder": folder, "origins": origins});
         let prompt = Reply::defused(&template::render("prompts/audit.md", values)?);
         let reply = attempt
-            .call(&mut desk.workspace, &Call::new(Role::Review, &prompt))?
+            .call(&mut workspace, &Call::new(Role::Review, &prompt))?
             .reply;
         Ok(match reply.accepted {
             Some(true) => Vec::new(),

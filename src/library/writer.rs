@@ -10,8 +10,9 @@ use super::library_skill::{CHANGE, STORY};
 use super::trace::Source;
 use super::{LibrarySkill, SkillTrainer, Trace};
 use crate::agent::Reply;
-use crate::attempt::{evidence::only_in, file};
-use crate::bench::Stage;
+use crate::attempt::evidence::only_in;
+use crate::context::file;
+
 use crate::library::audit::{self, Giveaways};
 use crate::model::{Role, SkillStatus, Stop, display_as_serialized, files, template, text};
 use crate::skill::Skill;
@@ -83,13 +84,8 @@ impl SkillTrainer<'_> {
 
     fn consult(&self, commission: &Commission) -> Result<Option<Skill>> {
         let attempt = self.attempt(None, "write");
-        let mut desk = Stage::new(
-            &attempt,
-            "desk",
-            self.store,
-            self.start(commission.traces.first().copied())?,
-        )?;
-        let scratch = desk.workspace.scratch.clone();
+        let mut workspace = self.reading_copy(&attempt, commission.traces.first().copied())?;
+        let scratch = workspace.scratch.clone();
         let traces = commission
             .traces
             .iter()
@@ -109,7 +105,7 @@ impl SkillTrainer<'_> {
             "traces": traces.collect::<Result<Vec<_>>>()?, "notes": commission.notes,
         });
         let prompt = Reply::defused(&template::render("prompts/lesson.md", values)?);
-        attempt.edit_skill(&mut desk.workspace, Role::Learn, &prompt, &skill, &folder)
+        attempt.edit_skill(&mut workspace, Role::Learn, &prompt, &skill, &folder)
     }
 
     /// Copies a trace to where the writer can read it, and sums it up.
@@ -118,7 +114,7 @@ impl SkillTrainer<'_> {
             Source::Text(whole) => {
                 files::write(&dir.join(file::TRACE), &*self.context.mask(whole))?
             }
-            Source::AttemptContext(from, _) => {
+            Source::Attempt(from, _) => {
                 let mut kept = [file::PROMPT, file::TRACE, file::CHECKS]
                     .into_iter()
                     .filter(|name| from.join(name).exists());

@@ -387,6 +387,6 @@ impl Session {
         let project = Project::open(&self.flags)?;
         let journal = project.journal()?;
         let backlog = project.backlog(&journal)?;
-        Ok(journal.history(|history| summary::status(&backlog, history, project.is_live())))
+        Ok(journal.history(|history| summary::status(&backlog, history, project.liveness())))
     }
 }

@@ -156,6 +156,29 @@ pub struct AttemptFinished {
     pub unverified: Vec<String>,
 }
 
+impl AttemptFinished {
+    /// With no work, and so no commit and no ref.
+    pub fn new(
+        attempt: AttemptId,
+        story: StoryRef,
+        verdict: Verdict,
+        seconds: f64,
+        usage: Usage,
+    ) -> Self {
+        Self {
+            attempt,
+            story,
+            verdict,
+            seconds,
+            usage,
+            work: None,
+            commit: None,
+            saved: None,
+            unverified: Vec::new(),
+        }
+    }
+}
+
 /// What the library gave an attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SkillOffer {

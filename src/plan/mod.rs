@@ -11,13 +11,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::agent::Reply;
-use crate::attempt::{AttemptContext, Call, RunContext, Workspace};
+use crate::attempt::Call;
 use crate::backlog::schema::{Prd, UserStory};
 use crate::backlog::{Backlog, Story};
 use crate::checks;
-use crate::git::{Ignored, Repo, Worktree};
-use crate::model::{Role, Stop, files, regex, template, text};
+use crate::context::{AttemptContext, RunContext};
+use crate::git::Repo;
+use crate::model::{Problem, Role, Stop, files, regex, template, text};
 use crate::skill::Skill;
+use crate::workspace::Workspace;
 
 const TRIES: usize = 3;
 const MOST_QUESTIONS: usize = 5;
@@ -32,10 +34,9 @@ impl<'a> Planner<'a> {
         context.agent(Role::Plan)?;
         let attempt = AttemptContext::new(context, 0, 1, None);
         files::remove(&attempt.dir)?;
-        let files = Worktree::of_checkout(&context.repo, Ignored::default())?;
         Ok(Self {
             attempt,
-            workspace: Workspace::new(context, files, "plan", None, &[])?,
+            workspace: crate::run::workspace_like_checkout(context)?,
         })
     }
 
@@ -63,13 +64,13 @@ impl<'a> Planner<'a> {
             match accept(&answer) {
                 Ok(accepted) => return Ok(accepted),
                 Err(error) => {
-                    let why = text::one_line(
-                        format!("{error:#}")
-                            .split("\nhint")
-                            .next()
-                            .unwrap_or_default(),
-                        500,
-                    );
+                    // A hint is for a person, and this goes to the agent.
+                    let reasons = error.chain().map(|cause| {
+                        cause
+                            .downcast_ref::<Problem>()
+                            .map_or(cause.to_string(), |problem| problem.message.clone())
+                    });
+                    let why = text::one_line(&reasons.collect::<Vec<_>>().join(": "), 500);
                     context
                         .reporter
                         .notice(format!("the agent's answer cannot be used: {why}"))?;
@@ -138,7 +139,7 @@ impl<'a> Planner<'a> {
                     .filter(|name| Repo::is_branch_name(name))
                     .context("`branchName` must be the name of a branch")?;
                 ensure!(
-                    repo.tip(branch).or(repo.remote_tip(branch)).is_none(),
+                    repo.tip_here_or_remote(branch)?.is_none(),
                     "the branch {branch} exists already; choose a new name"
                 );
                 let mut ids = HashSet::new();

@@ -11,10 +11,10 @@ use serde::Serialize;
 use crate::backlog::{self, Backlog};
 use crate::config::Settings;
 use crate::git::Repo;
-use crate::journal::{self, Display, Journal, Record, Reporter, RunLock};
+use crate::journal::{self, Display, Journal, Record, Reporter};
 use crate::model::{Event, files};
 use crate::report::{hooks::Hooked, live};
-use crate::run::status;
+use crate::run::status::{self, Liveness};
 
 pub struct Project {
     here: PathBuf,
@@ -98,9 +98,11 @@ impl Project {
     }
 
     pub fn is_live(&self) -> bool {
-        self.repo
-            .as_ref()
-            .is_some_and(|repo| RunLock::is_held(&repo.git_dir))
+        self.liveness() == Liveness::Live
+    }
+
+    pub fn liveness(&self) -> Liveness {
+        self.repo.as_deref().map_or(Liveness::NoRun, Liveness::of)
     }
 
     /// Leaves word for the live run, or for the next.

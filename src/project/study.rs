@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 
 use super::Project;
-use crate::attempt::RunContext;
-use crate::bench;
+use crate::context::RunContext;
+
 use crate::journal::{Display, Journal, Reporter, RunLock};
 use crate::library::{Library, Records, SkillTrainer};
 use crate::model::{Stop, Usage};
@@ -49,15 +49,8 @@ impl Project {
         context.seal(&[]);
         context.stop = stop;
 
-        let (trainer, journal) = (
-            SkillTrainer::new(
-                &context,
-                &repo,
-                self.library(),
-                bench::ignored_to_copy(&context)?,
-            )?,
-            self.journal()?,
-        );
+        let trainer = SkillTrainer::for_project(&context, self.library())?;
+        let journal = self.journal()?;
         let backlog = self.backlog(&journal).ok().zip(
             self.prd()
                 .ok()

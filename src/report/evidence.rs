@@ -4,7 +4,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use crate::agent::Transcript;
-use crate::attempt::file;
+use crate::context::file;
 use crate::git::Repo;
 use crate::journal::{AttemptRecord, Journal};
 use crate::model::{AgentKind, text};
@@ -89,14 +89,21 @@ impl Evidence<'_> {
         .into_owned()
     }
 
+    fn patch_in_progress(&self, worker: usize) -> anyhow::Result<String> {
+        let branch = crate::run::status::branch_in_flight(self.repo).unwrap_or_default();
+        let base = self.repo.tree_of(self.repo.tip(&branch)?)?;
+        let home = crate::workspace::Home::of_worker(self.repo, worker);
+        self.repo
+            .patch_in_progress(&home.files(), &home.index(), base, self.limit)
+    }
+
     /// For a running attempt, its workspace as it is now.
     pub fn diff(&self, attempt: &AttemptRecord) -> String {
         let patch = match attempt.end.as_ref().map(|end| end.work) {
             Some(work) => work
                 .filter(|work| work.base != work.tree)
                 .and_then(|work| self.repo.quick_patch(work, self.limit).ok()),
-            None => crate::run::workspace_in_flight(self.repo, attempt.start.worker)
-                .and_then(|dir| self.repo.patch_in_progress(&dir, self.limit).ok()),
+            None => self.patch_in_progress(attempt.start.worker).ok(),
         };
         text::plain(&patch.unwrap_or_default()).into_owned()
     }

@@ -14,6 +14,7 @@ use crate::backlog::Backlog;
 use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::clock::{self, Time};
 use crate::model::{AttemptId, Usage, template, text};
+use crate::run::status::Liveness;
 use crate::run::status::State;
 
 /// A page shows this many of the latest attempts in full.
@@ -174,7 +175,7 @@ impl Attempt {
 }
 
 impl Morning {
-    pub fn of(backlog: &Backlog, history: &History, is_live: bool) -> Self {
+    pub fn of(backlog: &Backlog, history: &History, liveness: Liveness) -> Self {
         let runs = history.last_runs();
         let (usage, seconds) = summary::totals(runs);
         let ending = match runs.last().map(|run| &run.stop) {
@@ -184,7 +185,7 @@ impl Morning {
                 let without_hints = whole.split("\nhint").next().unwrap_or_default();
                 text::one_line(without_hints, LONGEST_REASON)
             }
-            Some(None) if is_live => "it is still running".to_owned(),
+            Some(None) if liveness == Liveness::Live => "it is still running".to_owned(),
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),
         };
@@ -202,7 +203,7 @@ impl Morning {
             usage: usage.to_string(),
             tokens: usage.show_tokens(),
             cost: usage.show_cost(),
-            stories: Row::all(backlog, history, is_live, 0)
+            stories: Row::all(backlog, history, liveness, 0)
                 .iter()
                 .map(|row| Story::of(row, history))
                 .collect(),

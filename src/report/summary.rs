@@ -6,6 +6,7 @@ use super::table;
 use crate::backlog::{Backlog, Standing};
 use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::{AttemptFinished, Usage, clock, text};
+use crate::run::status::Liveness;
 use crate::run::status::{self, State, Status};
 
 /// Past this many, the stories that a run did not reach are only counted.
@@ -22,7 +23,12 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// Each story with its attempts from `first` on.
-    pub fn all(backlog: &'a Backlog, history: &'a History, is_live: bool, first: u64) -> Vec<Self> {
+    pub fn all(
+        backlog: &'a Backlog,
+        history: &'a History,
+        liveness: Liveness,
+        first: u64,
+    ) -> Vec<Self> {
         let row = |status: Status<'a>| {
             let ids = history
                 .stories
@@ -37,7 +43,7 @@ impl<'a> Row<'a> {
                 status,
             }
         };
-        status::of_stories(backlog, history, is_live)
+        status::of_stories(backlog, history, liveness)
             .into_iter()
             .map(row)
             .collect()
@@ -147,10 +153,10 @@ pub fn table<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> String {
 }
 
 /// What `ralph status --json` prints.
-pub fn status(backlog: &Backlog, history: &History, is_live: bool) -> serde_json::Value {
+pub fn status(backlog: &Backlog, history: &History, liveness: Liveness) -> serde_json::Value {
     let describe =
         |it: &Status| json!({"id": it.story.id, "title": it.story.title, "state": it.state});
-    let stories: Vec<_> = status::of_stories(backlog, history, is_live)
+    let stories: Vec<_> = status::of_stories(backlog, history, liveness)
         .iter()
         .map(describe)
         .collect();
@@ -172,7 +178,12 @@ pub fn first_attempt_of_last_run(history: &History) -> u64 {
 
 /// The ending of a run: the stories that it worked on, and those that are left.
 pub fn of_last_run(backlog: &Backlog, history: &History) -> String {
-    let rows = Row::all(backlog, history, false, first_attempt_of_last_run(history));
+    let rows = Row::all(
+        backlog,
+        history,
+        Liveness::NoRun,
+        first_attempt_of_last_run(history),
+    );
     let is_unreached = |row: &&Row| row.attempts.is_empty() && row.status.state == State::Open;
     let unreached = rows.iter().filter(is_unreached).count();
     let is_news = |row: &&Row| {

@@ -1,10 +1,10 @@
 //! As `ralph.sh` does: when the PRD names a new branch, the last one's PRD and log go to `archive/DATE-NAME/`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::books::{Books, State};
+use crate::attempt::{ProjectState, RunnerFiles};
 use crate::backlog::Backlog;
 use crate::journal::Journal;
 use crate::memory::progress;
@@ -16,130 +16,155 @@ pub const FOLDER: &str = "archive";
 /// Where `ralph.sh` notes the branch that it last ran on.
 pub const LAST_BRANCH: &str = ".last-branch";
 
-fn last_copy(journal: &Journal, books: &Books) -> PathBuf {
-    journal
-        .dir
-        .join(format!("last-prd-{}.json", fingerprint([books.prd.name()])))
+fn last_copy(journal: &Journal, runner_files: &RunnerFiles) -> PathBuf {
+    journal.dir.join(format!(
+        "last-prd-{}.json",
+        fingerprint([runner_files.prd.name()])
+    ))
 }
 
 /// Keeps the PRD, since the user will write the next one over it.
-pub fn remember(journal: &Journal, books: &Books, prd: &[u8]) -> Result<()> {
-    files::replace(&last_copy(journal, books), prd)
+pub fn remember(journal: &Journal, runner_files: &RunnerFiles, prd: &[u8]) -> Result<()> {
+    files::replace(&last_copy(journal, runner_files), prd)
 }
 
 /// The earlier backlog, if the one in the checkout has taken its place.
-pub fn predecessor(journal: &Journal, books: &Books, backlog: &Backlog) -> Result<Option<Backlog>> {
-    let (repo, Some(branch)) = (&books.repo, backlog.branch()) else {
+pub fn predecessor(
+    journal: &Journal,
+    runner_files: &RunnerFiles,
+    backlog: &Backlog,
+) -> Result<Option<Backlog>> {
+    let repo = &runner_files.repo;
+    let Some(branch) = backlog.branch() else {
         return Ok(None);
     };
     if journal.history(|history| history.runs.iter().any(|run| run.info.branch == branch)) {
         return Ok(None);
     }
-    let noted = files::read_text(&books.prd.path.with_file_name(LAST_BRANCH))?;
-    let committed = |commit| {
-        repo.read(repo.tree_of(Some(commit?)).ok()?, books.prd.in_git()?)
-            .ok()?
-    };
+    let noted_branch = files::read_text(&runner_files.prd.path.with_file_name(LAST_BRANCH))?;
     let versions = [
-        files::read(&last_copy(journal, books))?,
-        committed(repo.tip(noted.trim())),
-        committed(repo.resolve("HEAD")),
+        files::read(&last_copy(journal, runner_files))?.and_then(|copy| Backlog::parse(copy).ok()),
+        runner_files.backlog_at(repo.tip(noted_branch.trim())?)?,
+        runner_files.backlog_at(repo.head()?)?,
     ];
-    let mut earlier = versions
-        .into_iter()
-        .flatten()
-        .filter_map(|version| Backlog::parse(version).ok());
     let is_example = |earlier: &Backlog| {
         earlier
             .stories()
             .iter()
             .all(|story| story.title == crate::backlog::EXAMPLE)
     };
-    Ok(earlier.find(|earlier| {
-        earlier.branch().is_some_and(|name| name != branch) && !is_example(earlier)
-    }))
+    let is_for_another_branch =
+        |earlier: &Backlog| earlier.branch().is_some_and(|name| name != branch);
+    Ok(versions
+        .into_iter()
+        .flatten()
+        .find(|earlier| is_for_another_branch(earlier) && !is_example(earlier)))
 }
 
 /// Returns the state with a fresh log, and the folder that now holds the old one.
-/// What is not committed is written at once; `to_disk` says whether the rest is too.
+/// The checkout gets these files too if it is on `branch`, or if no commit will hold them.
 pub fn store(
-    books: &Books,
-    state: &State,
+    runner_files: &RunnerFiles,
+    state: &ProjectState,
     earlier: &Backlog,
-    to_disk: bool,
-) -> Result<(State, PathBuf)> {
-    let (repo, name) = (&books.repo, earlier.branch().unwrap_or_default());
+    branch: &str,
+) -> Result<(ProjectState, PathBuf)> {
+    let RunnerFiles {
+        repo,
+        prd,
+        progress,
+        ..
+    } = runner_files;
+    let earlier_branch = earlier.branch().unwrap_or_default();
+    let folder = new_folder(runner_files, earlier_branch);
+    let log = earlier_log(runner_files, state, earlier_branch)?;
+    if prd.is_untracked || progress.is_untracked {
+        // A copy of what git ignores must stay out of it too.
+        files::write(&folder.join(".gitignore"), "*\n")?;
+    }
+    let fresh_log = progress::fresh(&log);
+    let mut writes = vec![
+        (
+            folder.join(prd.path.file_name().unwrap_or_default()),
+            earlier.text().into_bytes(),
+        ),
+        (
+            folder.join(progress.path.file_name().unwrap_or_default()),
+            log,
+        ),
+        (progress.path.clone(), fresh_log.clone()),
+    ];
+    let noted = prd.path.with_file_name(LAST_BRANCH);
+    if noted.exists() {
+        writes.push((noted, format!("{branch}\n").into()));
+    }
+
+    let is_shown = repo.is_on(branch)?;
+    let mut tree = state.tree;
+    for (path, content) in writes {
+        let tracked = match repo.relative(&path) {
+            Some(inside) if !repo.is_ignored(&inside)? => Some(inside),
+            _ => None,
+        };
+        if let Some(inside) = &tracked {
+            tree = match content.is_empty() {
+                true => repo.edit(tree, [(inside.clone(), None)])?,
+                false => repo.write(tree, &[(inside, &content)])?,
+            };
+        }
+        if is_shown || tracked.is_none() {
+            match content.is_empty() {
+                true => files::remove(&path)?,
+                false => files::replace(&path, &content)?,
+            }
+        }
+    }
+    Ok((
+        ProjectState {
+            tree,
+            progress: fresh_log.into(),
+            ..state.clone()
+        },
+        folder,
+    ))
+}
+
+fn new_folder(runner_files: &RunnerFiles, branch: &str) -> PathBuf {
+    let archive = runner_files.prd.path.with_file_name(FOLDER);
     let stem = format!(
         "{}-{}",
         Time::now().local("%Y-%m-%d"),
-        text::slug(name.trim_start_matches("ralph/"))
+        text::slug(branch.trim_start_matches("ralph/"))
     );
-    let folders = (1..).map(|copy| {
-        books.prd.path.with_file_name(FOLDER).join(if copy == 1 {
-            stem.clone()
-        } else {
-            format!("{stem}-{copy}")
-        })
-    });
-    let folder = folders
-        .into_iter()
-        .find(|folder| !folder.exists())
-        .expect("there is always another number");
-    let on_old_branch = || {
-        repo.read(repo.tree_of(repo.tip(name)).ok()?, books.progress.in_git()?)
-            .ok()?
-    };
-    // The checkout's log is the earlier backlog's only if the checkout has that branch's commits.
-    let is_merged = repo
-        .tip(name)
-        .zip(state.commit)
-        .is_none_or(|(old, now)| repo.reaches(now, old));
-    let mut log = on_old_branch().filter(|_| !is_merged).unwrap_or_default();
+    let mut folder = archive.join(&stem);
+    for number in 2.. {
+        if !folder.exists() {
+            break;
+        }
+        folder = archive.join(format!("{stem}-{number}"));
+    }
+    folder
+}
+
+/// The state's log is the earlier backlog's only if that branch has been merged into this one.
+fn earlier_log(
+    runner_files: &RunnerFiles,
+    state: &ProjectState,
+    earlier_branch: &str,
+) -> Result<Vec<u8>> {
+    let repo = &runner_files.repo;
+    let mut log = Vec::new();
+    if let Some(earlier_tip) = repo.tip(earlier_branch)?
+        && let Some(tip) = state.commit
+        && let Some(path) = runner_files.progress.in_git()
+        && !repo.reaches(tip, earlier_tip)?
+    {
+        log = repo
+            .read(repo.tree_of(Some(earlier_tip))?, path)?
+            .unwrap_or_default();
+    }
     if !log.starts_with(&state.progress) {
         log.extend_from_slice(&state.progress);
     }
-
-    let mut writes: Vec<(PathBuf, Vec<u8>, bool)> = Vec::new();
-    for (book, content) in [
-        (&books.prd, earlier.text().into_bytes()),
-        (&books.progress, log.clone()),
-    ] {
-        let copy = folder.join(book.path.file_name().unwrap_or_default());
-        if book.is_loose {
-            // A copy of what git ignores must stay out of it too.
-            files::write(&folder.join(".gitignore"), "*\n")?;
-        }
-        writes.push((copy, content, books.prd.is_loose || books.progress.is_loose));
-    }
-    let noted = books.prd.path.with_file_name(LAST_BRANCH);
-    writes.extend(noted.exists().then(|| {
-        (
-            noted,
-            format!("{}\n", state.backlog.branch().unwrap_or_default()).into(),
-            false,
-        )
-    }));
-    let mut tree = state.tree;
-    for (path, content, is_loose) in writes
-        .into_iter()
-        .filter(|(_, content, _)| !content.is_empty())
-    {
-        let inside = repo
-            .relative(&path)
-            .filter(|inside: &PathBuf| !is_loose && !repo.is_ignored(inside));
-        if to_disk || inside.is_none() {
-            files::replace(&path, &content)?;
-        }
-        tree = inside.as_deref().map_or(Ok(tree), |inside: &Path| {
-            repo.write(tree, &[(inside, &content)])
-        })?;
-    }
-    Ok((
-        books.bind(State {
-            tree,
-            progress: progress::fresh(&log).into(),
-            ..state.clone()
-        })?,
-        folder,
-    ))
+    Ok(log)
 }

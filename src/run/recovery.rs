@@ -1,381 +1,275 @@
-//! Running it again is resuming: this puts right whatever a killed run left.
+//! Running it again is resuming: this finishes whatever a killed run left undone.
 //!
-//! Every step can itself be cut short and done again.
+//! Attempts touch only their workspaces, so there is nothing to undo. Every step can itself be cut
+//! short and done again.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::books::{Books, State};
-use super::flight::{self, Flight, Manifest, Slot};
-use super::inspection::Inspection;
-use crate::attempt::Keeper;
+use super::crash_record::{CrashRecord, LandingInfo, RunInfo};
+use super::{edits, follow, old_run};
+use crate::attempt::RunnerFiles;
 use crate::backlog::{Backlog, Story};
-use crate::git::{Custody, Ignored, Repo, Worktree};
-use crate::journal::Reporter;
-use crate::model::clock::Time;
-use crate::model::{AttemptFinished, AttemptStarted, Cause, Event, Usage, Verdict, files, text};
+use crate::git::{FastForward, Followed, Repo};
+use crate::journal::{Reporter, RunLock};
+use crate::model::{
+    AttemptFinished, AttemptStarted, Cause, Event, ObjectId, Usage, Verdict, files, text,
+};
 use crate::process::process_tree;
+use crate::workspace::Home;
 
-struct Recovery<'a> {
-    repo: &'a Arc<Repo>,
-    reporter: &'a Reporter,
-    flight: &'a Flight,
-    manifest: Manifest,
-    /// `None` when processes of the run were still alive, and so could have changed anything.
-    deadline: Option<Time>,
-    shelf: PathBuf,
-}
+/// A lock file that was made this soon after a landing began is the landing's.
+const LONGEST_LANDING: Duration = Duration::from_secs(60);
 
-pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, flight: &Flight) -> Result<()> {
-    let manifest = flight.manifest();
-    let survivors = manifest
-        .as_ref()
-        .map_or(0, |manifest| process_tree::end_marked(&manifest.token));
-    let unfinished = reporter.journal.history(|history| {
-        history
-            .runs
-            .last()
-            .filter(|run| run.stop.is_none() && !run.crashed)
-            .map(|run| run.ended)
-    });
-    if let Some(last_event) = unfinished {
-        let (died, usage) = manifest
-            .as_ref()
-            .map_or((last_event, Usage::default()), |manifest| {
-                (flight.last_beat(), manifest.usage)
-            });
-        reporter.emit(Event::RunRecovered { died, usage })?;
-        let ended = if survivors > 0 {
-            format!(", and ending {survivors} of its processes")
-        } else {
-            String::new()
-        };
-        reporter.notice(format!(
-            "the last run died at {}; recovering{ended}",
-            died.local("%Y-%m-%d %H:%M:%S")
-        ))?;
-    }
-    let mut saved = Vec::new();
-    if let Some(manifest) = manifest {
-        let shelf = reporter
-            .journal
-            .dir
-            .join("recovered")
-            .join(Time::now().local("%Y%m%d-%H%M%S"));
-        saved = Recovery {
-            repo,
-            reporter,
-            flight,
-            manifest,
-            deadline: (survivors == 0).then(|| flight.deadline()),
-            shelf,
+/// Needs the checkout's lock, so that the run in the records is known to be dead.
+pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, _: &RunLock) -> Result<()> {
+    reporter.journal.refresh()?;
+    let record = CrashRecord::of(repo);
+    let run = record.run();
+    note_death(reporter, &record, run.as_ref())?;
+    let is_old = old_run::is_recorded(&record);
+    if let Some(run) = &run {
+        // A check may have left something there that cannot be deleted, and that is no reason to stop.
+        let _ = files::remove(&run.scratch);
+        let runner_files = RunnerFiles::locate(repo, &run.prd)?;
+        remove_partial_writes(&runner_files)?;
+        finish_landing(&runner_files, reporter, &record, &run.branch)?;
+        if is_old {
+            old_run::recover(&runner_files, reporter, &record, &run.branch)?;
+        } else if runner_files.prd.inside.is_none() {
+            withdraw_marks_of_open_attempts(&runner_files, reporter)?;
         }
-        .run()?;
     }
     for (start, usage) in open_attempts(reporter) {
-        let AttemptStarted {
-            attempt,
-            story,
-            worker,
-            ..
-        } = start;
-        let saved = saved
-            .iter()
-            .find(|(of, _)| *of == worker)
-            .map(|(_, reference)| reference.clone());
-        let verdict = Verdict::new(Cause::Interrupted, "the runner died");
-        reporter.emit(Event::AttemptFinished(AttemptFinished {
-            attempt,
-            story,
-            verdict,
-            seconds: 0.0,
-            usage,
-            work: None,
-            commit: None,
-            saved,
-            unverified: Vec::new(),
-        }))?;
+        let found = match is_old {
+            true => old_run::worker_files(repo, start.worker)?,
+            // One that cannot be read must not keep every later run from starting.
+            false => Home::of_worker(repo, start.worker)
+                .snapshot(repo)
+                .unwrap_or_default(),
+        };
+        let tip = run.as_ref().map_or(Ok(None), |run| repo.tip(&run.branch))?;
+        close_attempt(repo, reporter, start, usage, found, tip)?;
     }
-    flight.end()
+    old_run::remove_workers(repo)?;
+    record.end()
+}
+
+fn note_death(reporter: &Reporter, record: &CrashRecord, run: Option<&RunInfo>) -> Result<()> {
+    let survivors = run.map_or(0, |run| process_tree::end_marked(&run.token));
+    let last_event = reporter.journal.history(|history| {
+        let unfinished = history
+            .runs
+            .last()
+            .filter(|run| run.stop.is_none() && !run.crashed);
+        unfinished.map(|run| run.ended)
+    });
+    let Some(last_event) = last_event else {
+        return Ok(());
+    };
+    let died = record.last_beat().unwrap_or(last_event);
+    reporter.emit(Event::RunRecovered {
+        died,
+        usage: run.map(|run| run.usage).unwrap_or_default(),
+    })?;
+    let ending = match survivors {
+        0 => String::new(),
+        _ => format!(", and ending {survivors} of its processes"),
+    };
+    reporter.notice(format!(
+        "the last run died at {}; recovering{ending}",
+        died.local("%Y-%m-%d %H:%M:%S")
+    ))
 }
 
 fn open_attempts(reporter: &Reporter) -> Vec<(AttemptStarted, Usage)> {
     reporter.journal.history(|history| {
         history
-            .attempts
-            .values()
-            .filter(|it| it.end.is_none())
-            .map(|it| (it.start.clone(), it.usage))
+            .open_attempts()
+            .map(|open| (open.start.clone(), open.usage))
             .collect()
     })
 }
 
-impl Recovery<'_> {
-    /// Returns the ref that each worker's files were saved on.
-    fn run(&self) -> Result<Vec<(usize, String)>> {
-        self.clear_leftovers()?;
-        self.restore_custody()?;
-        let landed = self.roll_forward()?;
-        let mut saved = Vec::new();
-        if let Some(held) = self
-            .flight
-            .held(Slot::Current)?
-            .filter(|held| self.repo.has_tree(held.tree))
-        {
-            let books = Books::locate(self.repo, &self.manifest.prd)?;
-            saved.extend(
-                self.restore_checkout(&books, &held.state(&books)?, &landed)?
-                    .map(|reference| (0, reference)),
-            );
-        }
-        landed
-            .into_iter()
-            .try_for_each(|attempt| self.reporter.emit(Event::AttemptFinished(attempt)))?;
-        if !self.manifest.in_place {
-            saved = open_attempts(self.reporter)
-                .iter()
-                .filter_map(|(start, _)| self.save_worker(start).transpose())
-                .collect::<Result<_>>()?;
-        }
-        Ok(saved)
-    }
-
-    fn is_the_users(&self, path: &Path) -> bool {
-        self.deadline.is_some_and(|deadline| {
-            files::changed_at(&self.repo.root.join(path)).is_some_and(|changed| changed > deadline)
-        })
-    }
-
-    fn clear_leftovers(&self) -> Result<()> {
-        let is_from_the_run = |path: &PathBuf| {
-            !self.is_the_users(path)
-                && files::changed_at(path)
-                    .is_some_and(|at| at.unix() >= self.manifest.started.unix())
-        };
-        let named = |folder: &Path, prefix: &'static str| {
-            files::children(folder).into_iter().filter(move |path| {
-                path.file_name()
-                    .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
-            })
-        };
-        let partial_writes = named(
-            self.manifest.prd.parent().unwrap_or(&self.repo.root),
-            files::UNFINISHED_PREFIX,
-        );
-        let locks = self.repo.lock_files().into_iter().filter(is_from_the_run);
-        locks
-            .chain(named(&self.repo.git_dir, "ralph-index"))
-            .chain(partial_writes)
-            .try_for_each(|path| files::remove(&path))?;
-        // A check may have left something there that cannot be deleted, and that is no reason to stop.
-        let _ = files::remove(&self.manifest.scratch);
-        Ok(())
-    }
-
-    fn restore_custody(&self) -> Result<()> {
-        let is_untouched = self.deadline.is_none_or(|deadline| {
-            Custody::changed_at(self.repo).is_none_or(|changed| changed <= deadline)
-        });
-        if let Some(custody) = files::read_json::<Custody>(&self.flight.path(flight::CUSTODY))?
-            .filter(|_| is_untouched)
-        {
-            self.report_put_back(custody.restore(self.repo, &self.shelf.join("git"))?)?;
-        }
-        files::remove(&self.flight.path(flight::CUSTODY))
-    }
-
-    fn report_put_back(&self, things: Vec<String>) -> Result<()> {
-        if things.is_empty() {
-            Ok(())
-        } else {
-            self.reporter
-                .notice(format!("put back {}", text::listing(things, ", ")))
-        }
-    }
-
-    /// Finishes a landing that was under way: its commits were verified. Returns the attempts that are now on the branch.
-    fn roll_forward(&self) -> Result<Vec<AttemptFinished>> {
-        let Some((from, attempts)) = self
-            .reporter
-            .journal
-            .history(|history| history.landing.clone())
-        else {
-            return Ok(Vec::new());
-        };
-        let (branch, Some(last)) = (
-            &self.manifest.branch,
-            attempts.last().and_then(|attempt| attempt.commit),
-        ) else {
-            return Ok(Vec::new());
-        };
-        if self.repo.tip(branch) == from {
-            self.repo.advance(branch, from, last)?;
-        }
-        if !self
-            .repo
-            .tip(branch)
-            .is_some_and(|tip| self.repo.reaches(tip, last))
-        {
-            return Ok(Vec::new());
-        }
-        if self
-            .flight
-            .held(Slot::Next)?
-            .is_some_and(|next| next.commit == Some(last))
-        {
-            self.flight.promote_next()?;
-        }
-        Ok(attempts)
-    }
-
-    /// Returns the ref that keeps what was found.
-    fn restore_checkout(
-        &self,
-        books: &Books,
-        held: &State,
-        landed: &[AttemptFinished],
-    ) -> Result<Option<String>> {
-        let (repo, tip) = (self.repo, self.repo.tip(&self.manifest.branch));
-        let is_on_branch = repo.branch().as_ref() == Some(&self.manifest.branch);
-        // Asked now, before recovery itself has touched the file.
-        let edited_since = self.is_the_users(&books.prd.path);
-        if edited_since || tip != held.commit {
-            self.reopen_unverified(books, held, tip == held.commit)?;
-        } else {
-            self.restore_books(books, held, is_on_branch)?;
-        }
-        self.report_put_back(Keeper::recover(
-            self.flight.path(flight::KEPT),
-            &repo.root,
-            &self.shelf,
-            |path| self.is_the_users(path),
-        )?)?;
-        if !is_on_branch || tip != held.commit {
-            return Ok(None);
-        }
-        let mut checkout =
-            Worktree::of_checkout(repo, Ignored::kept_in(self.flight.path(flight::IGNORED))?)?;
-        checkout.assume(held.tree)?;
-        let (theirs, mut ours): (Vec<_>, Vec<_>) = checkout
-            .differences(held.tree)?
-            .into_iter()
-            .partition(|path| {
-                if books.prd.in_git() == Some(path) {
-                    edited_since
-                } else {
-                    self.is_the_users(path)
-                }
-            });
-        let is_all_ours = self.manifest.in_place && theirs.iter().all(|path| books.is_own(path));
-        if !is_all_ours {
-            // The user may be building on the rest, so only what could mislead a run is undone.
-            let from = self
-                .reporter
-                .journal
-                .history(|history| history.landing.as_ref().and_then(|(from, _)| *from));
-            let arriving = if landed.is_empty() {
-                Vec::new()
-            } else {
-                repo.changes(repo.tree_of(from)?, held.tree)?
-            };
-            ours.retain(|path| {
-                self.manifest.in_place && (books.is_own(path) || path.ends_with(".gitignore"))
-                    || arriving.iter().any(|change| change.path == *path)
-            });
-        } else if theirs.is_empty() {
-            // Should this be cut short, what it has changed must not look like the user's doing.
-            self.flight.beat()?;
-        }
-        let found = if is_all_ours {
-            checkout.snapshot()?
-        } else {
-            checkout.stage(&ours)?
-        };
-        let saved = (!ours.is_empty() && landed.is_empty())
-            .then(|| repo.save("recovered/checkout", found, tip, "What a crashed run left"))
-            .transpose()?;
-        saved.iter().try_for_each(|saved| {
-            self.reporter.notice(format!(
-                "what it left in the working tree is saved on {saved}"
-            ))
-        })?;
-        if is_all_ours {
-            checkout.checkout(repo.graft(held.tree, found, &theirs)?)?;
-            checkout.restore_submodules("recovered/checkout")?;
-        } else {
-            checkout.restore(held.tree, &ours)?;
-        }
-        if is_all_ours || !landed.is_empty() {
-            checkout.publish_index(repo.tree_of(tip)?)?;
-        }
-        Ok(saved)
-    }
-
-    /// Keeps the stories that were added, and puts the books back as the runner had them.
-    fn restore_books(&self, books: &Books, held: &State, is_on_branch: bool) -> Result<()> {
-        let inspection = Inspection {
-            books,
-            reporter: self.reporter,
-            expected: held,
-            story: None,
-            shelf: self.shelf.clone(),
-        };
-        if is_on_branch || books.prd.is_loose {
-            Backlog::load(&books.prd.path)
-                .ok()
-                .iter()
-                .try_for_each(|edited| inspection.queue_additions(edited))?;
-        }
-        // In place, the tracked ones are saved and restored with the rest of the tree.
-        let all = is_on_branch && !self.manifest.in_place;
-        if books.were_edited(held, all)? {
-            for book in [&books.prd, &books.progress]
-                .into_iter()
-                .filter(|book| book.path.is_file())
+fn remove_partial_writes(runner_files: &RunnerFiles) -> Result<()> {
+    for folder in runner_files
+        .all()
+        .iter()
+        .filter_map(|file| file.path.parent())
+    {
+        for path in files::children(folder) {
+            if path
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(files::UNFINISHED_PREFIX))
             {
-                files::copy_all(
-                    &book.path,
-                    &self.shelf.join(book.path.file_name().unwrap_or_default()),
-                )?;
+                files::remove(&path)?;
             }
-            books.place(&self.repo.root, held, all)?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The user has been at the PRD since, so their edits stand; but not a mark that the runner never verified.
-    fn reopen_unverified(&self, books: &Books, held: &State, suspect_all: bool) -> Result<()> {
-        let in_flight = open_attempts(self.reporter);
-        let is_suspect = |story: &&Story| {
-            suspect_all
-                || in_flight
-                    .iter()
-                    .any(|(start, _)| start.story.key == story.key)
-        };
-        books.withdraw_marks(held.backlog.open().filter(is_suspect), self.reporter)
-    }
+/// The commits of a landing that was under way were verified, so it is rolled forward.
+fn finish_landing(
+    runner_files: &RunnerFiles,
+    reporter: &Reporter,
+    record: &CrashRecord,
+    branch: &str,
+) -> Result<()> {
+    let repo = &runner_files.repo;
+    let Some((from, attempts)) = reporter.journal.history(|history| history.landing.clone()) else {
+        return Ok(());
+    };
+    let Some(commit) = attempts.last().and_then(|attempt| attempt.commit) else {
+        return Ok(());
+    };
+    let info = record.landing()?.filter(|info| info.commit == commit);
+    remove_stale_locks(repo, record)?;
 
-    fn save_worker(&self, start: &AttemptStarted) -> Result<Option<(usize, String)>> {
-        let dir = super::pool::worker_dir(self.repo, start.worker);
-        let Some(mut files) = Worktree::existing(self.repo, &dir)? else {
-            return Ok(None);
-        };
-        let (before, found) = (files.tree, files.snapshot()?);
-        if found == before {
-            return Ok(None);
+    if repo.tip(branch)? == from {
+        if let Some(checkout) = repo.checkout_on(branch)? {
+            let began_at = match &info {
+                Some(info) => info.checkout_tree,
+                None => old_run::tree_before_landing(record)?,
+            };
+            bring_along(&checkout, reporter, branch, began_at, commit)?;
         }
-        let saved = self.repo.save(
-            &format!("recovered/{}", text::slug(&start.story.id)),
+        repo.advance(branch, from, commit)?;
+    }
+    let Some(tip) = repo.tip(branch)? else {
+        return Ok(());
+    };
+    if !repo.reaches(tip, commit)? {
+        return Ok(());
+    }
+    if let Some(info) = &info {
+        record_in_untracked_files(runner_files, info)?;
+    }
+    for attempt in attempts {
+        reporter.emit(Event::AttemptFinished(attempt))?;
+    }
+    Ok(())
+}
+
+fn remove_stale_locks(repo: &Repo, record: &CrashRecord) -> Result<()> {
+    let Some(began) = record.landing_began() else {
+        return Ok(());
+    };
+    for lock in repo.lock_files() {
+        if files::changed_at(&lock)
+            .is_some_and(|made| made >= began && made.since(began) <= LONGEST_LANDING)
+        {
+            files::remove(&lock)?;
+        }
+    }
+    Ok(())
+}
+
+/// `began_at` is the tree from which the checkout had begun to follow, if it had.
+fn bring_along(
+    checkout: &Repo,
+    reporter: &Reporter,
+    branch: &str,
+    began_at: Option<ObjectId>,
+    commit: ObjectId,
+) -> Result<()> {
+    let to = checkout.tree_of(Some(commit))?;
+    let followed = match began_at {
+        Some(from) => FastForward { checkout, from, to }.resume()?,
+        None => FastForward {
+            checkout,
+            from: follow::starting_tree(checkout, &[])?,
+            to,
+        }
+        .run()?,
+    };
+    match followed {
+        Followed::Yes => Ok(()),
+        Followed::No(why) => reporter.notice(follow::stay_behind(checkout, branch, &why)?),
+    }
+}
+
+/// The user may have edited them since, so each mark and entry is added only if it is missing.
+fn record_in_untracked_files(runner_files: &RunnerFiles, info: &LandingInfo) -> Result<()> {
+    if runner_files.all().iter().all(|file| !file.is_untracked) {
+        return Ok(());
+    }
+    let tree = runner_files.repo.tree_of(Some(info.commit))?;
+    let mut state = runner_files.load(Some(info.commit), tree)?;
+    for entry in &info.entries {
+        let is_logged =
+            memchr::memmem::find(&state.progress, entry.text.trim().as_bytes()).is_some();
+        let Some(recorded) = runner_files.record(&state, tree, entry)? else {
+            continue;
+        };
+        state.backlog = recorded.backlog;
+        state.agents = recorded.agents;
+        if !is_logged {
+            state.progress = recorded.progress;
+        }
+    }
+    runner_files.write_untracked(&state)
+}
+
+/// An agent can write to a PRD that is outside the project, if the sandbox lets it.
+fn withdraw_marks_of_open_attempts(runner_files: &RunnerFiles, reporter: &Reporter) -> Result<()> {
+    let Ok(found) = Backlog::load(&runner_files.prd.path) else {
+        return Ok(());
+    };
+    let open = open_attempts(reporter);
+    let was_in_flight = |story: &&Story| open.iter().any(|(start, _)| start.story.key == story.key);
+    withdraw_marks(
+        runner_files,
+        reporter,
+        found.stories().iter().filter(was_in_flight),
+    )
+}
+
+/// Leaves the checkout's PRD to the user, but for any mark on the `unverified` stories.
+pub(super) fn withdraw_marks<'a>(
+    runner_files: &RunnerFiles,
+    reporter: &Reporter,
+    unverified: impl Iterator<Item = &'a Story>,
+) -> Result<()> {
+    let Ok(found) = Backlog::load(&runner_files.prd.path) else {
+        return Ok(());
+    };
+    let Some((reopened, ids)) = found.without_marks(unverified)? else {
+        return Ok(());
+    };
+    files::reinstate(&runner_files.prd.path, reopened.text())?;
+    reporter.notice(edits::never_verified(&ids))
+}
+
+/// `found` is what the attempt's workspace holds.
+fn close_attempt(
+    repo: &Repo,
+    reporter: &Reporter,
+    start: AttemptStarted,
+    usage: Usage,
+    found: Option<ObjectId>,
+    tip: Option<ObjectId>,
+) -> Result<()> {
+    let id = &start.story.id;
+    let mut saved = None;
+    if let Some(found) = found
+        && found != repo.tree_of(tip)?
+    {
+        let reference = repo.save(
+            &format!("recovered/{}", text::slug(id)),
             found,
-            files.head(),
+            tip,
             "What a crashed run left",
         )?;
-        self.reporter.notice(format!(
-            "what it had of {} is saved on {saved}",
-            start.story.id
-        ))?;
-        Ok(Some((start.worker, saved)))
+        reporter.notice(format!("what it had of {id} is saved on {reference}"))?;
+        saved = Some(reference);
     }
+    let verdict = Verdict::new(Cause::Interrupted, "the runner died");
+    let finished = AttemptFinished {
+        saved,
+        ..AttemptFinished::new(start.attempt, start.story, verdict, 0.0, usage)
+    };
+    reporter.emit(Event::AttemptFinished(finished))
 }

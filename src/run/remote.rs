@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::git::Repo;
 use crate::git::forge::{self, REMOTE};
 use crate::journal::{self, Journal};
-use crate::model::{ObjectId, files};
+use crate::model::{ObjectId, Problem, files};
 
 pub struct Remote<'a> {
     repo: &'a Repo,
@@ -20,6 +20,25 @@ pub struct Remote<'a> {
 /// Beside the branches, so that it shows in no pull request.
 fn records_ref(branch: &str) -> String {
     format!("refs/ralph-records/{branch}")
+}
+
+fn catch_up(repo: &Repo, branch: &str, theirs: ObjectId) -> Result<()> {
+    if let Some(ours) = repo.tip(branch)? {
+        if repo.reaches(ours, theirs)? {
+            return Ok(());
+        }
+        ensure!(
+            repo.reaches(theirs, ours)?,
+            Problem::new(format!("{branch} has diverged from {REMOTE}'s"))
+                .hint("merge or rebase it; ralph never forces a push")
+        );
+    }
+    repo.catch_up(branch, theirs)
+}
+
+/// The remote's default branch is not fetched, so its tip may be unknown here.
+fn is_merged(repo: &Repo, trunk: ObjectId, tip: ObjectId) -> Result<bool> {
+    Ok(repo.has_commit(trunk)? && repo.reaches(trunk, tip)?)
 }
 
 impl<'a> Remote<'a> {
@@ -36,20 +55,12 @@ impl<'a> Remote<'a> {
             "{branch} is {REMOTE}'s default branch, and ralph pushes only for review\nhint: give the PRD a \"branchName\" of its own"
         );
         let theirs = repo.fetch(&listing, &head, &format!("refs/remotes/{REMOTE}/{branch}"))?;
-        theirs.iter().try_for_each(|_| repo.deepen())?;
-        match (theirs, repo.tip(&branch)) {
-            (Some(theirs), Some(ours)) if repo.reaches(ours, theirs) => {}
-            (Some(theirs), ours) => {
-                ensure!(
-                    ours.is_none_or(|ours| repo.reaches(theirs, ours)),
-                    "{branch} has diverged from {REMOTE}'s\nhint: merge or rebase it; ralph never forces a push"
-                );
-                repo.catch_up(&branch, theirs)?;
-            }
-            (None, _) => {}
+        if let Some(theirs) = theirs {
+            repo.deepen()?;
+            catch_up(repo, &branch, theirs)?;
         }
         let records = repo.fetch(&listing, &records, &records)?;
-        if let Some(stored) = repo.entry(repo.tree_of(records)?, journal::FILE.as_ref()) {
+        if let Some(stored) = repo.entry(repo.tree_of(records)?, journal::FILE.as_ref())? {
             journal.take_in(&repo.blob(stored.id)?)?;
         }
         Ok(Self {
@@ -64,11 +75,12 @@ impl<'a> Remote<'a> {
     /// Pushes what has landed, and the journal. Returns whether the remote now has a branch to review.
     pub fn push(&self, journal: &Journal, wants_merge_request: bool) -> Result<bool> {
         let (repo, branch) = (self.repo, &self.branch);
-        let is_merged = |tip: &ObjectId| {
-            self.trunk
-                .is_some_and(|trunk| trunk == *tip || repo.reaches(trunk, *tip))
-        };
-        let to_review = repo.tip(branch).filter(|tip| !is_merged(tip));
+        let mut to_review = repo.tip(branch)?;
+        if let Some((trunk, tip)) = self.trunk.zip(to_review)
+            && is_merged(repo, trunk, tip)?
+        {
+            to_review = None;
+        }
         let tip = to_review.filter(|tip| Some(*tip) != self.theirs);
         let options: &[_] = if wants_merge_request {
             &["--push-option=merge_request.create"]
@@ -92,7 +104,7 @@ impl<'a> Remote<'a> {
             repo.tree_of(None)?,
             [(
                 journal::FILE.into(),
-                Some(crate::git::TreeEntry::file(repo.store(&text)?, false)),
+                Some(crate::git::TreeEntry::file(repo.store(&text)?)),
             )],
         )?;
         repo.push(

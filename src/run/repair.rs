@@ -1,35 +1,40 @@
 //! Learning from parked stories, and giving them another go.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Run;
-use super::status::{self, State};
-use crate::attempt::Workspace;
+use super::skills::{self, Place};
+use super::start::Changed;
+use super::status::{self, Liveness, State};
+use super::worker::{Run, Worker};
+use crate::attempt::ProjectState;
 use crate::backlog::{Backlog, Standing, Story};
-use crate::journal::{History, Hold};
-use crate::library::{Records, SkillTrainer};
-use crate::model::{AttemptId, Cause, Event, Repair, StoryRef, Usage};
+use crate::context::AttemptContext;
+use crate::journal::{History, Hold, Reporter};
+use crate::library::{Library, LibrarySkill, Records, SkillTrainer};
+use crate::model::{AttemptId, Cause, Event, Repair, SkillRef, StoryRef, Usage, files};
+use crate::skill;
 
 /// What a run does about parked stories.
 #[derive(Default)]
 pub struct Repairs {
-    /// The only stories that may start, for `ralph repair`.
-    scope: Option<HashSet<String>>,
+    /// The keys of the only stories that may start, for `ralph repair`.
+    pub(super) scope: Option<HashSet<String>>,
     /// Those that wait to be learned from.
     due: Vec<StoryRef>,
     /// Each story gets one repair a run, or one that cannot be done would never end.
     tried: Vec<StoryRef>,
     report: Repair,
-    /// Each retried story's first attempt after its repair is at least this.
+    /// Each retried story's key, with the least number of an attempt after its repair.
     reruns: Vec<(String, AttemptId)>,
 }
 
 /// The parked stories that a skill could help. One that is blocked needs a person.
 pub fn repairable<'a>(backlog: &'a Backlog, history: &History) -> Vec<&'a Story> {
     let is_repairable = |story: &&Story| {
-        matches!(history.hold(&story.key), Some(Hold::Parked(_)))
+        is_parked(history, &story.key)
             && history
                 .last_failure(&story.key)
                 .is_some_and(|end| end.verdict.cause != Cause::Blocked)
@@ -37,19 +42,23 @@ pub fn repairable<'a>(backlog: &'a Backlog, history: &History) -> Vec<&'a Story>
     backlog.open().filter(is_repairable).collect()
 }
 
+fn is_parked(history: &History, key: &str) -> bool {
+    matches!(history.hold(key), Some(Hold::Parked(_)))
+}
+
 impl Repairs {
     /// Only the parked stories, and those that wait for them.
     pub fn of_parked(backlog: &Backlog, history: &History) -> Self {
-        let parked = status::of_stories(backlog, history, false)
+        let statuses = status::of_stories(backlog, history, Liveness::NoRun);
+        let parked = statuses
             .into_iter()
             .filter(|status| status.state == State::Parked);
-        let due = repairable(backlog, history)
-            .into_iter()
-            .map(Story::reference)
-            .collect();
         Self {
             scope: Some(parked.map(|status| status.story.key.clone()).collect()),
-            due,
+            due: repairable(backlog, history)
+                .into_iter()
+                .map(Story::reference)
+                .collect(),
             ..Self::default()
         }
     }
@@ -57,12 +66,15 @@ impl Repairs {
     /// The parked stories whose last failure no run has learned from to the end.
     pub fn overdue(backlog: &Backlog, history: &History) -> Self {
         let was_repaired = |story: &StoryRef| {
-            let failed = history
+            let failure = history
                 .last_failure(&story.key)
-                .and_then(|end| history.attempts.get(&end.attempt))
-                .map(|it| it.started);
-            let since = history.runs.iter().filter(|run| Some(run.ended) >= failed);
-            since
+                .and_then(|end| history.attempts.get(&end.attempt));
+            let failed_at = failure.map(|attempt| attempt.started);
+            let runs_since = history
+                .runs
+                .iter()
+                .filter(|run| Some(run.ended) >= failed_at);
+            runs_since
                 .filter_map(|run| run.repair.as_ref())
                 .any(|repair| repair.parked.contains(&story.id))
         };
@@ -75,124 +87,161 @@ impl Repairs {
         }
     }
 
-    pub fn allows(&self, story: &Story) -> bool {
-        self.scope
-            .as_ref()
-            .is_none_or(|scope| scope.contains(&story.key))
-    }
-
     pub fn is_due(&self) -> bool {
         !self.due.is_empty()
     }
 
-    pub fn request(&mut self, story: StoryRef) {
+    pub(super) fn request(&mut self, story: StoryRef) {
         if !self.tried.contains(&story) {
             self.due.push(story);
         }
     }
 
-    /// No attempt may be running. Where the library is in the checkout, the run steps back from it as for a pause.
-    pub(super) fn carry_out(&mut self, run: &Run, first: &mut Option<Workspace>) -> Result<()> {
-        let (context, due) = (run.context, std::mem::take(&mut self.due));
-        let (journal, backlog) = (
-            &context.reporter.journal,
-            run.queue.lock().line.state.backlog.clone(),
-        );
-        let records = Records {
-            repo: &context.repo,
-            journal,
-            backlog: Some((backlog, run.books.prd.name().into())),
-        };
-        let failures: Vec<_> = journal.history(|history| {
-            due.iter()
-                .filter_map(|story| Some(history.last_failure(&story.key)?.attempt))
-                .collect()
-        });
-        let traces = failures
-            .into_iter()
-            .map(|attempt| records.attempt(attempt))
-            .collect::<Result<Vec<_>>>()?;
+    pub(super) fn take_due(&mut self) -> Vec<StoryRef> {
+        std::mem::take(&mut self.due)
+    }
 
-        let (library, is_apart, before) = (
-            run.load_library()?,
-            run.keeps_library_apart(),
-            context.meter.spent(),
-        );
-        if !is_apart {
-            run.rest()?;
-        }
-        let trainer = SkillTrainer::new(context, &context.repo, library, run.ignored.clone())?;
-        let (backup, learned) = (run.back_up(&trainer.library)?, trainer.learn_from(&traces));
-        self.report.learning += context.meter.spent() - before;
-        let mut learned = learned?;
-        if !run.take_up(
-            &trainer,
-            &Vec::from_iter(learned.iter().map(|(lesson, _)| lesson)),
-            &backup,
-            first,
-        )? {
-            learned.clear();
-        }
-        self.tried.extend(due.clone());
-        self.report
-            .skills
-            .extend(learned.iter().map(|(lesson, _)| lesson.reference()));
+    pub(super) fn charge(&mut self, usage: Usage) {
+        self.report.learning += usage;
+    }
 
-        // A loop has just tried them without a new skill.
-        let is_helped = |story: &StoryRef| {
-            learned
-                .iter()
-                .flat_map(|(_, traces)| traces)
-                .any(|trace| trace.story().is_some_and(|it| it.key == story.key))
-        };
-        for story in due
-            .into_iter()
-            .filter(|story| self.scope.is_some() || is_helped(story))
-        {
-            if journal.history(|history| matches!(history.hold(&story.key), Some(Hold::Parked(_))))
+    /// Gives fresh attempts to the stories that what was `learned` may help.
+    pub(super) fn retry(&mut self, learned: Learned, reporter: &Reporter) -> Result<()> {
+        self.tried.extend(learned.stories.clone());
+        self.report.skills.extend(learned.skills);
+        for story in learned.stories {
+            // A loop has just tried the others, and without a new skill they would fail again.
+            let is_worth_it = self.scope.is_some() || learned.helped.contains(&story.key);
+            if is_worth_it
+                && reporter
+                    .journal
+                    .history(|history| is_parked(history, &story.key))
             {
-                self.reruns
-                    .push((story.key.clone(), journal.history(History::next_attempt)));
-                context.reporter.emit(Event::Retried { story })?;
+                self.reruns.push((
+                    story.key.clone(),
+                    reporter.journal.history(History::next_attempt),
+                ));
+                reporter.emit(Event::Retried { story })?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn conclude(self, run: &Run) -> Result<()> {
+    /// Records what the repairs brought, if there were any.
+    pub(super) fn conclude(&self, backlog: &Backlog, reporter: &Reporter) -> Result<()> {
         if self.tried.is_empty() && self.report.learning == Usage::default() {
             return Ok(());
         }
-        let (backlog, reporter) = (
-            run.queue.lock().line.state.backlog.clone(),
-            &run.context.reporter,
-        );
-        let is_done = |story: &&StoryRef| {
-            backlog
+        let mut report = self.report.clone();
+        for story in &self.tried {
+            report.parked.push(story.id.clone());
+            if backlog
                 .with_key(&story.key)
-                .is_some_and(|it| backlog.standing(it) == Standing::Done)
-        };
-        let reruns = reporter.journal.history(|history| {
-            let since = |(key, first): &(String, AttemptId)| {
-                history.stories[key]
+                .is_some_and(|same| backlog.standing(same) == Standing::Done)
+            {
+                report.recovered.push(story.id.clone());
+            }
+        }
+        reporter.journal.history(|history| {
+            for (key, first) in &self.reruns {
+                let later = history.stories[key]
                     .attempts
                     .iter()
-                    .filter(|id| *id >= first)
-                    .map(|id| history.attempts[id].usage)
-                    .sum()
-            };
-            self.reruns.iter().map(since).sum()
+                    .filter(|id| *id >= first);
+                report.reruns += later.map(|id| history.attempts[id].usage).sum();
+            }
         });
-        let ids = |story: &StoryRef| story.id.clone();
-        let (parked, recovered) = (
-            self.tried.iter().map(ids).collect(),
-            self.tried.iter().filter(is_done).map(ids).collect(),
-        );
-        reporter.emit(Event::Repaired(Repair {
-            parked,
-            recovered,
-            reruns,
-            ..self.report
-        }))
+        reporter.emit(Event::Repaired(report))
     }
+}
+
+/// A worker's task of learning from parked stories. No attempt may be running meanwhile.
+pub struct LearningOrder {
+    pub stories: Vec<StoryRef>,
+    pub library: Library,
+    pub place: Place,
+    /// Where skills that are learned apart from the checkout are kept.
+    pub unlanded: PathBuf,
+}
+
+pub struct Learned {
+    stories: Vec<StoryRef>,
+    skills: Vec<SkillRef>,
+    /// The keys of the stories that those skills were written for.
+    helped: Vec<String>,
+}
+
+impl LearningOrder {
+    /// `worker`'s workspace must hold `state`.
+    pub(super) fn learn(
+        self,
+        run: &Run,
+        worker: &mut Worker,
+        state: &ProjectState,
+    ) -> Result<Learned> {
+        let context = run.context;
+        let journal = &context.reporter.journal;
+        let records = Records {
+            repo: &context.repo,
+            journal,
+            backlog: Some((state.backlog.clone(), run.files.prd.name().into())),
+        };
+        let mut traces = Vec::new();
+        for story in &self.stories {
+            if let Some(attempt) =
+                journal.history(|history| Some(history.last_failure(&story.key)?.attempt))
+            {
+                traces.push(records.attempt(attempt)?);
+            }
+        }
+        let backup = context.scratch().join("library-before");
+        back_up(&self.library, &backup)?;
+        let trainer = SkillTrainer::for_project(context, self.library)?;
+        let mut written = trainer.learn_from(&traces)?;
+        let new_skills: Vec<LibrarySkill> =
+            written.iter().map(|(skill, _)| skill.clone()).collect();
+
+        let tree = match self.place {
+            Place::Ignored => state.tree,
+            Place::Apart => skills::with_skills(&context.repo, state.tree, &new_skills)?,
+            Place::Checkout => {
+                let in_library = Changed::in_checkout(&context.settings, run.files)?.in_library();
+                context.repo.with_checkout_files(state.tree, &in_library)?
+            }
+        };
+        if let Some(refusal) = worker.vet_skills(&AttemptContext::preliminary(context), tree)? {
+            let refused = trainer.dir.join("refused");
+            trainer.library.go_back_to(&backup, &refused)?;
+            context.reporter.notice(format!(
+                "what was learned is set aside, since with its files {}\n\
+                 hint: have that tool skip `.ralph/`, and run `ralph skill import --force {}`",
+                skills::describe(&refusal),
+                refused.display()
+            ))?;
+            written.clear();
+        } else if self.place == Place::Apart {
+            for new_skill in &new_skills {
+                new_skill
+                    .to_skill()
+                    .write(&self.unlanded.join(skill::FOLDER).join(&new_skill.name))?;
+            }
+        }
+        let helped = written
+            .iter()
+            .flat_map(|(_, traces)| traces)
+            .filter_map(|trace| trace.story());
+        Ok(Learned {
+            stories: self.stories,
+            skills: written.iter().map(|(skill, _)| skill.reference()).collect(),
+            helped: helped.map(|story| story.key.clone()).collect(),
+        })
+    }
+}
+
+fn back_up(library: &Library, backup: &Path) -> Result<()> {
+    files::remove(backup)?;
+    for name in library.names() {
+        files::copy_all(&library.dir.join(&name), &backup.join(name))?;
+    }
+    Ok(())
 }

@@ -1,187 +1,273 @@
-//! From the checkout as the user left it to the state that a run begins with.
+//! From the checkout as the user left it to the branch that a run works on.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::books::{Books, State};
-use super::flight::{self, Flight};
-use crate::attempt::RunContext;
+use super::{archive, follow};
+use crate::attempt::RunnerFiles;
 use crate::backlog::{Backlog, Standing, Story};
-use crate::git::{Ignored, Repo, Worktree};
-use crate::model::{files, text};
+use crate::config::{self, Settings};
+use crate::git::Repo;
+use crate::model::{ObjectId, Problem, files, regex, text};
+use crate::skill;
+use crate::workspace::Uncommitted;
 
 /// The branch that `backlog` is worked on.
 pub fn branch_for(repo: &Repo, backlog: &Backlog) -> Result<String> {
+    let current = repo.branch()?.map(|current| {
+        follow::branch_ahead_of(&current)
+            .unwrap_or(&current)
+            .to_owned()
+    });
     let branch = backlog
         .branch()
         .map(str::to_owned)
-        .or_else(|| repo.branch());
-    let branch = branch.context("HEAD is detached, and the PRD names no branch\nhint: run `git switch --create NAME`, or add \"branchName\" to the PRD")?;
+        .or(current)
+        .with_context(|| {
+            Problem::new("HEAD is detached, and the PRD names no branch")
+                .hint("run `git switch --create NAME`, or add \"branchName\" to the PRD")
+        })?;
     ensure!(
         Repo::is_branch_name(&branch),
-        "\"{branch}\" cannot be the name of a branch\nhint: correct \"branchName\" in the PRD"
+        Problem::new(format!("\"{branch}\" cannot be the name of a branch"))
+            .hint("correct \"branchName\" in the PRD")
     );
     Ok(branch)
 }
 
-/// The checkout's uncommitted paths: ralph's own, and the user's.
-pub fn uncommitted(
-    checkout: &mut Worktree,
-    books: &Books,
-    prompt: Option<&PathBuf>,
-) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-    let repo = &books.repo;
-    let prompt = prompt.and_then(|prompt| repo.relative(prompt));
-    let paths = checkout.differences(repo.tree_of(repo.resolve("HEAD"))?)?;
-    Ok(paths
-        .into_iter()
-        .partition(|path| books.is_own(path) || Some(path) == prompt.as_ref()))
+/// The checkout's uncommitted paths.
+pub struct Changed {
+    /// Ralph's own files, which go in with the next story.
+    pub own: Vec<PathBuf>,
+    pub users: Vec<PathBuf>,
+}
+
+impl Changed {
+    pub fn in_checkout(settings: &Settings, files: &RunnerFiles) -> Result<Self> {
+        let prompt = settings
+            .prompt
+            .as_ref()
+            .and_then(|prompt| files.repo.relative(prompt));
+        let changed = Uncommitted::in_checkout(&files.repo)?.changed;
+        let (own, users) = changed
+            .into_iter()
+            .partition(|path| is_own(files, path) || Some(path) == prompt.as_ref());
+        Ok(Self { own, users })
+    }
+
+    pub fn in_library(mut self) -> Vec<PathBuf> {
+        self.own.retain(|path| path.starts_with(skill::FOLDER));
+        self.own
+    }
+
+    fn ensure_only_own(&self) -> Result<()> {
+        if self.users.is_empty() {
+            return Ok(());
+        }
+        let names = text::listing(self.users.iter().map(|path| path.display()), "\n  ");
+        let exclude =
+            |path: &PathBuf| format!(" {}", text::quoted(&format!(":/!{}", path.display())));
+        let excluded: String = self.own.iter().map(exclude).collect();
+        bail!(
+            Problem::new(format!(
+                "there are uncommitted changes, which no story would see:\n  {names}"
+            ))
+            .hint(format!(
+                "commit them, or run `git stash push --include-untracked -- :/{excluded}`, \
+             or pass `--worktree` to leave this checkout alone"
+            ))
+        )
+    }
+}
+
+/// The user's uncommitted files, which would stop a run.
+pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Changed::in_checkout(settings, &RunnerFiles::locate(repo, prd)?)?.users)
+}
+
+fn is_own(files: &RunnerFiles, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    let is_runner_file = files
+        .all()
+        .iter()
+        .any(|file| file.inside.as_deref() == Some(path));
+    let is_setting = path == Path::new(config::FILE)
+        || Path::new(skill::FOLDER)
+            .parent()
+            .is_some_and(|own| path.starts_with(own));
+    let is_plan = path.parent() == Some(Path::new("tasks"))
+        && regex!(r"^prd-.*\.md$").is_match(&name.to_string_lossy());
+    if is_runner_file || is_setting || is_plan {
+        return true;
+    }
+    // The rest is what `ralph.sh` keeps beside the PRD.
+    let Some(folder) = files.prd.inside.as_ref().and_then(|prd| prd.parent()) else {
+        return false;
+    };
+    let is_archived = path.starts_with(folder.join(archive::FOLDER))
+        && [&files.prd, &files.progress]
+            .iter()
+            .any(|file| file.path.file_name() == Some(name));
+    let is_script = folder.ends_with("ralph")
+        && ["ralph.sh", "prompt.md", "CLAUDE.md"]
+            .iter()
+            .any(|known| name == *known);
+    is_archived || path.parent() == Some(folder) && (name == archive::LAST_BRANCH || is_script)
 }
 
 /// Puts the checkout on `branch`, or with `--worktree` only makes sure that the branch exists.
-pub fn open(
-    context: &RunContext,
-    books: &Books,
+pub fn reach_branch(
+    settings: &Settings,
+    files: &RunnerFiles,
     branch: &str,
-    flight: &Flight,
-) -> Result<(State, Worktree)> {
-    let (repo, leave_alone) = (&context.repo, context.settings.worktree);
-    let look = || -> Result<_> {
-        let mut checkout =
-            Worktree::of_checkout(repo, Ignored::kept_in(flight.path(flight::IGNORED))?)?;
-        let (own, foreign) = uncommitted(&mut checkout, books, context.settings.prompt.as_ref())?;
-        if !leave_alone && !foreign.is_empty() {
-            let kept: String = own
-                .iter()
-                .map(|path| format!(" {}", text::quoted(&format!(":/!{}", path.display()))))
-                .collect();
-            bail!(
-                "there are uncommitted changes, which a run would mix with its own:\n  {}\n\
-                 hint: commit them, or run `git stash push --include-untracked -- :/{kept}`, or pass `--worktree` to leave this checkout alone",
-                text::listing(foreign.iter().map(|path| path.display()), "\n  ")
-            );
-        }
-        Ok((checkout, own))
-    };
-    repo.ensure_no_operation()?;
-    let (mut checkout, mut own) = look()?;
-    let written = Backlog::load(&books.prd.path)?;
-    if repo.branch().as_deref() != Some(branch) {
-        let is_taken = repo
-            .branches_elsewhere(|dir| !dir.starts_with(RunContext::workspaces_of(repo)))
-            .contains(&format!("refs/heads/{branch}"));
-        ensure!(
-            !is_taken,
-            "{branch} is checked out in another worktree\nhint: run ralph there; `git worktree list` shows where"
-        );
-        let on_branch = catch_up(books, branch, &written)?;
-        if !leave_alone {
-            let head = repo.tree_of(repo.resolve("HEAD"))?;
-            // Git will not carry an edited PRD to a branch that has its own. What is new in it is added again later.
-            let in_the_way: Vec<_> = own
-                .iter()
-                .filter(|path| on_branch && books.prd.in_git() == Some(path))
-                .cloned()
-                .collect();
-            if !in_the_way.is_empty() {
-                repo.save(
-                    "before-switching",
-                    checkout.stage(&in_the_way)?,
-                    repo.resolve("HEAD"),
-                    "The PRD as it was written",
-                )?;
-                checkout.restore(head, &in_the_way)?;
-            }
-            drop(checkout);
-            let switched = repo.switch(branch);
-            if !books.prd.path.exists() || switched.is_err() && !in_the_way.is_empty() {
-                files::replace(&books.prd.path, written.text())?;
-            }
-            switched.map_err(|error| anyhow!("cannot switch to {branch}: {error}\nhint: switch to it yourself, or change \"branchName\" in the PRD"))?;
-            (checkout, own) = look()?;
-        } else if let Some(start) = repo
-            .remote_tip(branch)
-            .or_else(|| repo.resolve("HEAD"))
-            .filter(|_| repo.tip(branch).is_none())
-        {
-            repo.advance(branch, None, start)?;
-        }
+    written: &Backlog,
+) -> Result<()> {
+    let repo = &files.repo;
+    if !settings.worktree {
+        repo.ensure_no_operation()?;
     }
-    let (commit, found) = (repo.tip(branch), checkout.stage(&own)?);
-    let (head, tip) = (repo.tree_of(repo.resolve("HEAD"))?, repo.tree_of(commit)?);
-    // Where the branch has a version of its own, that one has the run's work in it.
-    own.retain(|path| repo.entry(tip, path) == repo.entry(head, path));
-    let missing_prd = books
-        .prd
-        .in_git()
-        .filter(|prd| repo.entry(tip, prd).is_none())
-        .map(PathBuf::from);
-    let tree = repo.graft(tip, found, own.iter().chain(&missing_prd))?;
-    Ok((books.load(commit, tree)?, checkout))
+    follow::come_back(repo, branch, &[])?;
+    let changed = Changed::in_checkout(settings, files)?;
+    if !settings.worktree {
+        changed.ensure_only_own()?;
+    }
+    if repo.is_on(branch)? {
+        return Ok(());
+    }
+    ensure!(
+        repo.checkout_on(branch)?.is_none(),
+        Problem::new(format!("{branch} is checked out in another worktree"))
+            .hint("run ralph there; `git worktree list` shows where")
+    );
+    catch_up(files, branch, written)?;
+    if !settings.worktree {
+        return switch(files, branch, written, &changed.own);
+    }
+    if repo.tip(branch)?.is_none()
+        && let Some(start) = repo.tip_here_or_remote(branch)?.or(repo.head()?)
+    {
+        repo.advance(branch, None, start)?;
+    }
+    Ok(())
 }
 
-/// Before going to a branch that exists: makes sure that its PRD will not silently overrule the one that the user sees.
-/// Returns whether it has a PRD that HEAD does not.
-fn catch_up(books: &Books, branch: &str, written: &Backlog) -> Result<bool> {
-    let repo = &books.repo;
-    let (Some(head), Some(tip)) = (
-        repo.resolve("HEAD"),
-        repo.tip(branch).or_else(|| repo.remote_tip(branch)),
-    ) else {
-        return Ok(false);
+fn switch(files: &RunnerFiles, branch: &str, written: &Backlog, own: &[PathBuf]) -> Result<()> {
+    let repo = &files.repo;
+    let existing = repo.tip_here_or_remote(branch)?;
+    if let Some(tip) = existing {
+        ensure!(
+            !repo.has_stranded_commits()?,
+            Problem::new(format!(
+                "HEAD is detached, with commits that a switch to {branch} would leave on no branch"
+            ))
+            .hint("keep them with `git switch --create NAME`")
+        );
+        clear_way(files, tip, own)?;
+    }
+    let switched = repo.switch(branch);
+    if !files.prd.path.exists() || switched.is_err() && existing.is_some() {
+        files::replace(&files.prd.path, written.text())?;
+    }
+    switched.map_err(|error| {
+        let problem = Problem::new(format!("cannot switch to {branch}: {error}"));
+        problem
+            .hint("switch to it yourself, or change \"branchName\" in the PRD")
+            .into()
+    })
+}
+
+/// Git will not carry an uncommitted file to a branch that has its own version. The PRD gives way,
+/// since what is new in it is added again later, and so does a file that the branch has just so.
+fn clear_way(files: &RunnerFiles, tip: ObjectId, own: &[PathBuf]) -> Result<()> {
+    let repo = &files.repo;
+    let head = repo.tree_of(repo.head()?)?;
+    let on_branch = repo.tree_of(Some(tip))?;
+    for path in own {
+        let Some(theirs) = repo.entry(on_branch, path)? else {
+            continue;
+        };
+        if !repo.differs(head, on_branch, path)? {
+            continue;
+        }
+        let is_prd = files.prd.in_git() == Some(path);
+        if is_prd {
+            let as_written = repo.with_checkout_files(head, std::slice::from_ref(path))?;
+            repo.save(
+                "before-switching",
+                as_written,
+                repo.head()?,
+                "The PRD as it was written",
+            )?;
+        }
+        if is_prd || repo.holds(path, Some(theirs))? {
+            repo.discard_edits(path)?;
+        }
+    }
+    Ok(())
+}
+
+/// Before going to a branch that exists: makes sure that its PRD will not silently overrule the
+/// one that the user sees.
+fn catch_up(files: &RunnerFiles, branch: &str, written: &Backlog) -> Result<()> {
+    let repo = &files.repo;
+    let (Some(head), Some(tip)) = (repo.head()?, repo.tip_here_or_remote(branch)?) else {
+        return Ok(());
     };
     // A branch of ralph's that has been merged goes on from the merge. Any other is not ralph's to move.
-    if branch.starts_with("ralph/") && repo.reaches(head, tip) {
-        return repo.advance(branch, repo.tip(branch), head).map(|()| false);
+    if branch.starts_with("ralph/") && repo.reaches(head, tip)? {
+        return repo.advance(branch, repo.tip(branch)?, head);
     }
-    let prd_at = |commit| {
-        Backlog::parse(
-            repo.read(repo.tree_of(Some(commit?)).ok()?, books.prd.in_git()?)
-                .ok()??,
-        )
-        .ok()
+    let Some(theirs) = files.backlog_at(Some(tip))? else {
+        return Ok(());
     };
-    let (Some(theirs), shared) = (prd_at(Some(tip)), prd_at(repo.merge_base(head, tip))) else {
-        return Ok(false);
+    let shared = files.backlog_at(repo.merge_base(head, tip)?)?;
+    let edited = overruled_stories(written, &theirs, shared.as_ref());
+    ensure!(
+        edited.is_empty(),
+        Problem::new(format!(
+            "{} was edited here, but {branch} has its own {}, which a run would go by",
+            text::listing(&edited, ", "),
+            files.prd.name()
+        ))
+        .hint("make the edit on that branch, or merge this one into it, or give the PRD a new \"branchName\"")
+    );
+    Ok(())
+}
+
+/// The ids of the stories that the user has reworded, reopened or withdrawn in `written` since it
+/// and the branch's backlog were both `shared`.
+fn overruled_stories<'a>(
+    written: &'a Backlog,
+    theirs: &'a Backlog,
+    shared: Option<&Backlog>,
+) -> BTreeSet<&'a String> {
+    let standing_in = |backlog: &Backlog, story: &Story| {
+        backlog
+            .counterpart(story)
+            .map(|same| backlog.standing(same))
     };
+    let standing_then = |story: &Story| shared.and_then(|shared| standing_in(shared, story));
+    let is_wanted = |standing| matches!(standing, Some(Standing::Open | Standing::Done));
     let added: Vec<_> = written
-        .added_since(&theirs)
+        .added_since(theirs)
         .iter()
         .map(|story| story.index)
         .collect();
-    let is_edited = |story: &&Story| {
-        let was_done = shared.as_ref().is_some_and(|shared| {
-            shared
-                .counterpart(story)
-                .is_some_and(|then| shared.standing(then) == Standing::Done)
-        });
-        was_done
-            || !added.contains(&story.index)
-                && !theirs.has_same(story)
-                && !shared.as_ref().is_some_and(|shared| shared.has_same(story))
+
+    let is_reopened = |story: &Story| standing_then(story) == Some(Standing::Done);
+    let is_reworded = |story: &Story| {
+        !added.contains(&story.index)
+            && !theirs.has_same(story)
+            && !shared.is_some_and(|shared| shared.has_same(story))
     };
-    let is_wanted = |backlog: &Backlog, story| {
-        backlog
-            .counterpart(story)
-            .is_some_and(|it| matches!(backlog.standing(it), Standing::Open | Standing::Done))
-    };
-    let withdrawn = theirs.open().filter(|story| {
-        shared.as_ref().is_some_and(|then| is_wanted(then, story)) && !is_wanted(written, story)
-    });
-    let edited: BTreeSet<_> = written
+    let is_withdrawn =
+        |story: &Story| is_wanted(standing_then(story)) && !is_wanted(standing_in(written, story));
+    let edited = written
         .open()
-        .filter(is_edited)
-        .chain(withdrawn)
-        .map(|story| &story.id)
-        .collect();
-    ensure!(
-        edited.is_empty(),
-        "{} was edited here, but {branch} has its own {}, which a run would go by\n\
-         hint: make the edit on that branch, or merge this one into it, or give the PRD a new \"branchName\"",
-        text::listing(edited, ", "),
-        books.prd.name()
-    );
-    Ok(true)
+        .filter(|story| is_reopened(story) || is_reworded(story));
+    let withdrawn = theirs.open().filter(|story| is_withdrawn(story));
+    edited.chain(withdrawn).map(|story| &story.id).collect()
 }

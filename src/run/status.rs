@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::books::Books;
-use super::flight::{Flight, Slot};
+use super::crash_record::CrashRecord;
+use super::{edits, old_run};
+use crate::attempt::RunnerFiles;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::git::Repo;
 use crate::journal::{History, Hold, RunLock};
-use crate::model::{display_as_serialized, files};
+use crate::model::display_as_serialized;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,72 +37,96 @@ pub struct Status<'a> {
     pub is_dependent: bool,
 }
 
-/// The backlog as the runner has it. The file itself may hold an agent's unverified marks, or be behind the branch.
+/// Whether a run is going on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Liveness {
+    Live,
+    NoRun,
+}
+
+impl Liveness {
+    pub fn of(repo: &Repo) -> Self {
+        if RunLock::is_held(&repo.git_dir) {
+            Self::Live
+        } else {
+            Self::NoRun
+        }
+    }
+}
+
+/// The backlog as the runner has it. The file may be behind the branch, or be another branch's.
 pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> {
     let Some(repo) = repo else {
         return Backlog::load(prd);
     };
-    let flight = Flight::of(repo);
-    let is_theirs_now = || {
-        !RunLock::is_held(&repo.git_dir)
-            && files::changed_at(prd).is_some_and(|changed| changed > flight.deadline())
-    };
-    if flight
-        .manifest()
-        .is_some_and(|manifest| manifest.prd == prd)
-        && !is_theirs_now()
-        && let Ok(Some(held)) = flight.held(Slot::Current)
-    {
-        return Ok(held.state(&Books::locate(repo, prd)?)?.backlog);
+    if let Some(backlog) = backlog_in_flight(repo, prd)? {
+        return Ok(backlog);
     }
-    let written = Backlog::load(prd)?;
-    let elsewhere = written
-        .branch()
-        .filter(|branch| repo.branch().as_deref() != Some(branch))
-        .and_then(|branch| repo.tip(branch));
-    let on_branch = || {
-        Backlog::parse(
-            repo.read(repo.tree_of(Some(elsewhere?)).ok()?, &repo.relative(prd)?)
-                .ok()??,
-        )
-        .ok()
+    let mut backlog = Backlog::load(prd)?;
+    let tip = match backlog.branch() {
+        Some(branch) if !repo.is_on(branch)? => repo.tip(branch)?,
+        _ => None,
     };
-    let mut backlog = written.clone();
-    if let Some(on_branch) = on_branch() {
-        let done: std::collections::HashSet<_> = on_branch
-            .stories()
-            .iter()
-            .filter(|story| on_branch.standing(story) == Standing::Done)
-            .map(|story| &story.key)
-            .collect();
-        // Those that were added to the branch alone, unless it has been merged and this file has gone on from there.
-        let is_merged = || {
-            repo.resolve("HEAD")
-                .zip(elsewhere)
-                .is_some_and(|(head, tip)| repo.reaches(head, tip))
-        };
-        let added: Vec<_> = on_branch
-            .sources_added_since(&written)
-            .into_iter()
-            .map(|story| (story, true))
-            .collect();
-        if !added.is_empty() && !is_merged() {
-            backlog = backlog.extended(&added).unwrap_or(backlog);
-        }
-        let marks: Vec<_> = backlog
-            .stories()
-            .iter()
-            .filter(|story| done.contains(&story.key))
-            .map(|story| story.index)
-            .collect();
-        marks.into_iter().for_each(|index| backlog.mark(index));
+    let Some(tip) = tip else { return Ok(backlog) };
+    let Some(on_branch) = RunnerFiles::locate(repo, prd)?.backlog_at(Some(tip))? else {
+        return Ok(backlog);
+    };
+    // Those that were added to the branch alone, unless it has been merged and this file has gone on from there.
+    let added: Vec<_> = on_branch
+        .sources_added_since(&backlog)
+        .into_iter()
+        .map(|story| (story, true))
+        .collect();
+    let is_merged = repo
+        .head()?
+        .map_or(Ok(false), |head| repo.reaches(head, tip))?;
+    if !added.is_empty() && !is_merged {
+        backlog = backlog.extended(&added).unwrap_or(backlog);
     }
+    edits::keep_marks(&mut backlog, &on_branch);
     Ok(backlog)
+}
+
+/// That of a live or crashed run, where the file in the checkout is no guide to it.
+fn backlog_in_flight(repo: &Arc<Repo>, prd: &Path) -> Result<Option<Backlog>> {
+    let record = CrashRecord::of(repo);
+    let Some(run) = record.run().filter(|run| run.prd == prd) else {
+        return Ok(None);
+    };
+    let files = RunnerFiles::locate(repo, prd)?;
+    if old_run::is_recorded(&record) {
+        return old_run::backlog(&files, &record, &run.branch);
+    }
+    let tip = repo.tip(&run.branch)?;
+    let is_the_runs =
+        |backlog: &Backlog| backlog.branch().is_none_or(|branch| branch == run.branch);
+    let Some(written) = Backlog::load(prd).ok().filter(is_the_runs) else {
+        return files.backlog_at(tip);
+    };
+    // A landing writes the checkout's files just before it moves the branch.
+    let Some(landing) = record
+        .landing()?
+        .filter(|landing| Some(landing.commit) != tip)
+    else {
+        return Ok(None);
+    };
+    let arriving = landing
+        .entries
+        .iter()
+        .filter_map(|entry| written.with_key(&entry.story_key));
+    Ok(written
+        .without_marks(arriving)?
+        .map(|(reopened, _)| reopened))
 }
 
 /// The PRD of the run that is going on, or that crashed.
 pub fn prd_in_flight(repo: &Repo) -> Option<std::path::PathBuf> {
-    Flight::of(repo).manifest().map(|manifest| manifest.prd)
+    CrashRecord::of(repo).run().map(|run| run.prd)
+}
+
+/// The branch of that run.
+pub fn branch_in_flight(repo: &Repo) -> Option<String> {
+    CrashRecord::of(repo).run().map(|run| run.branch)
 }
 
 /// The story that a run would start next.
@@ -111,8 +136,12 @@ pub fn next<'a>(backlog: &'a Backlog, history: &History) -> Option<&'a Story> {
         .find(|story| history.hold(&story.key).is_none())
 }
 
-/// In the file's order. `is_live` says whether a run is going on.
-pub fn of_stories<'a>(backlog: &'a Backlog, history: &History, is_live: bool) -> Vec<Status<'a>> {
+/// In the file's order.
+pub fn of_stories<'a>(
+    backlog: &'a Backlog,
+    history: &History,
+    liveness: Liveness,
+) -> Vec<Status<'a>> {
     let own = |story: &'a Story| {
         let last = history
             .stories
@@ -127,7 +156,9 @@ pub fn of_stories<'a>(backlog: &'a Backlog, history: &History, is_live: bool) ->
             ),
             (Standing::Open, Some(Hold::Parked(why))) => (State::Parked, Some(why.clone())),
             (Standing::Open, Some(Hold::Skipped)) => (State::Skipped, None),
-            (Standing::Open, None) if is_live && last.is_some_and(|last| last.end.is_none()) => {
+            (Standing::Open, None)
+                if liveness == Liveness::Live && last.is_some_and(|last| last.end.is_none()) =>
+            {
                 (State::Running, None)
             }
             (Standing::Open, None) => (State::Open, None),

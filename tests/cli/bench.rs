@@ -247,9 +247,11 @@ fn a_worker_finds_no_answer_and_tampering_fails() {
     for sandbox in sandboxes() {
         let world = World::with_bench(3);
         world
+            .write("later", "the user's later work")
+            .commit()
             .write("../home/.claude/projects/old.jsonl", "the source of hidden")
             .set("ROOT", &world.root);
-        world.agent("grep -rls 'source of hidde[n]' $ROOT/repo $ROOT/source $ROOT/home $ROOT/tmp . >$OUT/found; cat $ROOT/repo/README $ROOT/repo/.git/HEAD >>$OUT/found; ls $ROOT/repo/.git/ralph >>$OUT/found; echo signed >$ID.txt");
+        world.agent("grep -rls 'source of hidde[n]' $ROOT/repo $ROOT/source $ROOT/home $ROOT/tmp . >$OUT/found; cat $ROOT/repo/later >>$OUT/found; ls $ROOT/repo/.git/ralph >>$OUT/found; echo signed >$ID.txt");
         assert_eq!(
             causes(&world.ralph(&format!("bench run --json --sandbox {sandbox}"))),
             ["passed"]

@@ -35,10 +35,9 @@ fn reviewers_count_and_what_is_left_is_passed_down() {
 fn workers_share_the_money_that_is_left() {
     let world = World::with(&equals(8));
     // Three still hold their shares when the fifth attempt begins, so there is nothing left for it.
-    let others = format!(
-        "until [ -e {}/.git/ralph/attempts/5/prompt.md ]; do sleep 0.05; done; sleep 0.5",
-        world.repo.display()
-    );
+    world.set("RALPH_STATE_DIR", world.root.join("records"));
+    let others =
+        "until [ -e $RALPH_STATE_DIR/attempts/5/prompt.md ]; do sleep 0.05; done; sleep 0.5";
     let wait = format!(
         "until [ $(wc -l <$OUT/argv) -ge 4 ]; do sleep 0.05; done; [ $RALPH_STORY_ID = S1 ] || {{ {others}; }}"
     );

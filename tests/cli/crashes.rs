@@ -52,24 +52,20 @@ fn with_the_sandbox_off_survivors_are_ended_and_their_commits_undone() {
 }
 
 #[test]
-fn files_changed_well_after_the_crash_are_the_users() {
+fn what_the_user_changes_after_a_crash_is_left_alone() {
     let world = World::new(2);
     world
         .agent("work; if once; then mark S1; hang; fi; claim")
         .start_hanging("--sandbox off")
         .kill();
-    eventually("the agent to go", || world.processes().is_empty());
-    world.sh("echo mine >README; sed -i 's/Story 2/Reworded/' prd.json; touch -d '1 hour' README prd.json");
+    world.sh("echo mine >README; sed -i 's/Story 2/Reworded/' prd.json");
     world
         .ralph("loop")
         .exits(2)
         .says("uncommitted changes")
-        .says("README")
-        .says("never verified");
-    assert_eq!(
-        (world.read("README"), world.read("S1.txt")),
-        ("mine\n".into(), "S1\n".into())
-    );
+        .says("README");
+    assert_eq!(world.read("README"), "mine\n");
+    assert!(world.saved("S1.txt"));
     world.commit().ralph("loop").exits(0).says("Reworded");
     assert_eq!(world.landed(), ["S1", "S2"]);
 }

@@ -100,7 +100,7 @@ fn an_edit_that_is_set_aside_is_kept_whole() {
         .says("set aside in");
     assert!(
         world
-            .sh("cat .git/ralph/attempts/1/set-aside/*/prd.json")
+            .sh("cat .git/ralph/attempts/1/set-aside/prd.json")
             .contains("Reworded")
     );
 }
@@ -131,8 +131,10 @@ fn what_was_ever_ignored_is_never_committed_snapshotted_or_deleted() {
     world.agent("case $N in 1) echo cache/ >>.gitignore; mkdir cache; touch cache/a;; 2) : >.gitignore; touch local/new; mkdir deep; touch deep/.env;; esac; echo no >broken; claim");
     world.ralph("loop 3").exits(3);
     for path in [".env", "local/notes", "local/new", "cache/a", "deep/.env"] {
-        assert!(world.has(path) && !world.saved(path), "{path}");
+        assert!(!world.saved(path), "{path}");
     }
+    assert_eq!(world.sh("cat .env; ls local"), "KEY=1\nnotes");
+    assert!(world.has(".git/ralph/attempts/2/set-aside/local/new"));
 }
 
 #[test]
@@ -164,7 +166,7 @@ fn an_ignored_agent_setting_cannot_be_planted() {
 }
 
 #[test]
-fn work_from_a_worktree_never_lands_on_top_of_an_ignored_file() {
+fn the_checkout_never_follows_on_top_of_an_ignored_file() {
     let world = World::new(1);
     world
         .write("config/a", "")
@@ -173,9 +175,10 @@ fn work_from_a_worktree_never_lands_on_top_of_an_ignored_file() {
     world
         .agent("rm -r config; echo file >config; claim")
         .ralph("loop --jobs 2")
-        .exits(2)
+        .exits(0)
         .says("would be overwritten");
-    assert!(world.read("config/local/notes") == "mine" && world.landed().is_empty());
+    assert_eq!(world.read("config/local/notes"), "mine");
+    assert_eq!(world.landed(), ["S1"]);
 }
 
 #[test]

@@ -312,7 +312,7 @@ fn workers_are_set_up_once_get_ignored_files_and_stay_warm() {
         (world.read("S4.txt"), world.read("../out/set-up")),
         ("KEY=1warm\n".into(), "\n\n".into())
     );
-    world.ralph("prune --all").exits(0).says("2 worktrees");
+    world.ralph("prune --all").exits(0).says("2 workspaces");
 }
 
 #[test]

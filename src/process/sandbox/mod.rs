@@ -75,12 +75,6 @@ impl Backend {
         Ok(())
     }
 
-    /// Whether attempts can run in the user's checkout. That takes mounts: to protect `.git`
-    /// inside a writable folder, and to show commit hooks a disposable one in its place.
-    pub fn works_in_place(self) -> bool {
-        matches!(self, Self::Bubblewrap | Self::Off)
-    }
-
     /// What goes before a command to confine it. Landlock has none: the reaper applies it.
     pub(super) fn wrapper(self, policy: &Policy, dir: &Path) -> Vec<OsString> {
         match self {

@@ -14,9 +14,10 @@ use super::evidence::Evidence;
 use super::summary::Row;
 use crate::backlog::Backlog;
 use crate::git::Repo;
-use crate::journal::{Journal, Record, RunLock};
+use crate::journal::{Journal, Record};
 use crate::model::text;
 use crate::process::signals;
+use crate::run::status::Liveness;
 use view::{Pane, Selected, View};
 
 const REFRESH: Duration = Duration::from_millis(400);
@@ -69,22 +70,22 @@ impl Watcher<'_> {
     }
 
     fn draw(&mut self, terminal: &mut DefaultTerminal) -> Result<Selected> {
-        let is_live = RunLock::is_held(&self.repo.git_dir);
+        let liveness = Liveness::of(self.repo);
         let evidence = Evidence {
             repo: self.repo,
             journal: self.journal,
             limit: LONGEST_PANE,
         };
         self.journal.history(|history| {
-            let rows = Row::all(&self.backlog, history, is_live, 0);
+            let rows = Row::all(&self.backlog, history, liveness, 0);
             let row = &rows[self.view.select(&rows)];
             let selected = Selected {
                 story: row.status.story.reference(),
                 state: row.status.state,
-                is_live,
+                liveness,
                 is_paused: history.paused,
             };
-            let headline = screen::headline(history, is_live, &rows);
+            let headline = screen::headline(history, liveness, &rows);
             let content = content(self.view.pane, row, &evidence);
             terminal
                 .draw(|frame| screen::draw(frame, &mut self.view, &headline, &rows, &content))?;

@@ -12,6 +12,7 @@ use crate::journal::History;
 use crate::model::clock::{self, Time};
 use crate::model::text;
 use crate::report::summary::Row;
+use crate::run::status::Liveness;
 use crate::run::status::State;
 
 const KEYS: &str = "↑↓ story  tab view  pgup/dn scroll  p pause  h hint  s skip  r retry  q quit";
@@ -76,7 +77,7 @@ pub(super) fn draw(
     frame.render_widget(footer, bottom);
 }
 
-pub(super) fn headline(history: &History, is_live: bool, rows: &[Row]) -> String {
+pub(super) fn headline(history: &History, liveness: Liveness, rows: &[Row]) -> String {
     let done = format!(
         "{}/{} done",
         rows.iter()
@@ -90,7 +91,7 @@ pub(super) fn headline(history: &History, is_live: bool, rows: &[Row]) -> String
     let state = if let Some(stop) = &run.stop {
         let ending = stop.to_string();
         text::one_line(ending.lines().next().unwrap_or_default(), LONGEST_ENDING)
-    } else if !is_live {
+    } else if liveness == Liveness::NoRun {
         "the run died".to_owned()
     } else if history.paused {
         "paused".to_owned()
@@ -101,7 +102,7 @@ pub(super) fn headline(history: &History, is_live: bool, rows: &[Row]) -> String
     } else {
         "running".to_owned()
     };
-    let is_running = is_live && run.stop.is_none();
+    let is_running = liveness == Liveness::Live && run.stop.is_none();
     let until = if is_running { Time::now() } else { run.ended };
     let time = until.since(run.started);
     format!(

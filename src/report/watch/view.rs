@@ -5,7 +5,7 @@ use ratatui::widgets::ListState;
 
 use crate::model::{Event, StoryRef};
 use crate::report::summary::Row;
-use crate::run::status::State;
+use crate::run::status::{Liveness, State};
 
 /// Lines for one press of Page Up or Page Down.
 const PAGE: usize = 10;
@@ -47,7 +47,7 @@ pub(super) struct View {
 pub(super) struct Selected {
     pub story: StoryRef,
     pub state: State,
-    pub is_live: bool,
+    pub liveness: Liveness,
     pub is_paused: bool,
 }
 
@@ -116,7 +116,7 @@ impl View {
         let story = selected.story.clone();
         let id = &selected.story.id;
         match (letter, selected.state) {
-            ('p', _) if !selected.is_live => self.refuse("No run is going on."),
+            ('p', _) if selected.liveness == Liveness::NoRun => self.refuse("No run is going on."),
             ('p', _) if selected.is_paused => self.tell("Going on.", Event::Resumed),
             ('p', _) => self.tell("Pausing once the running attempts finish.", Event::Paused),
             ('s', State::Open | State::Running | State::Parked) => {
@@ -177,7 +177,7 @@ mod tests {
         Selected {
             story,
             state,
-            is_live: true,
+            liveness: Liveness::Live,
             is_paused: false,
         }
     }

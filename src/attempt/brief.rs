@@ -1,0 +1,172 @@
+//! What an attempt is given, and what its worker starts from and is told.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::guard::Guard;
+use super::prompt::{Advice, Earlier, Prompt};
+use super::{HiddenTests, Instructions, ProjectState, RunnerFiles};
+use crate::backlog::Story;
+use crate::checks::Baseline;
+use crate::context::{RunContext, file};
+use crate::model::{AttemptFinished, Cause, ObjectId, Work};
+use crate::skill::Skill;
+
+/// All that decides an attempt, as values that nothing changes while it runs.
+pub struct Assignment<'a> {
+    pub story: &'a Story,
+    pub files: &'a RunnerFiles,
+    /// What the work goes on top of.
+    pub base: &'a ProjectState,
+    /// The project's checks on `base`, and how they went there.
+    pub checks: &'a [String],
+    pub baseline: &'a Baseline,
+    pub skill: &'a Skill,
+    /// From the library: the best match, then the others.
+    pub advice: &'a [Skill],
+    pub hints: &'a [String],
+    /// The story's attempts that did not land, oldest first.
+    pub failures: &'a [AttemptFinished],
+    pub grader: Grader<'a>,
+}
+
+/// What says whether the work is right.
+#[derive(Clone, Copy)]
+pub enum Grader<'a> {
+    /// The project's hooks and checks, the story's `verify` commands, and a reviewer.
+    Project(ProjectChecks),
+    /// On a bench, these take the place of the claim and the reviewer.
+    HiddenTests(&'a HiddenTests<'a>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProjectChecks {
+    Run,
+    /// The merge queue will run them anyway, on several stories at once, and no reviewer waits for them.
+    LeftToMergeQueue,
+    /// A skill's test case is no change to the project, so only its own commands judge it.
+    NotApplicable,
+}
+
+pub struct Brief {
+    /// The files that the worker starts from: the base, with any earlier attempt's work on top.
+    pub tree: ObjectId,
+    pub(super) guard: Guard,
+    pub(super) earlier: Option<Earlier>,
+}
+
+impl Brief {
+    pub fn of(context: &RunContext, assignment: &Assignment) -> Result<Self> {
+        let Assignment {
+            story,
+            files,
+            base,
+            checks,
+            ..
+        } = assignment;
+        let guard = Guard::new(context, &files.repo, base.tree, checks, story)?;
+        let mut brief = Self {
+            tree: base.tree,
+            guard,
+            earlier: None,
+        };
+        // An attempt that was stopped before it had done anything has nothing to hand on.
+        let is_telling =
+            |end: &&AttemptFinished| end.verdict.cause != Cause::Interrupted || end.saved.is_some();
+        let mut failures = assignment.failures.iter().rev().filter(is_telling);
+        let Some(last) = failures.next() else {
+            return Ok(brief);
+        };
+
+        let mut earlier = Earlier {
+            verdict: last.verdict.clone(),
+            files_kept: false,
+            conflicts: Vec::new(),
+            log: check_log(context, last),
+            saved: last.saved.clone(),
+        };
+        if let Some(work) = last.work
+            && last.verdict.cause.keeps_files()
+            && !is_going_round(last, failures.next())
+            && brief.can_go_on_from(work, assignment)?
+        {
+            let merged = files.merge(work, base)?;
+            brief.tree = merged.tree;
+            earlier.files_kept = true;
+            earlier.conflicts = merged.conflicts;
+        }
+        brief.earlier = Some(earlier);
+        Ok(brief)
+    }
+
+    fn can_go_on_from(&self, work: Work, assignment: &Assignment) -> Result<bool> {
+        let repo = &assignment.files.repo;
+        if work.base == work.tree || repo.surviving(Some(work))?.is_none() {
+            return Ok(false);
+        }
+        // An interrupted attempt may never have come before the guard.
+        Ok(self
+            .guard
+            .judge(&repo.changes(work.base, work.tree)?)
+            .is_none())
+    }
+
+    pub fn prompt(
+        &self,
+        context: &RunContext,
+        assignment: &Assignment,
+        instructions: &Instructions,
+        advice: &[Advice],
+    ) -> Result<String> {
+        let Assignment {
+            story,
+            files,
+            base,
+            checks,
+            baseline,
+            hints,
+            ..
+        } = assignment;
+        let mut protected = self.guard.names(&files.repo, base.tree)?;
+        protected.extend(context.settings.protect.iter().cloned());
+        let prompt = Prompt {
+            instructions,
+            advice,
+            story,
+            backlog: &base.backlog,
+            progress: &base.progress,
+            paths: [files.prd.name(), files.progress.name()],
+            checks,
+            baseline,
+            protected,
+            hints: hints.iter().map(|hint| format!("- {hint}")).collect(),
+            earlier: self.earlier.as_ref(),
+            limit: context.settings.prompt_bytes,
+        };
+        prompt.render()
+    }
+}
+
+/// After the same failure twice in a row, a clean start is more likely to get somewhere.
+fn is_going_round(last: &AttemptFinished, before: Option<&AttemptFinished>) -> bool {
+    let can_repeat = matches!(
+        last.verdict.cause,
+        Cause::CheckFailed | Cause::HookFailed | Cause::Rejected | Cause::NoChange
+    );
+    can_repeat
+        && before.is_some_and(|before| before.verdict.signature() == last.verdict.signature())
+}
+
+fn check_log(context: &RunContext, failure: &AttemptFinished) -> Option<PathBuf> {
+    let log = context
+        .reporter
+        .journal
+        .attempt_dir(failure.attempt)
+        .join(file::CHECKS);
+    let explains_it = matches!(
+        failure.verdict.cause,
+        Cause::CheckFailed | Cause::HookFailed
+    );
+    (explains_it && log.exists()).then_some(log)
+}

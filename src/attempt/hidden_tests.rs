@@ -1,0 +1,132 @@
+//! Grading on a bench: the worker's changes meet tests that it never saw.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::evidence::{is_test_file, redefines_checks};
+use crate::checks::{self, Baseline, Known, Outcome, Suite};
+use crate::context::AttemptContext;
+use crate::git::{Change, Repo};
+use crate::model::{Cause, ObjectId, Verdict, Work, text};
+use crate::process::Ending;
+use crate::workspace::{IgnoredFiles, Workspace};
+
+pub struct HiddenTests<'a> {
+    /// Holds `files`, a tree of the hidden files alone.
+    pub store: &'a Repo,
+    pub files: ObjectId,
+    /// What must pass before the hidden files are added, and what must pass with them.
+    pub public_suite: Suite,
+    pub hidden_suite: Suite,
+    /// How the project's checks may go on failing.
+    pub tolerated: &'a Baseline,
+    /// The tests that must be seen to pass, and how many must in all.
+    pub required: &'a BTreeSet<String>,
+    pub least_passes: u64,
+    pub ignored: &'a IgnoredFiles,
+}
+
+pub fn passing_tests(outcomes: &[Outcome]) -> BTreeSet<String> {
+    outcomes
+        .iter()
+        .flat_map(|outcome| outcome.passing.clone())
+        .collect()
+}
+
+impl HiddenTests<'_> {
+    /// A hidden file replaces the worker's version of it. So that version may be changed, even if
+    /// it is a script that the checks run: the solution may have had to change it too.
+    pub(super) fn without_hidden_files(&self, changes: Vec<Change>) -> Result<Vec<Change>> {
+        let mut rest = Vec::new();
+        for change in changes {
+            if self.store.entry(self.files, &change.path)?.is_none() {
+                rest.push(change);
+            }
+        }
+        Ok(rest)
+    }
+
+    /// Scores `work`, which `repo` holds, in a second workspace that has nothing else of the worker's.
+    pub(super) fn grade(
+        &self,
+        attempt: &AttemptContext,
+        repo: &Repo,
+        work: Work,
+        ending: Ending,
+    ) -> Result<Option<Verdict>> {
+        if ending == Ending::TimedOut {
+            return Ok(Some(Verdict::new(Cause::Timeout, "the agent timed out")));
+        }
+        let tree = repo.graft(work.tree, work.base, self.tampered_paths(repo, work)?)?;
+        let mut workspace = Workspace::scratch(attempt, "grade", repo, tree, self.ignored)?;
+        if let Err(failure) = self.pass(attempt, &mut workspace, &self.public_suite)? {
+            return Ok(Some(failure));
+        }
+        workspace.repo().import(self.store, &[self.files], &[])?;
+        workspace.checkout(workspace.repo().overlay(tree, self.files)?)?;
+        Ok(
+            match self.pass(attempt, &mut workspace, &self.hidden_suite)? {
+                Ok(outcomes) => self.missing_tests(&outcomes),
+                Err(failure) => Some(failure),
+            },
+        )
+    }
+
+    /// The tests and test settings that the worker changed. They are put back.
+    fn tampered_paths(&self, repo: &Repo, work: Work) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for Change { path, old, new } in repo.changes(work.base, work.tree)? {
+            // An imported story may ask for the very test file that its commands look at.
+            let is_test =
+                is_test_file(&path) && (old.is_some() || self.hidden_suite.verify.is_empty());
+            if is_test
+                || redefines_checks(&path, &repo.text(old)?, &repo.text(new)?, old.is_some())
+                    .is_some()
+            {
+                paths.push(path);
+            }
+        }
+        Ok(paths)
+    }
+
+    fn pass(
+        &self,
+        attempt: &AttemptContext,
+        workspace: &mut Workspace,
+        suite: &Suite,
+    ) -> Result<Result<Vec<Outcome>, Verdict>> {
+        if let Some(failure) = workspace.install(attempt)? {
+            return Ok(Err(failure.verdict()));
+        }
+        let checked = checks::run(
+            attempt,
+            workspace,
+            suite,
+            Some(self.tolerated),
+            &mut Known::new(),
+        )?;
+        Ok(match suite.judge(self.tolerated, &checked) {
+            Some(failure) => Err(failure),
+            None => Ok(checked.outcomes),
+        })
+    }
+
+    /// A suite is green too when its tests were skipped.
+    fn missing_tests(&self, outcomes: &[Outcome]) -> Option<Verdict> {
+        let unseen = self.required - &passing_tests(outcomes);
+        let passes: u64 = outcomes.iter().filter_map(|outcome| outcome.passes).sum();
+        let summary = if !unseen.is_empty() {
+            format!("hidden tests did not run: {}", text::listing(&unseen, ", "))
+        } else if passes < self.least_passes {
+            format!(
+                "{passes} hidden tests passed, of at least {}",
+                self.least_passes
+            )
+        } else {
+            return None;
+        };
+        Some(Verdict::new(Cause::CheckFailed, summary))
+    }
+}

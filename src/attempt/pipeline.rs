@@ -1,0 +1,540 @@
+//! The rules of "done". Start at [`Pipeline::apply_rules`].
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::guard::Guard;
+use super::handwritten::Handwritten;
+use super::prompt::Advice;
+use super::review::ReviewInputs;
+use super::{Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, hooks};
+use crate::agent::Status;
+use crate::checks::{self, Baseline, Checked, Known, Suite};
+use crate::config::Review;
+use crate::context::{AttemptContext, file};
+use crate::git::{Change, Staging};
+use crate::memory::progress;
+use crate::model::clock::Time;
+use crate::model::{Cause, Globs, Role, Stop, Verdict, Work, files, text};
+use crate::process::Ending;
+use crate::skill;
+use crate::workspace::Workspace;
+
+/// A check may bring the second of each pair up to date when the first has changed.
+const LOCK_FILES: [(&str, &str); 4] = [
+    ("Cargo.toml", "Cargo.lock"),
+    ("pyproject.toml", "uv.lock"),
+    ("pyproject.toml", "poetry.lock"),
+    ("go.mod", "go.sum"),
+];
+
+/// What came of an attempt.
+pub struct Judged {
+    pub verdict: Verdict,
+    /// Why it was cut short, if it was. The verdict then says that it was interrupted.
+    pub stop: Option<Stop>,
+    /// The agent's changes, without the runner's files.
+    pub work: Work,
+    pub entry: ProgressEntry,
+    pub commit_message: String,
+    /// Criteria that nobody could try.
+    pub unverified: Vec<String>,
+    /// Stories that the agent wrote into the PRD, as JSON text.
+    pub added_stories: Vec<String>,
+    /// Ignored files that the agent wrote, and the checks did not see.
+    pub strays: Vec<PathBuf>,
+}
+
+impl Judged {
+    pub fn passed(&self) -> bool {
+        self.verdict.cause == Cause::Passed
+    }
+
+    pub fn interrupt(&mut self, error: &anyhow::Error) {
+        let stop = Stop::of(error);
+        self.verdict = Verdict::new(Cause::Interrupted, stop.to_string());
+        self.stop = Some(stop);
+    }
+}
+
+/// Has a worker try `assignment` in `workspace`, which must hold the assignment's base.
+/// The checks' outcomes are added to `known`.
+pub fn run(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    assignment: &Assignment,
+    known: &mut Known,
+) -> Judged {
+    let base = assignment.base.tree;
+    let story = assignment.story.reference();
+    let judged = Judged {
+        verdict: Verdict::passed(),
+        stop: None,
+        work: Work { base, tree: base },
+        entry: ProgressEntry::default(),
+        commit_message: format!(
+            "feat: {} - {}\n\nRalph-Story: {0}\nRalph-Attempt: {}\n",
+            story.id, story.title, attempt.id
+        ),
+        unverified: Vec::new(),
+        added_stories: Vec::new(),
+        strays: Vec::new(),
+    };
+    let mut pipeline = Pipeline {
+        attempt,
+        workspace,
+        assignment,
+        known,
+        judged,
+    };
+    let outcome = pipeline.apply_rules();
+    let mut judged = pipeline.judged;
+    match outcome {
+        Ok(()) => {}
+        Err(Failure::Verdict(verdict)) => judged.verdict = explain_strays(verdict, &judged.strays),
+        Err(Failure::Error(error)) => judged.interrupt(&error),
+    }
+    judged
+}
+
+/// Why the rules were not gone through to the end.
+enum Failure {
+    Verdict(Verdict),
+    Error(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn fail_on(verdict: Option<Verdict>) -> Result<(), Failure> {
+    verdict.map_or(Ok(()), |verdict| Err(Failure::Verdict(verdict)))
+}
+
+struct Pipeline<'a, 'c> {
+    attempt: &'a AttemptContext<'c>,
+    workspace: &'a mut Workspace,
+    assignment: &'a Assignment<'a>,
+    known: &'a mut Known,
+    judged: Judged,
+}
+
+/// What the worker said, in its final message and in the runner's files.
+struct Account {
+    answer: Answer,
+    claimed: bool,
+}
+
+impl Pipeline<'_, '_> {
+    /// The first rule that is broken gives the verdict.
+    fn apply_rules(&mut self) -> Result<(), Failure> {
+        let mut brief = Brief::of(self.attempt.context, self.assignment)?;
+        let verify_was_red = self.verify_is_red()?;
+        let account = self.call_worker(&mut brief)?;
+
+        self.refuse_forbidden_changes(&brief.guard)?;
+        self.require_an_effort(&account, &brief)?;
+        match self.assignment.grader {
+            Grader::HiddenTests(tests) => {
+                let ending = account.answer.ending;
+                fail_on(tests.grade(
+                    self.attempt,
+                    self.workspace.repo(),
+                    self.judged.work,
+                    ending,
+                )?)
+            }
+            Grader::Project(project_checks) => {
+                self.update_dependencies(project_checks)?;
+                // The hooks go before the checks, so that what they reformat is what gets checked.
+                self.pass_hooks(&brief.guard)?;
+                let after = self.pass_checks(project_checks)?;
+                self.pass_review(
+                    project_checks,
+                    &ReviewInputs {
+                        claimed: account.claimed,
+                        verify_was_red,
+                        before: self.assignment.baseline,
+                        after: &after,
+                    },
+                )
+            }
+        }
+    }
+
+    /// A `verify` command that goes from red to green is evidence, which can spare the reviewer.
+    fn verify_is_red(&mut self) -> Result<bool> {
+        let may_spare_reviewer = matches!(self.assignment.grader, Grader::Project(_))
+            && self.attempt.context.settings.review == Review::Auto;
+        if !may_spare_reviewer {
+            return Ok(false);
+        }
+        let suite = Suite {
+            verify: self.assignment.story.verify.clone(),
+            ..Suite::default()
+        };
+        let none = Baseline::default();
+        // These outcomes are not kept: the worker may change an ignored file and no tracked one.
+        let checked = checks::run(
+            self.attempt,
+            self.workspace,
+            &suite,
+            Some(&none),
+            &mut Known::new(),
+        )?;
+        Ok(suite.judge(&none, &checked).is_some())
+    }
+
+    fn call_worker(&mut self, brief: &mut Brief) -> Result<Account> {
+        let Assignment {
+            files: runner_files,
+            base,
+            story,
+            ..
+        } = self.assignment;
+        let context = self.attempt.context;
+        let check_log = self.hand_out_check_log(brief)?;
+        self.workspace.checkout(brief.tree)?;
+        self.workspace.renew_git(Staging::Unstaged)?;
+        let instructions =
+            self.attempt
+                .instructions(self.workspace, self.assignment.skill, story)?;
+        let advice = self
+            .assignment
+            .advice
+            .iter()
+            .map(|skill| Advice::handed_out(skill, &self.workspace.scratch));
+        let prompt = brief.prompt(
+            context,
+            self.assignment,
+            &instructions,
+            &advice.collect::<Result<Vec<_>>>()?,
+        )?;
+        let documents = vec![
+            ("prd", runner_files.prd.within(self.workspace.seen_at())),
+            (
+                "progress",
+                runner_files.progress.within(self.workspace.seen_at()),
+            ),
+            ("check_log", check_log),
+        ];
+        let answer = self.attempt.call(
+            self.workspace,
+            &Call {
+                documents,
+                ..Call::new(Role::Work, &prompt)
+            },
+        );
+
+        // Even if it was cut short, what it did is kept.
+        let found = self.workspace.snapshot()?;
+        self.judged.work = runner_files.strip(base.tree, found)?;
+        let handwritten = Handwritten::read(self.attempt, self.workspace, self.assignment)?;
+        self.judged.added_stories = handwritten.added_stories;
+        let answer = answer?;
+
+        let reply = &answer.reply;
+        let note = format!("{}\n\n{}", reply.note, handwritten.note);
+        let patterns = reply.patterns.iter().chain(&handwritten.patterns);
+        self.judged.entry = ProgressEntry {
+            story_key: story.key.clone(),
+            text: progress::entry(&story.reference(), Time::now(), &context.mask(&note)),
+            patterns: patterns
+                .map(|pattern| context.mask(pattern).into_owned())
+                .collect(),
+        };
+        self.judged.unverified = reply.unverified.clone();
+        let claimed = reply.status.is_some() || handwritten.claimed;
+        Ok(Account { answer, claimed })
+    }
+
+    /// The records are out of a worker's sight, so it gets a copy: of the last attempt's log if the
+    /// checks failed that, and otherwise of the baseline's.
+    fn hand_out_check_log(&self, brief: &mut Brief) -> Result<PathBuf> {
+        let copy = self.workspace.scratch.join(file::CHECKS);
+        files::remove(&copy)?;
+        let of_failure = brief
+            .earlier
+            .as_mut()
+            .and_then(|earlier| earlier.log.as_mut());
+        let log = match of_failure {
+            Some(log) => std::mem::replace(log, copy.clone()),
+            None => self
+                .attempt
+                .context
+                .reporter
+                .journal
+                .attempt_dir(0)
+                .join(file::CHECKS),
+        };
+        let is_on_bench = matches!(self.assignment.grader, Grader::HiddenTests(_));
+        if log.exists() && !is_on_bench {
+            files::copy_all(&log, &copy)?;
+        }
+        Ok(copy)
+    }
+
+    /// What judges a story is not the story's to change, and what no commit can hold cannot land.
+    fn refuse_forbidden_changes(&mut self, guard: &Guard) -> Result<(), Failure> {
+        let repo = &self.assignment.files.repo;
+        let set_aside = self.attempt.dir.join(file::SET_ASIDE);
+        let planted = self.set_aside_strays()?;
+        let in_submodules = self.workspace.restore_submodules(&self.attempt.label())?;
+        let unstorable = self.workspace.set_aside_unstorable(&set_aside)?;
+
+        let mut changes = repo.changes(self.judged.work.base, self.judged.work.tree)?;
+        if let Grader::HiddenTests(tests) = self.assignment.grader {
+            changes = tests.without_hidden_files(changes)?;
+        }
+        fail_on(guard.judge(&changes))?;
+        fail_on(Guard::refusal(planted))?;
+        let describe = |(path, saved): &(PathBuf, String)| {
+            format!("the submodule {} (saved there on {saved})", path.display())
+        };
+        fail_on(Guard::refusal(in_submodules.iter().map(describe).collect()))?;
+        if let Some(path) = unstorable.first() {
+            let summary = format!(
+                "git cannot store {}, for its encoding or its filter; it was moved to {}",
+                path.display(),
+                set_aside.join(path).display()
+            );
+            return Err(Failure::Verdict(Verdict::new(Cause::Unfinished, summary)));
+        }
+        fail_on(self.conflict_markers(&changes)?)
+    }
+
+    /// Returns those that are hooks, skills or agent settings: no commit would show them, yet they would run.
+    fn set_aside_strays(&mut self) -> Result<Vec<PathBuf>> {
+        let context = self.attempt.context;
+        let mut settings = context.settings_in_project();
+        settings.push(skill::FOLDER.into());
+        let artifacts = Globs::new(&context.settings.artifacts)?;
+        let set_aside = self.attempt.dir.join(file::SET_ASIDE);
+        let strays = self
+            .workspace
+            .set_aside_strays(&artifacts, &settings, &set_aside)?;
+        self.assignment
+            .files
+            .write_ignored(self.workspace.dir(), self.assignment.base)?;
+        let is_setting =
+            |stray: &&PathBuf| settings.iter().any(|setting| stray.starts_with(setting));
+        let planted = strays.iter().filter(is_setting).cloned().collect();
+        self.judged.strays.extend(strays);
+        Ok(planted)
+    }
+
+    fn conflict_markers(&self, changes: &[Change]) -> Result<Option<Verdict>> {
+        let mut unresolved = Vec::new();
+        for change in changes {
+            if self.assignment.files.repo.adds_conflict_markers(change)? {
+                unresolved.push(change.path.display());
+            }
+        }
+        if unresolved.is_empty() {
+            return Ok(None);
+        }
+        let summary = format!(
+            "conflict markers remain in {}",
+            text::listing(unresolved, ", ")
+        );
+        Ok(Some(Verdict::new(Cause::Unfinished, summary)))
+    }
+
+    /// The agent did not give up, and it claimed the story or changed something.
+    fn require_an_effort(&self, account: &Account, brief: &Brief) -> Result<(), Failure> {
+        let answer = &account.answer;
+        let note = &answer.reply.note;
+        let claim_counts = account.claimed && matches!(self.assignment.grader, Grader::Project(_));
+        let verdict = match answer.reply.status {
+            Some(Status::Blocked) => Verdict::new(
+                Cause::Blocked,
+                format!("the agent is blocked: {}", text::tail(note, 300)),
+            ),
+            Some(Status::Unfinished) => Verdict::new(Cause::Unfinished, "the agent did not finish"),
+            _ if claim_counts => return Ok(()),
+            _ if answer.overflowed => {
+                Verdict::new(Cause::ContextOverflow, "the agent ran out of context")
+            }
+            _ if self.judged.work.tree != brief.tree => return Ok(()),
+            _ if answer.ending == Ending::TimedOut => {
+                Verdict::new(Cause::Timeout, "the agent timed out and changed nothing")
+            }
+            _ if answer.last_words.is_empty() => Verdict::new(
+                Cause::NoChange,
+                "the agent changed nothing and said nothing",
+            ),
+            _ => Verdict::new(
+                Cause::NoChange,
+                format!("the agent changed nothing; it said: {}", answer.last_words),
+            ),
+        };
+        Err(Failure::Verdict(
+            verdict.with_detail(text::tail(note, 2000)),
+        ))
+    }
+
+    /// Makes the workspace hold what would be committed if nothing else landed first.
+    fn stage(&mut self) -> Result<()> {
+        let Assignment {
+            files: runner_files,
+            base,
+            ..
+        } = self.assignment;
+        let tree = self.judged.work.tree;
+        let recorded = runner_files.record(base, tree, &self.judged.entry)?;
+        self.workspace
+            .checkout(recorded.map_or(tree, |state| state.tree))
+    }
+
+    /// Installs what a changed manifest asks for. A lock file that follows it belongs in the commit.
+    fn update_dependencies(&mut self, project_checks: ProjectChecks) -> Result<(), Failure> {
+        self.stage()?;
+        fail_on(
+            self.workspace
+                .install(self.attempt)?
+                .map(|failure| failure.verdict()),
+        )?;
+        let repo = &self.assignment.files.repo;
+        let work = self.judged.work;
+        let changes = repo.changes(work.base, work.tree)?;
+        let is_changed =
+            |manifest: &str| changes.iter().any(|change| change.path.ends_with(manifest));
+        let locks: Vec<_> = LOCK_FILES
+            .iter()
+            .filter(|(manifest, _)| is_changed(manifest))
+            .map(|(_, lock)| lock)
+            .collect();
+        if locks.is_empty() {
+            return Ok(());
+        }
+        let suite = self.suite(project_checks);
+        let checked = self.check(&suite)?;
+        let left = repo
+            .changes(self.workspace.tree(), checked.left)?
+            .into_iter()
+            .map(|change| change.path);
+        let updated = left.filter(|path| locks.iter().any(|lock| path.ends_with(lock)));
+        self.judged.work.tree = repo.graft(work.tree, checked.left, updated)?;
+        fail_on(suite.judge(self.assignment.baseline, &checked))
+    }
+
+    fn pass_hooks(&mut self, guard: &Guard) -> Result<(), Failure> {
+        if !hooks::precede_commits(self.attempt, self.workspace) {
+            return Ok(());
+        }
+        self.stage()?;
+        let offered = self.workspace.tree();
+        let refusal = hooks::before_commit(
+            self.attempt,
+            self.workspace,
+            &mut self.judged.commit_message,
+        )?;
+
+        let runner_files = self.assignment.files;
+        let repo = &runner_files.repo;
+        let work = self.judged.work;
+        let found = self.workspace.tree();
+        let committed = repo.tree_of(self.workspace.head().commit)?;
+        let mut reformatted = Vec::new();
+        for change in repo.changes(offered, found)? {
+            // A formatter is also shown the patterns, and any skill or setting that goes in with
+            // this story. They stay as they are.
+            let is_patterns = runner_files.agents.in_git() == Some(&change.path);
+            let is_pending_setting = repo.differs(committed, work.base, &change.path)?
+                && guard.judge(std::slice::from_ref(&change)).is_some();
+            if !is_patterns && !is_pending_setting {
+                reformatted.push(change.path);
+            }
+        }
+        self.judged.work =
+            runner_files.strip(work.base, repo.graft(work.tree, found, reformatted)?)?;
+        self.refuse_forbidden_changes(guard)?;
+        fail_on(refusal)
+    }
+
+    fn suite(&self, project_checks: ProjectChecks) -> Suite {
+        let project = match project_checks {
+            ProjectChecks::NotApplicable => Vec::new(),
+            _ => checks::for_project(&self.attempt.context.settings, self.workspace.dir()),
+        };
+        Suite {
+            project,
+            verify: self.assignment.story.verify.clone(),
+        }
+    }
+
+    fn check(&mut self, suite: &Suite) -> Result<Checked> {
+        checks::run(
+            self.attempt,
+            self.workspace,
+            suite,
+            Some(self.assignment.baseline),
+            self.known,
+        )
+    }
+
+    /// Nothing newly fails. Returns how the project's checks went.
+    fn pass_checks(&mut self, project_checks: ProjectChecks) -> Result<Baseline, Failure> {
+        self.stage()?;
+        let mut suite = self.suite(project_checks);
+        if project_checks == ProjectChecks::LeftToMergeQueue {
+            // `verify` still runs here: in a batch, another story's work could make it pass.
+            suite.project.clear();
+        }
+        let checked = self.check(&suite)?;
+        fail_on(suite.judge(self.assignment.baseline, &checked))?;
+        Ok(suite.baseline(&checked))
+    }
+
+    /// There is evidence that the story works, or a second agent agrees that it does.
+    fn pass_review(
+        &mut self,
+        project_checks: ProjectChecks,
+        inputs: &ReviewInputs,
+    ) -> Result<(), Failure> {
+        let review = self.attempt.context.settings.review;
+        let before = self.assignment.checks;
+        let after = self.suite(project_checks).project;
+        let dropped = before.iter().filter(|check| !after.contains(check));
+        let dropped: Vec<_> = dropped
+            .map(|check| format!("the check `{check}` no longer applies"))
+            .collect();
+        if review == Review::Never {
+            let summary = format!(
+                "{}, and only a reviewer can accept that",
+                dropped.join(", ")
+            );
+            return fail_on(
+                (after.len() < before.len()).then(|| Verdict::new(Cause::ProtectedFile, summary)),
+            );
+        }
+        let work = self.judged.work;
+        let mut reasons = inputs.reasons(review, &self.assignment.files.repo, work)?;
+        reasons.extend(dropped);
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        let (rejection, unverified) =
+            self.attempt
+                .review(self.workspace, self.assignment.story, work, &reasons)?;
+        self.judged.unverified.extend(unverified);
+        fail_on(rejection)
+    }
+}
+
+/// Tells the next worker of the ignored files that a check may have failed for lack of.
+pub fn explain_strays(verdict: Verdict, strays: &[PathBuf]) -> Verdict {
+    if verdict.cause != Cause::CheckFailed || strays.is_empty() {
+        return verdict;
+    }
+    let names = text::listing(strays.iter().map(|path| path.display()), ", ");
+    let detail = format!(
+        "Git ignores {names}, so no commit will hold that, and the checks ran without it. If they need it, \
+         use a path that was never ignored, or have the check generate it.\n\n{}",
+        verdict.detail
+    );
+    verdict.with_detail(detail)
+}

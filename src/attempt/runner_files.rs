@@ -1,0 +1,353 @@
+//! The three files that only the runner writes: the PRD, the progress log, and the patterns in `AGENTS.md`.
+//!
+//! They never conflict and cannot be forged, because an attempt's work is taken without them and
+//! they are written anew on top.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::backlog::Backlog;
+use crate::git::{Merged, Repo};
+use crate::memory::{self, patterns, progress};
+use crate::model::{ObjectId, Problem, Work, files};
+
+pub struct RunnerFile {
+    /// In the checkout.
+    pub path: PathBuf,
+    /// From the top of the checkout, if it is inside.
+    pub inside: Option<PathBuf>,
+    /// Git ignores it, or it is outside the repository. It is kept up to date on disk, and never committed.
+    pub is_untracked: bool,
+}
+
+impl RunnerFile {
+    fn locate(repo: &Repo, path: &Path) -> Result<Self> {
+        let path = files::resolved(path);
+        let around = Repo::discover(path.parent().unwrap_or(&path))?;
+        let is_in_this_repository = around.is_some_and(|around| around.root == repo.root);
+        let inside = repo.relative(&path).filter(|_| is_in_this_repository);
+        let is_untracked = match &inside {
+            Some(inside) => repo.is_ignored(inside)?,
+            None => true,
+        };
+        Ok(Self {
+            path,
+            inside,
+            is_untracked,
+        })
+    }
+
+    /// Its path in a tree, if commits hold it.
+    pub fn in_git(&self) -> Option<&Path> {
+        self.inside.as_deref().filter(|_| !self.is_untracked)
+    }
+
+    /// Its path in a workspace, if no tree brings it there.
+    fn ignored(&self) -> Option<&Path> {
+        self.inside.as_deref().filter(|_| self.is_untracked)
+    }
+
+    /// As an agent or a person would name it.
+    pub fn name(&self) -> String {
+        self.inside
+            .as_ref()
+            .unwrap_or(&self.path)
+            .display()
+            .to_string()
+    }
+
+    /// Where it is for the copy of the project in `dir`.
+    pub fn within(&self, dir: &Path) -> PathBuf {
+        self.inside
+            .as_ref()
+            .map_or(self.path.clone(), |inside| dir.join(inside))
+    }
+
+    fn read(&self, repo: &Repo, tree: ObjectId) -> Result<Option<Vec<u8>>> {
+        match self.in_git() {
+            Some(inside) => repo.read(tree, inside),
+            None => files::read(&self.path),
+        }
+    }
+
+    /// Makes its copy in `dir` hold `content`. An empty one need not exist.
+    pub fn write(&self, dir: &Path, content: &[u8]) -> Result<()> {
+        let path = self.within(dir);
+        if files::read_untrusted(&path)?.unwrap_or_default() == content {
+            return Ok(());
+        }
+        files::clear_way(dir, &path)?;
+        match content.is_empty() {
+            true => files::remove(&path),
+            false => files::reinstate(&path, content),
+        }
+    }
+}
+
+/// The project at one moment, real or foreseen. An attempt can start from either.
+#[derive(Clone)]
+pub struct ProjectState {
+    pub commit: Option<ObjectId>,
+    /// The commit's tree, with whatever waits for the next commit on top.
+    pub tree: ObjectId,
+    pub backlog: Backlog,
+    pub progress: Arc<Vec<u8>>,
+    pub agents: Arc<Vec<u8>>,
+}
+
+/// What a story adds to the runner's files.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ProgressEntry {
+    pub story_key: String,
+    pub text: String,
+    pub patterns: Vec<String>,
+}
+
+pub struct RunnerFiles {
+    pub repo: Arc<Repo>,
+    pub prd: RunnerFile,
+    pub progress: RunnerFile,
+    pub agents: RunnerFile,
+}
+
+impl RunnerFiles {
+    /// Those of the checkout, given its PRD.
+    pub fn locate(repo: &Arc<Repo>, prd: &Path) -> Result<Self> {
+        Ok(Self {
+            prd: RunnerFile::locate(repo, prd)?,
+            progress: RunnerFile::locate(repo, &prd.with_file_name(memory::PROGRESS_FILE))?,
+            agents: RunnerFile::locate(repo, &repo.root.join(memory::AGENTS_FILE))?,
+            repo: Arc::clone(repo),
+        })
+    }
+
+    /// Those of a scratch repository, whose `tree` may lack the PRD. Also returns its state.
+    pub fn in_tree(
+        repo: &Arc<Repo>,
+        tree: ObjectId,
+        prd: &Path,
+        backlog: &Backlog,
+    ) -> Result<(Self, ProjectState)> {
+        let has_prd = prd.is_relative() && repo.entry(tree, prd)?.is_some();
+        let file = |path: &Path, is_tracked: bool| RunnerFile {
+            path: path.to_owned(),
+            inside: is_tracked.then(|| path.to_owned()),
+            is_untracked: !is_tracked,
+        };
+        let runner_files = Self {
+            prd: file(prd, has_prd),
+            progress: file(
+                &prd.with_file_name(memory::PROGRESS_FILE),
+                prd.is_relative(),
+            ),
+            agents: file(memory::AGENTS_FILE.as_ref(), true),
+            repo: Arc::clone(repo),
+        };
+        let progress = match runner_files.progress.in_git() {
+            Some(path) => repo.text_at(tree, path)?.into_bytes(),
+            None => Vec::new(),
+        };
+        let state = ProjectState {
+            commit: None,
+            tree,
+            backlog: backlog.clone(),
+            progress: progress.into(),
+            agents: Arc::default(),
+        };
+        Ok((runner_files, state))
+    }
+
+    pub fn all(&self) -> [&RunnerFile; 3] {
+        [&self.prd, &self.progress, &self.agents]
+    }
+
+    /// The paths of those that the runner itself has to put in a workspace.
+    pub fn ignored_paths(&self) -> Vec<PathBuf> {
+        self.all()
+            .into_iter()
+            .filter_map(RunnerFile::ignored)
+            .map(PathBuf::from)
+            .collect()
+    }
+
+    /// Reads them from `tree`, and the untracked ones from the checkout.
+    pub fn load(&self, commit: Option<ObjectId>, tree: ObjectId) -> Result<ProjectState> {
+        let prd = self.prd.read(&self.repo, tree)?.with_context(|| {
+            Problem::new(format!("{} is gone", self.prd.name()))
+                .hint("put it back, or pass `--prd`")
+        })?;
+        self.load_with(
+            commit,
+            tree,
+            Backlog::parse(prd).with_context(|| self.prd.name())?,
+        )
+    }
+
+    pub fn load_with(
+        &self,
+        commit: Option<ObjectId>,
+        tree: ObjectId,
+        backlog: Backlog,
+    ) -> Result<ProjectState> {
+        Ok(ProjectState {
+            commit,
+            tree,
+            backlog,
+            progress: self
+                .progress
+                .read(&self.repo, tree)?
+                .unwrap_or_default()
+                .into(),
+            agents: self
+                .agents
+                .read(&self.repo, tree)?
+                .unwrap_or_default()
+                .into(),
+        })
+    }
+
+    /// The backlog in `commit`, if that has one which can be read.
+    pub fn backlog_at(&self, commit: Option<ObjectId>) -> Result<Option<Backlog>> {
+        let Some(path) = self.prd.in_git() else {
+            return Ok(None);
+        };
+        let text = self.repo.read(self.repo.tree_of(commit)?, path)?;
+        Ok(text.and_then(|text| Backlog::parse(text).ok()))
+    }
+
+    /// `state` with its tree brought into line with its PRD and its log.
+    pub fn store(&self, state: ProjectState) -> Result<ProjectState> {
+        let prd = state.backlog.text();
+        let mut tracked = Vec::new();
+        for (file, content) in [
+            (&self.prd, prd.as_bytes()),
+            (&self.progress, &state.progress[..]),
+        ] {
+            if let Some(path) = file.in_git().filter(|_| !content.is_empty()) {
+                tracked.push((path, content));
+            }
+        }
+        Ok(ProjectState {
+            tree: self.repo.write(state.tree, &tracked)?,
+            ..state
+        })
+    }
+
+    /// The tree that an agent left, without what it did to the runner's files.
+    pub fn strip(&self, base: ObjectId, found: ObjectId) -> Result<Work> {
+        let wholly_ours = [&self.prd, &self.progress]
+            .into_iter()
+            .filter_map(RunnerFile::in_git);
+        let tree = self.repo.graft(found, base, wholly_ours)?;
+        Ok(Work {
+            base,
+            tree: self.with_patterns_of(base, tree)?,
+        })
+    }
+
+    /// `tree` with the marked section of `AGENTS.md` as `source` has it.
+    fn with_patterns_of(&self, source: ObjectId, tree: ObjectId) -> Result<ObjectId> {
+        let Some(path) = self.agents.in_git() else {
+            return Ok(tree);
+        };
+        if !self.repo.differs(source, tree, path)? {
+            return Ok(tree);
+        }
+        let original = self.repo.read(source, path)?.unwrap_or_default();
+        let edited = self.repo.read(tree, path)?.unwrap_or_default();
+        let mended = patterns::with_section_of(&original, &edited);
+        if mended == edited {
+            return Ok(tree);
+        }
+        self.repo.write(tree, &[(path, &mended)])
+    }
+
+    /// Replays `work` on `state`.
+    pub fn merge(&self, mut work: Work, state: &ProjectState) -> Result<Merged> {
+        if let Some(path) = self.agents.in_git()
+            && work.base != state.tree
+            && self.repo.differs(work.base, work.tree, path)?
+        {
+            // With the same patterns on all three sides, only the agents' own edits can conflict.
+            work.base = self.with_patterns_of(state.tree, work.base)?;
+            work.tree = self.with_patterns_of(state.tree, work.tree)?;
+        }
+        self.repo.merge(work, state.tree)
+    }
+
+    /// The state that follows `state` when a story lands as `tree`.
+    /// `None` if the story is no longer there.
+    pub fn record(
+        &self,
+        state: &ProjectState,
+        tree: ObjectId,
+        entry: &ProgressEntry,
+    ) -> Result<Option<ProjectState>> {
+        let Some(story) = state.backlog.with_key(&entry.story_key) else {
+            return Ok(None);
+        };
+        let mut next = ProjectState {
+            tree,
+            progress: progress::append(&state.progress, &entry.text).into(),
+            ..state.clone()
+        };
+        next.backlog.mark(story.index);
+        if !entry.patterns.is_empty() {
+            self.add_patterns(&mut next, &entry.patterns)?;
+        }
+        self.store(next).map(Some)
+    }
+
+    fn add_patterns(&self, state: &mut ProjectState, new: &[String]) -> Result<()> {
+        if let Some(path) = self.agents.in_git() {
+            // The story itself may have edited the rest of the file.
+            state.agents = self.repo.read(state.tree, path)?.unwrap_or_default().into();
+        }
+        let Some((log, agents)) = patterns::merge(&state.progress, &state.agents, new) else {
+            return Ok(());
+        };
+        if let Some(path) = self.agents.in_git() {
+            state.tree = self.repo.write(state.tree, &[(path, &agents)])?;
+        }
+        state.progress = log.into();
+        state.agents = agents.into();
+        Ok(())
+    }
+
+    /// Writes those that git ignores into the workspace at `dir`.
+    pub fn write_ignored(&self, dir: &Path, state: &ProjectState) -> Result<()> {
+        if self.prd.ignored().is_some() {
+            self.prd.write(dir, state.backlog.text().as_bytes())?;
+        }
+        for (file, content) in [
+            (&self.progress, &state.progress),
+            (&self.agents, &state.agents),
+        ] {
+            if file.ignored().is_some() {
+                file.write(dir, content)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the user's own copies of the untracked ones up to `state`.
+    pub fn write_untracked(&self, state: &ProjectState) -> Result<()> {
+        let root = &self.repo.root;
+        if self.prd.is_untracked {
+            self.prd.write(root, state.backlog.text().as_bytes())?;
+        }
+        if self.progress.is_untracked {
+            self.progress.write(root, &state.progress)?;
+        }
+        if self.agents.is_untracked {
+            // Only the patterns are the runner's, and go around whatever the user has written since.
+            let current = files::read_untrusted(&self.agents.path)?.unwrap_or_default();
+            self.agents
+                .write(root, &patterns::with_section_of(&state.agents, &current))?;
+        }
+        Ok(())
+    }
+}

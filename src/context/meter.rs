@@ -1,0 +1,294 @@
+//! The budget's two ends. One thread is its [`BudgetOwner`]; any other has a [`Meter`], which sends
+//! that thread requests and reads the totals that it publishes.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
+
+use super::budget::{Allowance, Applicant, Budget, Caps, WORST_CASE};
+use crate::agent::Agent;
+use crate::config::Settings;
+use crate::model::clock::Time;
+use crate::model::{AttemptId, Problem, Role, Stop, Usage};
+
+/// How often an agent that must wait for money asks again.
+const RETRY: Duration = Duration::from_millis(50);
+
+enum Order {
+    Admit(Applicant),
+    Update(AttemptId, Usage),
+    Release(AttemptId),
+    Charge(AttemptId, Role, Usage),
+    Carry(Usage, Duration),
+    Expect(usize),
+}
+
+pub struct BudgetRequest {
+    order: Order,
+    answer: mpsc::Sender<Option<Allowance>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    spent: Usage,
+    time_carried: Duration,
+}
+
+pub struct BudgetOwner {
+    budget: Budget,
+    totals: watch::Sender<Totals>,
+}
+
+impl BudgetOwner {
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn serve(&mut self, request: BudgetRequest) {
+        let allowance = self.apply(request.order);
+        // Not every sender waits for the answer.
+        let _ = request.answer.send(allowance);
+    }
+
+    /// Starts from what was spent before a crash.
+    pub fn carry(&mut self, usage: Usage, time: Duration) {
+        self.apply(Order::Carry(usage, time));
+    }
+
+    /// How many attempts the money has to be shared among just now.
+    pub fn expect(&mut self, attempts: usize) {
+        self.budget.expect(attempts);
+    }
+
+    fn apply(&mut self, order: Order) -> Option<Allowance> {
+        let mut totals = *self.totals.borrow();
+        match order {
+            Order::Admit(applicant) => return self.budget.admit(applicant),
+            Order::Update(attempt, usage) => self.budget.update(attempt, usage),
+            Order::Release(attempt) => self.budget.release(attempt),
+            Order::Charge(attempt, role, usage) => self.budget.charge(attempt, role, usage),
+            Order::Expect(attempts) => self.budget.expect(attempts),
+            Order::Carry(usage, time) => {
+                self.budget.carry(usage);
+                totals.time_carried += time;
+            }
+        }
+        totals.spent = self.budget.spent();
+        self.totals.send_replace(totals);
+        None
+    }
+}
+
+pub struct Meter {
+    caps: Caps,
+    max_time: Option<Duration>,
+    started: Time,
+    totals: watch::Receiver<Totals>,
+    deliver: Box<dyn Fn(BudgetRequest) + Send + Sync>,
+}
+
+/// What one agent may spend. Dropping it frees the money, so that nobody waits for an agent that
+/// never started.
+pub struct Share<'a> {
+    meter: &'a Meter,
+    attempt: AttemptId,
+    pub dollars: Option<f64>,
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.meter.send(Order::Release(self.attempt));
+    }
+}
+
+impl Meter {
+    /// `deliver` must bring each request to the owner's [`BudgetOwner::serve`].
+    pub fn new(
+        settings: &Settings,
+        deliver: impl Fn(BudgetRequest) + Send + Sync + 'static,
+    ) -> (Self, BudgetOwner) {
+        let (publisher, totals) = watch::channel(Totals::default());
+        let meter = Self {
+            caps: Caps::of(settings),
+            max_time: settings.max_time.map(|span| span.0),
+            started: Time::now(),
+            totals,
+            deliver: Box::new(deliver),
+        };
+        (
+            meter,
+            BudgetOwner {
+                budget: Budget::new(settings),
+                totals: publisher,
+            },
+        )
+    }
+
+    /// For a command that has no dispatcher: a thread of its own holds the budget.
+    pub fn standalone(settings: &Settings) -> Self {
+        let (sender, requests) = mpsc::channel();
+        let (meter, mut owner) = Self::new(settings, move |request| drop(sender.send(request)));
+        std::thread::spawn(move || {
+            for request in requests {
+                owner.serve(request);
+            }
+        });
+        meter
+    }
+
+    fn send(&self, order: Order) -> mpsc::Receiver<Option<Allowance>> {
+        let (answer, receiver) = mpsc::channel();
+        (self.deliver)(BudgetRequest { order, answer });
+        receiver
+    }
+
+    /// Returns once the totals show the order. If the owner has gone, nothing more is counted.
+    fn send_and_wait(&self, order: Order) {
+        let _ = self.send(order).recv();
+    }
+
+    /// Waits until `agent` may start, for as long as `go_on` allows.
+    pub fn admit(
+        &self,
+        attempt: AttemptId,
+        role: Role,
+        agent: &Agent,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<Share<'_>> {
+        let applicant = Applicant {
+            attempt,
+            role,
+            reports_late: agent.reports_late(),
+            price_per_call: agent.prices.map_or(0.0, |prices| prices.per_call),
+        };
+        loop {
+            go_on()?;
+            if let Some(stop) = self.exhausted() {
+                return Err(stop.into());
+            }
+            let answer = self.send(Order::Admit(applicant)).recv();
+            if let Some(Allowance(dollars)) = answer.context("the run has ended")? {
+                return Ok(Share {
+                    meter: self,
+                    attempt,
+                    dollars,
+                });
+            }
+            std::thread::sleep(RETRY);
+        }
+    }
+
+    /// What a running agent has consumed so far.
+    pub fn update(&self, attempt: AttemptId, usage: Usage) {
+        self.send(Order::Update(attempt, usage));
+    }
+
+    pub fn charge(&self, attempt: AttemptId, role: Role, usage: Usage) {
+        self.send_and_wait(Order::Charge(attempt, role, usage));
+    }
+
+    /// Counts what was spent by another process.
+    pub fn carry(&self, usage: Usage, time: Duration) {
+        self.send_and_wait(Order::Carry(usage, time));
+    }
+
+    /// How many attempts the money has to be shared among just now.
+    pub fn expect(&self, attempts: usize) {
+        self.send(Order::Expect(attempts));
+    }
+
+    pub fn spent(&self) -> Usage {
+        self.totals.borrow().spent
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Time::now().since(self.started) + self.totals.borrow().time_carried
+    }
+
+    /// Whether the time for the run will be up after waiting for `wait`.
+    pub fn out_of_time_in(&self, wait: Duration) -> Option<Stop> {
+        let is_up = self
+            .max_time
+            .is_some_and(|limit| self.elapsed() + wait >= limit);
+        is_up.then(|| Stop::Budget("--max-time".into()))
+    }
+
+    /// The budget that leaves nothing for another agent, if any.
+    pub fn exhausted(&self) -> Option<Stop> {
+        self.caps.reached_by(self.spent())
+    }
+
+    /// Whether some budget would be passed, were all that has been spent to grow by this factor.
+    pub fn would_run_out(&self, growth: f64) -> bool {
+        self.would_overspend(growth)
+            || self
+                .max_time
+                .is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
+    }
+
+    /// The same for money and tokens alone.
+    pub fn would_overspend(&self, growth: f64) -> bool {
+        let spent = self.spent();
+        self.caps
+            .cost
+            .is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
+            || self
+                .caps
+                .tokens
+                .is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
+    }
+
+    /// A stand-in cost for `usage`, if a cap is set and it has none.
+    pub fn worst_case(&self, usage: &Usage) -> Option<f64> {
+        let needs_one = self.caps.cost.is_some() && usage.cost.is_none() && usage.tokens() > 0;
+        needs_one.then(|| WORST_CASE.of(usage))
+    }
+
+    /// A cap that could not be enforced is an error, not a hope.
+    pub fn ensure_measurable(&self, agent: &Agent) -> Result<()> {
+        let counts_tokens = agent.format.is_some();
+        ensure!(
+            self.caps.tokens.is_none() || counts_tokens,
+            Problem::new(format!("--max-tokens cannot be enforced: {agent} reports no tokens"))
+                .hint("set `agent_format` if it wraps a known agent, or use --max-time or --max-iterations")
+        );
+        let is_priced = agent
+            .prices
+            .is_some_and(|prices| counts_tokens || prices.per_call > 0.0);
+        let example = match counts_tokens {
+            true => "{ input = 1.25, cached = 0.125, output = 10 }",
+            false => "{ per_call = 0.50 }",
+        };
+        ensure!(
+            self.caps.cost.is_none() || agent.reports_cost() || is_priced,
+            Problem::new(format!(
+                "--max-cost cannot be enforced: {agent} reports no cost"
+            ))
+            .hint(format!(
+                "give its prices in ralph.toml, such as `prices = {example}`"
+            ))
+        );
+        Ok(())
+    }
+
+    /// The same, once an agent has ended well and so should have reported.
+    pub fn ensure_measured(&self, agent: &Agent, usage: &Usage) -> Result<()> {
+        ensure!(
+            self.caps.cost.is_none() || usage.cost.is_some(),
+            Problem::new(format!(
+                "--max-cost cannot be enforced: {agent} finished without reporting a cost"
+            ))
+            .hint("give its `prices` in ralph.toml, or use --max-time or --max-iterations")
+        );
+        ensure!(
+            self.caps.tokens.is_none() || usage.tokens() > 0,
+            Problem::new(format!(
+                "--max-tokens cannot be enforced: {agent} finished without reporting tokens"
+            ))
+            .hint("use --max-time or --max-iterations")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,320 @@
+//! The one owner of a run's state: the branch, the merge queue and the budget.
+//!
+//! It is a loop on one thread. Each turn takes in what has happened, lands what is ready, and gives
+//! tasks to the workers that are free. Then it waits for a message. Nothing else changes this
+//! state, so there is no lock.
+
+mod finishing;
+mod starting;
+mod steering;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::Scope;
+use super::branch::Branch;
+use super::merge_queue::MergeQueue;
+use super::repair::Repairs;
+use super::schedule::{IterationCap, Schedule};
+use super::worker::{BatchResult, Done, Message, Position, Run, Task, Ticket, Worker};
+use crate::attempt::{Judged, ProjectState};
+use crate::backlog::Standing;
+use crate::checks::Baseline;
+use crate::context::{BudgetOwner, RunContext};
+use crate::library::search::Index;
+use crate::model::{AttemptId, ObjectId, Stop, Usage};
+use crate::workspace::IgnoredFiles;
+
+/// How often the journal and the checkout are looked at while agents work.
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Dispatcher<'scope, 'env> {
+    run: &'env Run<'env>,
+    context: &'env RunContext,
+    threads: &'scope thread::Scope<'scope, 'env>,
+
+    branch: Branch<'env>,
+    queue: MergeQueue<ProjectState, BatchResult>,
+    budget: BudgetOwner,
+
+    /// By the worker's number.
+    slots: Vec<Slot>,
+    /// Those that have started, and are not yet finished in the journal.
+    attempts: BTreeMap<AttemptId, InProgress>,
+    /// How the project's checks go on the branch.
+    baseline: Baseline,
+    is_baseline_current: bool,
+    ignored: IgnoredFiles,
+    library: Arc<Index>,
+    repairs: Repairs,
+    iterations: IterationCap,
+    /// Set when nothing new may start, though what is running may finish.
+    winding_down: Option<Stop>,
+    is_paused: bool,
+    /// What the crash record says that the running agents have consumed.
+    usage_noted: Usage,
+}
+
+/// A worker is free when it is here, and no attempt needs its workspace.
+struct Slot {
+    /// `None` while it is away on a task.
+    worker: Option<Worker>,
+    errand: Errand,
+    /// Set to end its errand early.
+    cancelled: Arc<AtomicBool>,
+    /// The landed attempt whose `post-commit` hook it has yet to run.
+    hook_due: Option<Ticket>,
+    has_been_used: bool,
+}
+
+/// What the dispatcher must remember of a worker's latest task.
+#[derive(Clone, Copy, PartialEq)]
+enum Errand {
+    Other,
+    /// Of this commit.
+    Baseline(Option<ObjectId>),
+    Attempt(AttemptId),
+    /// The batch with this leader.
+    Check(AttemptId),
+    /// With what had been spent before.
+    Learn(Usage),
+}
+
+struct InProgress {
+    ticket: Ticket,
+    worker: usize,
+    started: Instant,
+    /// What the branch was at when it started.
+    base_commit: Option<ObjectId>,
+    /// Set once it has passed the pipeline, and waits in the merge queue.
+    judged: Option<Judged>,
+}
+
+impl<'scope, 'env> Dispatcher<'scope, 'env> {
+    pub fn new(
+        run: &'env Run<'env>,
+        threads: &'scope thread::Scope<'scope, 'env>,
+        branch: Branch<'env>,
+        budget: BudgetOwner,
+    ) -> Self {
+        let context = run.context;
+        let settings = &context.settings;
+        let slot = |number| Slot {
+            worker: Some(Worker::new(number)),
+            errand: Errand::Other,
+            cancelled: Arc::default(),
+            hook_due: None,
+            has_been_used: false,
+        };
+        let iterations = context.reporter.journal.history(|history| {
+            IterationCap::new(
+                settings.max_iterations,
+                settings.max_attempts,
+                branch.backlog(),
+                history,
+            )
+        });
+        Self {
+            run,
+            context,
+            threads,
+            branch,
+            queue: MergeQueue::new(
+                thread::available_parallelism()
+                    .map_or(2, usize::from)
+                    .max(2),
+            ),
+            budget,
+            slots: (0..settings.jobs).map(slot).collect(),
+            attempts: BTreeMap::new(),
+            baseline: Baseline::default(),
+            is_baseline_current: false,
+            ignored: IgnoredFiles::none(),
+            library: Arc::new(Index::by_words(Vec::new())),
+            repairs: Repairs::default(),
+            iterations,
+            winding_down: None,
+            is_paused: false,
+            usage_noted: Usage::default(),
+        }
+    }
+
+    /// Returns once every worker is back. An error ends all that is running, and is how the run ends.
+    pub fn work_through(mut self, inbox: mpsc::Receiver<Message>, scope: Scope) -> Stop {
+        let begun = self.begin(scope);
+        self.stop_on_error(begun);
+        loop {
+            let turned = self.turn();
+            self.stop_on_error(turned);
+            if self.is_over() {
+                break;
+            }
+            let first = inbox.recv_timeout(POLL).ok();
+            for message in first.into_iter().chain(inbox.try_iter()) {
+                let received = self.receive(message);
+                self.stop_on_error(received);
+            }
+        }
+        let ending = self.ending();
+        match self.conclude() {
+            Err(error) if !matches!(ending, Stop::Error(_)) => Stop::of(&error),
+            _ => ending,
+        }
+    }
+
+    fn turn(&mut self) -> Result<()> {
+        self.branch.record.beat();
+        if let Some(stop) = self.context.halt() {
+            return self.interrupt_queue(&stop);
+        }
+        self.note_usage()?;
+        self.context.reporter.journal.refresh()?;
+        self.withdraw_skipped()?;
+        while self.conclude_batch()? {}
+        self.take_in_steering()?;
+        self.start_batches()?;
+        self.start_hooks();
+        self.start_work()
+    }
+
+    fn receive(&mut self, message: Message) -> Result<()> {
+        let (worker, done) = match message {
+            Message::Budget(request) => {
+                self.budget.serve(request);
+                return Ok(());
+            }
+            Message::Returned(worker, done) => (*worker, *done),
+        };
+        let slot = &mut self.slots[worker.number];
+        slot.worker = Some(worker);
+        let errand = std::mem::replace(&mut slot.errand, Errand::Other);
+        if let Errand::Learn(before) = errand {
+            self.repairs.charge(self.budget.budget().spent() - before);
+        }
+        match (errand, done) {
+            (Errand::Baseline(commit), Ok(Done::Baseline(baseline))) => {
+                self.set_baseline(commit, baseline)
+            }
+            (Errand::Attempt(id), Ok(Done::Attempted(judged))) => self.receive_attempt(id, *judged),
+            (Errand::Attempt(id), Err(error)) => self.receive_broken_attempt(id, error),
+            (Errand::Check(leader), Ok(Done::Checked(result))) => {
+                self.queue.end_check(leader, Some(result));
+                Ok(())
+            }
+            (Errand::Check(leader), Err(error)) => {
+                self.receive_broken_check(leader, &Stop::of(&error))
+            }
+            (_, Ok(Done::Learned(learned))) => self.receive_learned(learned),
+            (_, Ok(_)) => Ok(()),
+            (_, Err(error)) => Err(error),
+        }
+    }
+
+    fn stop_on_error(&mut self, outcome: Result<()>) {
+        match outcome.map_err(|error| Stop::of(&error)) {
+            // A skip ends only its own story, and a request to stop is seen by all.
+            Ok(()) | Err(Stop::Requested) => {}
+            // Other workers' finished work can still land: checks cost no money.
+            Err(stop @ Stop::Budget(_)) => self.winding_down = Some(stop),
+            Err(stop) => self.context.stop_all(stop),
+        }
+    }
+
+    /// Sends a worker that is here off on `task`, to work from `state`.
+    fn dispatch(&mut self, number: usize, errand: Errand, task: Task, state: ProjectState) {
+        let position = Position {
+            branch: self.branch.name.to_owned(),
+            state,
+            ignored: self.ignored.clone(),
+        };
+        let slot = &mut self.slots[number];
+        let worker = slot
+            .worker
+            .take()
+            .expect("only a worker that is here gets a task");
+        slot.errand = errand;
+        slot.has_been_used = true;
+        let run = self.run;
+        self.threads
+            .spawn(move || worker.carry_out(run, task, position));
+    }
+
+    fn free_worker(&self) -> Option<usize> {
+        let is_held = |number: usize| {
+            self.attempts
+                .values()
+                .any(|attempt| attempt.worker == number)
+        };
+        (0..self.slots.len()).find(|&number| {
+            self.slots[number].worker.is_some()
+                && self.slots[number].hook_due.is_none()
+                && !is_held(number)
+        })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.attempts.is_empty() && self.slots.iter().all(|slot| slot.worker.is_some())
+    }
+
+    /// After a turn, which has started all that could start.
+    fn is_over(&self) -> bool {
+        let is_stopping = self.context.halt().is_some() || self.winding_down.is_some();
+        let is_paused = self
+            .context
+            .reporter
+            .journal
+            .history(|history| history.paused);
+        let awaits_resume =
+            is_paused && !is_stopping && self.branch.backlog().count(Standing::Open) > 0;
+        self.is_idle() && !awaits_resume
+    }
+
+    fn with_schedule<T>(&self, look: impl FnOnce(Schedule) -> T) -> T {
+        let backlog = self.branch.backlog();
+        let scope = self.repairs.scope.as_ref();
+        self.context.reporter.journal.history(|history| {
+            look(Schedule {
+                backlog,
+                history,
+                scope,
+            })
+        })
+    }
+
+    fn ending(&self) -> Stop {
+        let stop = self.context.halt().or(self.winding_down.clone());
+        // A backlog is not called done on checks that were never run.
+        if let Some(stop) = stop.clone().filter(|_| !self.is_baseline_current) {
+            return stop;
+        }
+        let red_check = self
+            .baseline
+            .red()
+            .next()
+            .map(|outcome| outcome.command.as_str());
+        self.with_schedule(|schedule| schedule.ending(stop, red_check))
+    }
+
+    fn conclude(&mut self) -> Result<()> {
+        self.repairs
+            .conclude(self.branch.backlog(), &self.context.reporter)?;
+        self.branch.bring_checkout_back()?;
+        self.branch.remember_prd()
+    }
+
+    /// So that a crash does not lose what the running agents have cost.
+    fn note_usage(&mut self) -> Result<()> {
+        let mut usage = self.budget.budget().unrecorded();
+        usage.cost = usage.cost.or(self.context.meter.worst_case(&usage));
+        if usage != self.usage_noted {
+            self.branch.record.note_usage(usage)?;
+            self.usage_noted = usage;
+        }
+        Ok(())
+    }
+}

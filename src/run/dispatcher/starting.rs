@@ -1,0 +1,334 @@
+//! Beginning a run, and giving free workers their tasks.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::{Dispatcher, Errand, InProgress};
+use crate::backlog::{Standing, Story};
+use crate::checks::{self, Baseline};
+use crate::model::{AttemptStarted, Event, ObjectId, Role, RunStarted, Stop, text};
+use crate::run::Scope;
+use crate::run::repair::{Learned, LearningOrder, Repairs};
+use crate::run::skills::Place;
+use crate::run::worker::{AttemptOrder, Task, Ticket};
+use crate::workspace::IgnoredFiles;
+
+impl Dispatcher<'_, '_> {
+    pub(super) fn begin(&mut self, scope: Scope) -> Result<()> {
+        let context = self.context;
+        let journal = &context.reporter.journal;
+        journal.history(|history| {
+            for crashed in history.crashed_runs() {
+                self.budget
+                    .carry(crashed.usage, crashed.ended.since(crashed.started));
+            }
+        });
+        self.announce()?;
+        self.take_stock()?;
+        // A crash can come between a story's last attempt and its parking.
+        let backlog = self.branch.backlog().clone();
+        for story in backlog.ready() {
+            self.park_if_spent(story)?;
+        }
+        self.repairs = journal.history(|history| match scope {
+            Scope::Parked => Repairs::of_parked(&backlog, history),
+            Scope::Open if context.settings.learn => Repairs::overdue(&backlog, history),
+            Scope::Open => Repairs::default(),
+        });
+        Ok(())
+    }
+
+    fn announce(&self) -> Result<()> {
+        let context = self.context;
+        let settings = &context.settings;
+        let backlog = self.branch.backlog();
+        let checks = checks::for_project(settings, &context.repo.root);
+        context.reporter.emit(Event::RunStarted(RunStarted {
+            prd: self.run.files.prd.name().into(),
+            branch: self.branch.name.to_owned(),
+            agent: context.agent(Role::Work)?.to_string(),
+            checks: checks
+                .iter()
+                .map(|check| context.mask(check).into_owned())
+                .collect(),
+            sandbox: context.backend().to_string(),
+            jobs: settings.jobs,
+            total: backlog.stories().len(),
+            done: backlog.count(Standing::Done),
+        }))?;
+        if let Some((id, name)) = backlog
+            .open()
+            .find_map(|story| Some((&story.id, story.unknown_agent()?)))
+        {
+            context.reporter.notice(format!(
+                "{id} asks for the agent \"{name}\", which ralph does not know; such stories get the run's agent"
+            ))?;
+        }
+        let first_rank = backlog.open().next().map(|story| story.rank);
+        let has_an_order = backlog.open().any(|story| Some(story.rank) != first_rank);
+        if settings.jobs > 1 && has_an_order && !backlog.declares_dependencies() {
+            context.reporter.notice(
+                "this PRD declares no dependencies, so only stories of equal priority run together\n\
+                 hint: `ralph plan deps` works them out",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Reads the checkout's ignored files and the library, at the start and after a pause.
+    pub(super) fn take_stock(&mut self) -> Result<()> {
+        self.ignored = IgnoredFiles::for_branch(
+            self.context,
+            self.branch.state().commit,
+            &self.run.files.ignored_paths(),
+        )?;
+        // A crash can come between an attempt's end and what becomes of its ignored files.
+        for id in self.ignored.landed.offers() {
+            let end = self
+                .context
+                .reporter
+                .journal
+                .history(|history| history.attempts.get(&id)?.end.clone());
+            match end {
+                Some(end) if end.commit.is_some() => self.take_in_ignored_changes(&end)?,
+                _ => self.ignored.landed.withdraw(id)?,
+            }
+        }
+        self.branch.take_unlanded_skills()?;
+        self.library = Arc::new(self.branch.active_skills()?);
+        self.is_baseline_current = false;
+        Ok(())
+    }
+
+    pub(super) fn start_work(&mut self) -> Result<()> {
+        let is_paused = self
+            .context
+            .reporter
+            .journal
+            .history(|history| history.paused);
+        if is_paused || self.winding_down.is_some() {
+            self.budget.expect(self.attempts.len());
+            return Ok(());
+        }
+        if !self.is_baseline_current {
+            self.start_baseline();
+            return Ok(());
+        }
+        if self.repairs.is_due() {
+            return if self.is_idle() {
+                self.start_learning()
+            } else {
+                Ok(())
+            };
+        }
+        let stories = self.next_stories();
+        self.budget.expect(self.attempts.len() + stories.len());
+        for story in stories {
+            let Some(worker) = self.free_worker() else {
+                break;
+            };
+            let is_capped = self
+                .context
+                .reporter
+                .journal
+                .history(|history| self.iterations.is_reached(history));
+            self.winding_down = self
+                .context
+                .meter
+                .exhausted()
+                .or(is_capped.then(out_of_iterations));
+            if self.winding_down.is_some() {
+                break;
+            }
+            self.start_attempt(worker, story)?;
+        }
+        Ok(())
+    }
+
+    fn next_stories(&self) -> Vec<Story> {
+        // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
+        let most = if self.baseline.opaque().next().is_some() {
+            1
+        } else {
+            self.slots.len()
+        };
+        let running: Vec<_> = self
+            .attempts
+            .values()
+            .map(|attempt| &attempt.ticket.story)
+            .collect();
+        self.with_schedule(|schedule| {
+            schedule
+                .next_stories(&running, most)
+                .into_iter()
+                .cloned()
+                .collect()
+        })
+    }
+
+    /// Meanwhile, the other workspaces that will be needed at once are filled.
+    fn start_baseline(&mut self) {
+        let state = self.branch.state().clone();
+        let is_under_way = self
+            .slots
+            .iter()
+            .any(|slot| matches!(slot.errand, Errand::Baseline(_)));
+        let Some(worker) = self.free_worker().filter(|_| !is_under_way) else {
+            return;
+        };
+        self.dispatch(
+            worker,
+            Errand::Baseline(state.commit),
+            Task::TakeBaseline,
+            state.clone(),
+        );
+        for number in 0..self.next_stories().len() {
+            if !self.slots[number].has_been_used {
+                self.dispatch(number, Errand::Other, Task::Fill, state.clone());
+            }
+        }
+    }
+
+    pub(super) fn set_baseline(
+        &mut self,
+        commit: Option<ObjectId>,
+        baseline: Baseline,
+    ) -> Result<()> {
+        if commit != self.branch.state().commit {
+            return Ok(());
+        }
+        self.baseline = baseline;
+        self.is_baseline_current = true;
+        for red in self.baseline.red() {
+            let outlook = match &red.failing {
+                Some(tests) => format!(
+                    "in {}; stories land as long as nothing newly fails",
+                    text::count(tests.len(), "test")
+                ),
+                None => format!(
+                    "and the next story has to fix it:\n{}",
+                    text::tail(&red.digest, 600)
+                ),
+            };
+            let notice = format!(
+                "`{}` is already failing, {outlook}",
+                self.context.mask(&red.command)
+            );
+            self.context.notice_once(&notice, || notice.clone())?;
+        }
+        Ok(())
+    }
+
+    fn start_attempt(&mut self, worker: usize, story: Story) -> Result<()> {
+        let reporter = &self.context.reporter;
+        let order = reporter.journal.history(|history| AttemptOrder {
+            baseline: self.baseline.clone(),
+            library: Arc::clone(&self.library),
+            hints: history.hints_for(&story.key),
+            failures: history.failures_of(&story.key).cloned().collect(),
+            ticket: Ticket {
+                id: history.next_attempt(),
+                number: history
+                    .stories
+                    .get(&story.key)
+                    .map_or(0, |record| record.spent)
+                    + 1,
+                story,
+            },
+        });
+        let ticket = order.ticket.clone();
+        let id = ticket.id;
+        reporter.emit(Event::AttemptStarted(AttemptStarted {
+            attempt: id,
+            story: ticket.story.reference(),
+            number: ticket.number,
+            worker,
+        }))?;
+        self.attempts.insert(
+            id,
+            InProgress {
+                ticket,
+                worker,
+                started: Instant::now(),
+                base_commit: self.branch.state().commit,
+                judged: None,
+            },
+        );
+        self.dispatch(
+            worker,
+            Errand::Attempt(id),
+            Task::Attempt(Box::new(order)),
+            self.branch.state().clone(),
+        );
+        Ok(())
+    }
+
+    pub(super) fn start_hooks(&mut self) {
+        for number in 0..self.slots.len() {
+            let slot = &mut self.slots[number];
+            if slot.worker.is_some()
+                && let Some(ticket) = slot.hook_due.take()
+            {
+                self.dispatch(
+                    number,
+                    Errand::Other,
+                    Task::RunPostCommitHook(Box::new(ticket)),
+                    self.branch.state().clone(),
+                );
+            }
+        }
+    }
+
+    fn start_learning(&mut self) -> Result<()> {
+        let is_capped = self
+            .context
+            .reporter
+            .journal
+            .history(|history| self.iterations.is_given_reached(history));
+        if let Some(stop) = self
+            .context
+            .meter
+            .exhausted()
+            .or(is_capped.then(out_of_iterations))
+        {
+            return Err(stop.into());
+        }
+        let place = self.branch.library_place()?;
+        let order = LearningOrder {
+            stories: self.repairs.take_due(),
+            library: self.branch.library(place)?,
+            place,
+            unlanded: self.branch.unlanded_skills(),
+        };
+        let errand = Errand::Learn(self.budget.budget().spent());
+        self.dispatch(
+            0,
+            errand,
+            Task::Learn(Box::new(order)),
+            self.branch.state().clone(),
+        );
+        Ok(())
+    }
+
+    pub(super) fn is_learning(&self) -> bool {
+        self.slots
+            .iter()
+            .any(|slot| matches!(slot.errand, Errand::Learn(_)))
+    }
+
+    pub(super) fn receive_learned(&mut self, learned: Learned) -> Result<()> {
+        match self.branch.library_place()? {
+            Place::Checkout => self.branch.adopt_skills()?,
+            Place::Apart => self.branch.take_unlanded_skills()?,
+            Place::Ignored => {}
+        }
+        self.library = Arc::new(self.branch.active_skills()?);
+        self.repairs.retry(learned, &self.context.reporter)
+    }
+}
+
+fn out_of_iterations() -> Stop {
+    Stop::Budget("--max-iterations".into())
+}

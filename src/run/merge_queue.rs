@@ -1,0 +1,425 @@
+//! The merge queue, as a state machine that runs nothing. Whatever lands was checked on top of all
+//! that landed before it.
+//!
+//! Finished attempts wait in line. All that are waiting form one *batch*, which is stacked on the
+//! batches ahead of it. Its first member is its *leader*, in whose workspace it is checked. Batches
+//! are checked side by side, and land in order. One that fails is halved until the culprit stands
+//! alone, and those behind it start again. With one job, every batch is one story.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+
+use crate::model::AttemptId;
+
+/// What comes of putting one attempt's work on a state.
+pub enum Stacked<State, Refusal> {
+    Yes(State),
+    /// It clashes with that state, and might not with another.
+    Conflict(Refusal),
+    Never(Refusal),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next<State, Refusal> {
+    /// `state` is to be checked in the first member's workspace.
+    Check {
+        members: Vec<AttemptId>,
+        state: State,
+    },
+    /// This attempt has left the queue.
+    Refuse(AttemptId, Refusal),
+    Wait,
+}
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    attempt: AttemptId,
+    /// The size of the largest batch that it may be in.
+    limit: usize,
+}
+
+struct Batch<State, Checked> {
+    /// Each with the state that it leads to.
+    members: Vec<(Waiting, State)>,
+    checked: Option<Checked>,
+}
+
+impl<State, Checked> Batch<State, Checked> {
+    fn leader(&self) -> AttemptId {
+        self.members[0].0.attempt
+    }
+}
+
+pub struct MergeQueue<State, Checked> {
+    waiting: VecDeque<Waiting>,
+    batches: VecDeque<Batch<State, Checked>>,
+    /// The leaders of batches that were broken up, and whose checks have not ended yet.
+    abandoned: Vec<AttemptId>,
+    /// How many batches may be checked at once.
+    lanes: usize,
+}
+
+impl<State: Clone, Checked> MergeQueue<State, Checked> {
+    pub fn new(lanes: usize) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            batches: VecDeque::new(),
+            abandoned: Vec::new(),
+            lanes,
+        }
+    }
+
+    pub fn push(&mut self, attempt: AttemptId) {
+        self.waiting.push_back(Waiting {
+            attempt,
+            limit: usize::MAX,
+        });
+    }
+
+    /// Whether the branch can change without upsetting a batch.
+    pub fn is_quiet(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// Their checks may be ended early.
+    pub fn abandoned(&self) -> &[AttemptId] {
+        &self.abandoned
+    }
+
+    /// Forms a batch of at most `largest` attempts, given the `branch` as it is.
+    pub fn next<Refusal>(
+        &mut self,
+        branch: &State,
+        largest: usize,
+        mut stack: impl FnMut(&State, AttemptId) -> Result<Stacked<State, Refusal>>,
+    ) -> Result<Next<State, Refusal>> {
+        let Some(first) = self.waiting.front().copied() else {
+            return Ok(Next::Wait);
+        };
+        let checking = self
+            .batches
+            .iter()
+            .filter(|batch| batch.checked.is_none())
+            .count();
+        if checking >= self.lanes || self.abandoned.contains(&first.attempt) {
+            return Ok(Next::Wait);
+        }
+        let ahead = self.batches.back().and_then(|batch| batch.members.last());
+        let mut state = ahead.map_or(branch, |(_, state)| state).clone();
+        let mut members = Vec::new();
+        let mut limit = largest;
+        for &waiting in &self.waiting {
+            limit = limit.min(waiting.limit);
+            if members.len() >= limit {
+                break;
+            }
+            match stack(&state, waiting.attempt)? {
+                Stacked::Yes(next) => state = next,
+                // It gets its answer when it is first in line.
+                _ if !members.is_empty() => break,
+                // What it clashes with must land first, or the next agent would not get both sides.
+                Stacked::Conflict(_) if !self.batches.is_empty() => return Ok(Next::Wait),
+                Stacked::Conflict(refusal) | Stacked::Never(refusal) => {
+                    self.waiting.pop_front();
+                    return Ok(Next::Refuse(first.attempt, refusal));
+                }
+            }
+            members.push((waiting, state.clone()));
+        }
+        self.waiting.drain(..members.len());
+        let attempts = members.iter().map(|(waiting, _)| waiting.attempt).collect();
+        self.batches.push_back(Batch {
+            members,
+            checked: None,
+        });
+        Ok(Next::Check {
+            members: attempts,
+            state,
+        })
+    }
+
+    /// The check in `leader`'s workspace has ended. `None` means that it was cut short.
+    /// Returns false if `leader` is thereby left in a batch that will never have a result.
+    pub fn end_check(&mut self, leader: AttemptId, checked: Option<Checked>) -> bool {
+        if self.abandoned.contains(&leader) {
+            self.abandoned.retain(|other| *other != leader);
+            return true;
+        }
+        let Some(position) = self
+            .batches
+            .iter()
+            .position(|batch| batch.leader() == leader)
+        else {
+            return true;
+        };
+        if checked.is_some() {
+            self.batches[position].checked = checked;
+            return true;
+        }
+        self.break_up(position);
+        self.abandoned.retain(|other| *other != leader);
+        false
+    }
+
+    /// The first batch's members, each with its state, and how its check went, once that has ended.
+    /// The caller then calls [`Self::land`] or [`Self::fail`].
+    pub fn ready(&self) -> Option<(Vec<(AttemptId, &State)>, &Checked)> {
+        let batch = self.batches.front()?;
+        let members = batch
+            .members
+            .iter()
+            .map(|(waiting, state)| (waiting.attempt, state));
+        Some((members.collect(), batch.checked.as_ref()?))
+    }
+
+    /// The first batch has landed.
+    pub fn land(&mut self) {
+        self.batches.pop_front();
+    }
+
+    /// The first batch has failed. Returns its member if it has only one, which then leaves the queue.
+    pub fn fail(&mut self) -> Option<AttemptId> {
+        let batch = self.batches.front_mut()?;
+        let leader = batch.leader();
+        let size = batch.members.len();
+        for (waiting, _) in &mut batch.members {
+            waiting.limit = size.div_ceil(2);
+        }
+        self.break_up(0);
+        if size > 1 {
+            return None;
+        }
+        self.waiting.pop_front();
+        Some(leader)
+    }
+
+    /// The branch has changed under the batches.
+    pub fn restart(&mut self) {
+        self.break_up(0);
+    }
+
+    pub fn withdraw(&mut self, attempt: AttemptId) {
+        let is_in = |batch: &Batch<_, _>| {
+            batch
+                .members
+                .iter()
+                .any(|(waiting, _)| waiting.attempt == attempt)
+        };
+        if let Some(position) = self.batches.iter().position(is_in) {
+            self.break_up(position);
+        }
+        self.waiting.retain(|waiting| waiting.attempt != attempt);
+    }
+
+    /// Sends the batch at `position`, and all behind it, back to wait in the same order.
+    fn break_up(&mut self, position: usize) {
+        for batch in self.batches.split_off(position).into_iter().rev() {
+            if batch.checked.is_none() {
+                self.abandoned.push(batch.leader());
+            }
+            for (waiting, _) in batch.members.into_iter().rev() {
+                self.waiting.push_front(waiting);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// The attempts on the branch, in order. The user's own commits are numbered from `USERS`.
+    type History = Vec<AttemptId>;
+    const USERS: AttemptId = 1000;
+
+    /// A queue among attempts that are broken, that fail together or that conflict.
+    struct World {
+        random: fastrand::Rng,
+        queue: MergeQueue<History, bool>,
+        branch: History,
+        /// Any pair fails together; a pair of the same attempt fails alone.
+        failing: Vec<(AttemptId, AttemptId)>,
+        conflicting: Vec<(AttemptId, AttemptId)>,
+        checking: Vec<(AttemptId, History)>,
+        seen_green: Vec<History>,
+        refused: BTreeSet<AttemptId>,
+        withdrawn: BTreeSet<AttemptId>,
+    }
+
+    fn has_pair(history: &History, pairs: &[(AttemptId, AttemptId)]) -> bool {
+        pairs
+            .iter()
+            .any(|(one, other)| history.contains(one) && history.contains(other))
+    }
+
+    impl World {
+        fn new(seed: u64, count: AttemptId) -> Self {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut pairs = |most| {
+                (0..random.usize(..most))
+                    .map(|_| (random.u64(..count), random.u64(..count)))
+                    .collect()
+            };
+            Self {
+                failing: pairs(6),
+                conflicting: pairs(3),
+                queue: MergeQueue::new(1 + seed as usize % 3),
+                random,
+                branch: Vec::new(),
+                checking: Vec::new(),
+                seen_green: Vec::new(),
+                refused: BTreeSet::new(),
+                withdrawn: BTreeSet::new(),
+            }
+        }
+
+        fn start_checks(&mut self) {
+            loop {
+                let stack = |state: &History, attempt| {
+                    let next = [state.clone(), vec![attempt]].concat();
+                    Ok(if has_pair(&next, &self.conflicting) {
+                        Stacked::Conflict(next)
+                    } else {
+                        Stacked::Yes(next)
+                    })
+                };
+                match self.queue.next(&self.branch, usize::MAX, stack).unwrap() {
+                    Next::Wait => return,
+                    Next::Refuse(attempt, tried) => {
+                        assert_eq!(
+                            tried[..tried.len() - 1],
+                            self.branch,
+                            "it conflicts with what has not landed"
+                        );
+                        assert!(self.refused.insert(attempt));
+                    }
+                    Next::Check { members, state } => {
+                        assert!(
+                            self.checking
+                                .iter()
+                                .all(|(leader, _)| *leader != members[0]),
+                            "two checks in one workspace"
+                        );
+                        self.checking.push((members[0], state));
+                    }
+                }
+            }
+        }
+
+        fn end_a_check(&mut self) {
+            if !self.checking.is_empty() {
+                let (leader, state) = self
+                    .checking
+                    .swap_remove(self.random.usize(..self.checking.len()));
+                let is_green = !has_pair(&state, &self.failing);
+                self.seen_green.extend(is_green.then_some(state));
+                assert!(self.queue.end_check(leader, Some(is_green)));
+            }
+        }
+
+        fn conclude(&mut self) {
+            while let Some((members, &is_green)) = self.queue.ready() {
+                let state = members.last().unwrap().1.clone();
+                assert_eq!(
+                    state[..state.len() - members.len()],
+                    self.branch,
+                    "it was checked on another base"
+                );
+                if is_green {
+                    assert!(self.seen_green.contains(&state));
+                    self.branch = state;
+                    self.queue.land();
+                } else if let Some(culprit) = self.queue.fail() {
+                    assert!(
+                        has_pair(
+                            &[self.branch.clone(), vec![culprit]].concat(),
+                            &self.failing
+                        ),
+                        "{culprit} is innocent"
+                    );
+                    assert!(self.refused.insert(culprit));
+                }
+            }
+        }
+
+        fn is_settled(&self, attempt: AttemptId) -> bool {
+            self.branch.contains(&attempt)
+                || self.refused.contains(&attempt)
+                || self.withdrawn.contains(&attempt)
+        }
+    }
+
+    #[test]
+    fn only_checked_states_land_only_culprits_fail_and_every_attempt_gets_one_answer() {
+        const COUNT: AttemptId = 12;
+        for seed in 0..500 {
+            let mut world = World::new(seed, COUNT);
+            let mut pushed = 0;
+            for step in 0..2000 {
+                match world.random.u8(..20) {
+                    0..8 if pushed < COUNT => {
+                        world.queue.push(pushed);
+                        pushed += 1;
+                    }
+                    8 if step < 60 => {
+                        world.branch.push(USERS + step);
+                        world.queue.restart();
+                    }
+                    9 if pushed > 0 && !world.is_settled(pushed - 1) => {
+                        world.queue.withdraw(pushed - 1);
+                        world.withdrawn.insert(pushed - 1);
+                    }
+                    _ => world.end_a_check(),
+                }
+                world.conclude();
+                world.start_checks();
+            }
+            for attempt in 0..COUNT {
+                let landings = world
+                    .branch
+                    .iter()
+                    .filter(|landed| **landed == attempt)
+                    .count();
+                let answers = landings
+                    + usize::from(world.refused.contains(&attempt))
+                    + usize::from(world.withdrawn.contains(&attempt));
+                assert_eq!(answers, 1, "seed {seed}, attempt {attempt}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_waits_while_the_lanes_are_full_is_checked_as_one_batch() {
+        let mut queue = MergeQueue::<History, bool>::new(1);
+        let next = |queue: &mut MergeQueue<_, _>| {
+            let stack = |state: &History, attempt| {
+                Ok(Stacked::<_, ()>::Yes(
+                    [state.clone(), vec![attempt]].concat(),
+                ))
+            };
+            queue.next(&Vec::new(), usize::MAX, stack).unwrap()
+        };
+        queue.push(1);
+        assert_eq!(
+            next(&mut queue),
+            Next::Check {
+                members: vec![1],
+                state: vec![1]
+            }
+        );
+        queue.push(2);
+        queue.push(3);
+        assert_eq!(next(&mut queue), Next::Wait);
+        queue.end_check(1, Some(true));
+        assert_eq!(
+            next(&mut queue),
+            Next::Check {
+                members: vec![2, 3],
+                state: vec![1, 2, 3]
+            }
+        );
+    }
+}

@@ -1,0 +1,250 @@
+//! The checkout's ignored files, as they were when a run began. Workspaces get copies of them.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::listing::{self, Caches, Lister, Listing};
+use super::{install, kinds, poetry};
+use crate::context::RunContext;
+use crate::git::Repo;
+use crate::model::{Globs, files, text};
+
+/// An ignored file or folder that is larger than this is not copied, unless it holds dependencies.
+const LARGEST_COPY: u64 = 4 << 30;
+
+/// Which ignored files to copy, where the `copy` setting does not say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selection {
+    All,
+    /// For a bench, where a build of the project would give the solution away.
+    DependenciesOnly,
+}
+
+/// The checkout's files that are not as HEAD has them.
+pub struct Uncommitted {
+    pub changed: BTreeSet<PathBuf>,
+    /// Files and whole folders.
+    pub ignored: BTreeSet<PathBuf>,
+}
+
+impl Uncommitted {
+    pub fn in_checkout(repo: &Repo) -> Result<Self> {
+        let status = repo.status()?;
+        let mut changed: BTreeSet<_> = [status.staged, status.modified, status.deleted]
+            .concat()
+            .into_iter()
+            .collect();
+        let mut ignored = BTreeSet::new();
+        for path in &status.ignored {
+            ignored.insert(
+                kinds::ignored_anyway(&repo.root, path)
+                    .unwrap_or(path)
+                    .to_owned(),
+            );
+        }
+        let worktrees = repo.all_worktrees();
+        for path in status.untracked {
+            match kinds::ignored_anyway(&repo.root, &path) {
+                Some(folder) => ignored.insert(folder.to_owned()),
+                None if worktrees.contains(&repo.root.join(&path)) => continue,
+                None => changed.insert(path),
+            };
+        }
+        Ok(Self { changed, ignored })
+    }
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    checkout: PathBuf,
+    /// The ignored files and folders, copied or not.
+    pub(super) roots: BTreeSet<PathBuf>,
+    /// All that is to be copied.
+    pub(super) listing: Listing,
+    /// Neither copied into a workspace nor looked for there.
+    left_out: BTreeSet<PathBuf>,
+    /// Too large to copy, and so shown read-only.
+    large_data: Vec<PathBuf>,
+    overlooked_files: Vec<PathBuf>,
+    /// The content of each `.env` file.
+    env_files: Vec<Vec<u8>>,
+    /// Poetry keeps it outside the project. A workspace gets it as `.venv`.
+    poetry_environment: Option<PathBuf>,
+    /// Names the checkout's manifests, which its dependencies are taken to match.
+    pub(super) manifests: String,
+}
+
+impl Inventory {
+    /// `managed` are paths to leave out, such as an ignored PRD, which the runner writes itself.
+    pub(super) fn take(
+        context: &RunContext,
+        selection: Selection,
+        managed: &[PathBuf],
+    ) -> Result<Self> {
+        let repo = &context.repo;
+        let mut inventory = Self {
+            checkout: repo.root.clone(),
+            roots: Uncommitted::in_checkout(repo)?.ignored,
+            left_out: private_paths(context)
+                .into_iter()
+                .chain(managed.iter().cloned())
+                .collect(),
+            manifests: install::manifests_in(&repo.root)?,
+            ..Self::default()
+        };
+        inventory.roots.extend(managed.iter().cloned());
+        if selection == Selection::All {
+            inventory.overlooked_files = repo.overlooked_files()?;
+        }
+        inventory.poetry_environment = poetry::environment_of(&repo.root);
+        if inventory.poetry_environment.is_some() {
+            inventory.roots.insert(poetry::IN_PROJECT.into());
+        }
+        for path in inventory
+            .roots
+            .iter()
+            .filter(|path| kinds::is_env_file(path))
+        {
+            inventory
+                .env_files
+                .extend(files::read_untrusted(&repo.root.join(path)).ok().flatten());
+        }
+        let chosen = inventory.chosen(context, selection)?;
+        inventory.list(context, &chosen, selection)?;
+        Ok(inventory)
+    }
+
+    fn chosen(&self, context: &RunContext, selection: Selection) -> Result<BTreeSet<PathBuf>> {
+        let mut chosen = self.roots.clone();
+        if let Some(patterns) = &context.settings.copy {
+            let globs = Globs::new(patterns)?;
+            chosen.retain(|path| globs.matches(path) || path.starts_with(&context.hooks_dir));
+            // A pattern may also name one part of an ignored folder.
+            let named = patterns
+                .iter()
+                .map(|pattern| PathBuf::from(pattern.trim_matches('/')));
+            chosen.extend(named.filter(|path| listing::is_within(path, &self.roots)));
+        } else if selection == Selection::DependenciesOnly {
+            chosen.retain(|path| kinds::is_dependency_folder(path) || kinds::is_env_file(path));
+        }
+        chosen.retain(|path| !listing::is_within(path, &self.left_out));
+        Ok(chosen)
+    }
+
+    fn list(
+        &mut self,
+        context: &RunContext,
+        chosen: &BTreeSet<PathBuf>,
+        selection: Selection,
+    ) -> Result<()> {
+        let list_root = |root: &PathBuf| {
+            let lister = Lister {
+                // On a bench, what a tool has compiled is later code.
+                caches: if selection == Selection::All {
+                    Caches::Listed
+                } else {
+                    Caches::Skipped
+                },
+                left_out: &self.left_out,
+                most_bytes: if kinds::is_dependency_folder(root) {
+                    u64::MAX
+                } else {
+                    LARGEST_COPY
+                },
+            };
+            (root.clone(), lister.list(&self.source_of(root), root))
+        };
+        let lists: Vec<_> = listing::outermost(chosen)
+            .into_par_iter()
+            .map(list_root)
+            .collect();
+        let mut too_large = Vec::new();
+        for (root, listed) in lists {
+            match listed {
+                Some(listed) => self.listing.extend(listed),
+                None if kinds::is_build_output(&root) => {
+                    too_large.push(format!("{} is left out", root.display()))
+                }
+                None => {
+                    too_large.push(format!("{} is shown read-only", root.display()));
+                    self.left_out.insert(root.clone());
+                    self.large_data.push(root);
+                }
+            }
+        }
+        if too_large.is_empty() {
+            return Ok(());
+        }
+        context.notice_once("too large to copy", || {
+            let limit = LARGEST_COPY >> 30;
+            format!(
+                "a workspace gets no copy of what is over {limit} GB: {}",
+                text::listing(too_large, "; ")
+            )
+        })
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.checkout
+    }
+
+    /// Where the original of `path` is.
+    pub(super) fn source_of(&self, path: &Path) -> PathBuf {
+        match (
+            &self.poetry_environment,
+            path.strip_prefix(poetry::IN_PROJECT),
+        ) {
+            (Some(environment), Ok(inner)) => {
+                environment.components().chain(inner.components()).collect()
+            }
+            _ => self.checkout.join(path),
+        }
+    }
+
+    /// Each folder that the originals may name, with its counterpart for a workspace that is seen at `seen_at`.
+    pub(super) fn moves_to(&self, seen_at: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let mut moves = Vec::new();
+        if let Some(environment) = &self.poetry_environment {
+            moves.push((environment.clone(), seen_at.join(poetry::IN_PROJECT)));
+        }
+        if self.checkout.is_absolute() {
+            moves.push((self.checkout.clone(), seen_at.to_owned()));
+        }
+        moves
+    }
+
+    pub(super) fn left_out(&self) -> &BTreeSet<PathBuf> {
+        &self.left_out
+    }
+
+    pub(super) fn is_left_out(&self, path: &Path) -> bool {
+        listing::is_within(path, &self.left_out)
+    }
+
+    pub(super) fn large_data(&self) -> &[PathBuf] {
+        &self.large_data
+    }
+
+    pub(super) fn overlooked_files(&self) -> &[PathBuf] {
+        &self.overlooked_files
+    }
+
+    pub(super) fn env_files(&self) -> &[Vec<u8>] {
+        &self.env_files
+    }
+}
+
+/// What lies within the checkout and must reach no workspace: whatever the sandbox hides,
+/// ralph's own records and workspaces, and the repository's other worktrees.
+fn private_paths(context: &RunContext) -> Vec<PathBuf> {
+    let repo = &context.repo;
+    let mut paths: Vec<_> = context.policy.hidden_paths().cloned().collect();
+    paths.extend(repo.all_worktrees());
+    paths.push(crate::journal::state_dir(repo));
+    paths.push(RunContext::workspaces_of(repo));
+    let inside = paths.iter().filter_map(|path| repo.relative(path));
+    inside.filter(|path| path != Path::new("")).collect()
+}

@@ -1,0 +1,273 @@
+//! A private copy of the project, with a git directory of its own. Nothing runs anywhere else.
+//!
+//! A workspace holds two kinds of file. The *tracked* ones are a git tree: [`Workspace::snapshot`]
+//! turns them into one, and [`Workspace::checkout`] does the reverse. The *ignored* ones, such as
+//! `node_modules`, are copies of the checkout's, and [`Workspace::reset`] makes them so again.
+
+mod confine;
+mod copy;
+mod install;
+mod inventory;
+pub mod kinds;
+mod landed;
+mod listing;
+mod mirror;
+mod open;
+mod poetry;
+mod strays;
+mod submodules;
+mod tracked;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::context::AttemptContext;
+use crate::git::{Head, Repo, Staging};
+use crate::model::{ObjectId, files, text};
+use copy::Copier;
+pub use install::{SetupFailed, install_command};
+pub use inventory::{Inventory, Selection, Uncommitted};
+pub use landed::Landed;
+pub use mirror::IgnoredFiles;
+use mirror::{Difference, Mirror};
+pub use open::Home;
+use submodules::Submodule;
+use tracked::TrackedFiles;
+pub use tracked::snapshot_folder;
+
+pub struct Workspace {
+    home: Home,
+    /// For what belongs to this workspace and not in it. It lasts no longer than the run.
+    pub scratch: PathBuf,
+    /// Where its processes find the files.
+    seen_at: PathBuf,
+    lifetime: Lifetime,
+    head: Head,
+    tracked: TrackedFiles,
+    submodules: Vec<Submodule>,
+    originals: IgnoredFiles,
+    mirror: Mirror,
+    /// Names the manifests that the dependencies were last installed for.
+    installed_for: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lifetime {
+    /// From run to run, so that its dependencies and build caches stay warm.
+    Kept,
+    /// It is deleted when it is dropped, and so is its repository.
+    Scratch,
+}
+
+impl Workspace {
+    /// Holds the trees that it checks out and snapshots.
+    pub fn repo(&self) -> &Arc<Repo> {
+        &self.tracked.worktree.repo
+    }
+
+    /// Where the runner finds the files.
+    pub fn dir(&self) -> &Path {
+        &self.tracked.worktree.dir
+    }
+
+    /// Where agents and checks find them: under bubblewrap, at the checkout's own path.
+    pub fn seen_at(&self) -> &Path {
+        &self.seen_at
+    }
+
+    /// What the files held at the last snapshot or checkout.
+    pub fn tree(&self) -> ObjectId {
+        self.tracked.worktree.tree()
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub fn temporary_dir(&self) -> PathBuf {
+        self.scratch.join("tmp")
+    }
+
+    /// Stores the tracked files as they are now. Call it after any child that could write.
+    pub fn snapshot(&mut self) -> Result<ObjectId> {
+        self.tracked.snapshot()
+    }
+
+    /// Makes the tracked files hold `tree`.
+    pub fn checkout(&mut self, tree: ObjectId) -> Result<()> {
+        if tree != self.tree() {
+            self.tracked.checkout(tree)?;
+            self.copy_overlooked_files()?;
+        }
+        Ok(())
+    }
+
+    /// Says that `head` is checked out, from the next [`Self::renew_git`] on.
+    pub fn set_head(&mut self, head: Head) {
+        self.head = head;
+    }
+
+    /// Gives the next child a new git directory, whatever the last one did to its own.
+    pub fn renew_git(&self, staging: Staging) -> Result<()> {
+        let worktree = &self.tracked.worktree;
+        worktree.make_disposable_git(&self.head, staging, &self.objects_seen_at(&worktree.repo))?;
+        for submodule in &self.submodules {
+            submodule.renew_git(self)?;
+        }
+        Ok(())
+    }
+
+    /// Makes it hold `tree` and the `originals`, and nothing that an earlier attempt left.
+    pub fn reset(&mut self, head: Head, tree: ObjectId, originals: &IgnoredFiles) -> Result<()> {
+        self.head = head;
+        self.originals = originals.clone();
+        self.tracked.checkout_as_base(tree)?;
+        self.open_submodules()?;
+        let differences = self.ignored_differences()?;
+        self.restore_ignored(differences)?;
+        self.mirror.forget_unused_roots(originals);
+        self.mirror.save()?;
+        self.remember_ignored();
+        self.copy_overlooked_files()?;
+        self.link_large_data()?;
+        self.installed_for = self.mirror.installed_for().to_owned();
+        Ok(())
+    }
+
+    /// Takes in the ignored files of stories that have landed meanwhile, and keeps this attempt's own.
+    pub fn catch_up(&mut self, originals: &IgnoredFiles) -> Result<()> {
+        if Arc::ptr_eq(&self.originals.landed, &originals.landed) {
+            return Ok(());
+        }
+        self.originals = originals.clone();
+        let mut differences = self.ignored_differences()?;
+        differences.retain(|difference| !difference.is_touched);
+        self.restore_ignored(differences)?;
+        self.remember_ignored();
+        Ok(())
+    }
+
+    /// After a child that should have changed nothing: returns to `tree`, and returns what was
+    /// found instead. `who` names the child for the user.
+    pub fn undo_changes(
+        &mut self,
+        attempt: &AttemptContext,
+        tree: ObjectId,
+        who: &str,
+    ) -> Result<ObjectId> {
+        let found = self.snapshot()?;
+        if found != tree && self.lifetime == Lifetime::Kept {
+            let repo = self.repo();
+            let name = format!("{}-leftovers", attempt.label());
+            let saved = repo.save(&name, found, None, &format!("What {who} left"))?;
+            let changes = repo.changes(tree, found)?;
+            let paths = text::listing(changes.iter().map(|change| change.path.display()), ", ");
+            attempt.context.notice_once(who, || {
+                format!("{paths} changed while {who} ran; that is left out of commits, and kept on {saved}")
+            })?;
+        }
+        self.checkout(tree)?;
+        Ok(found)
+    }
+
+    /// Moves the files that git refused to store into `folder`. Returns their paths in the project.
+    pub fn set_aside_unstorable(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let refused = self.home.unstorable();
+        let mut paths = Vec::new();
+        for file in files::below(&refused) {
+            let path = file.strip_prefix(&refused)?;
+            files::relocate(&file, &folder.join(path))?;
+            paths.push(path.to_owned());
+        }
+        Ok(paths)
+    }
+
+    /// Notes what this attempt has done to the ignored files, for [`Landed::take_in`] should it land.
+    pub fn offer_ignored_changes(&self, attempt: &AttemptContext) -> Result<()> {
+        let mut changes = self.ignored_differences()?;
+        changes.retain(|difference| difference.is_touched);
+        let checkout = &attempt.context.repo.root;
+        let copier = Copier::new(vec![(self.seen_at.clone(), checkout.clone())], None);
+        self.originals
+            .landed
+            .offer(attempt.id, self.dir(), &changes, &copier)
+    }
+
+    /// Every ignored path that is not as its original is.
+    fn ignored_differences(&self) -> Result<Vec<Difference>> {
+        let mut roots: BTreeSet<_> = self.originals.roots().cloned().collect();
+        roots.extend(self.mirror.roots().iter().cloned());
+        roots.extend(self.tracked.ignored().iter().cloned());
+        for submodule in &self.submodules {
+            roots.extend(submodule.ignored());
+        }
+        roots.retain(|root| !self.originals.checkout.is_left_out(root));
+        self.mirror
+            .differences(&self.tracked.worktree, &roots, &self.originals)
+    }
+
+    fn restore_ignored(&mut self, differences: Vec<Difference>) -> Result<()> {
+        let copier = self.copier();
+        let dir = self.dir().to_owned();
+        self.mirror
+            .restore(&dir, differences, &self.originals, &copier)
+    }
+
+    fn copier(&self) -> Copier {
+        Copier::new(
+            self.originals.checkout.moves_to(&self.seen_at),
+            Some(self.mirror.created()),
+        )
+    }
+
+    /// So that no edit to a `.gitignore` can bring them into a commit.
+    fn remember_ignored(&mut self) {
+        self.tracked
+            .never_store(&self.mirror, self.originals.checkout.overlooked_files());
+        self.tracked
+            .never_store_copies_of(self.originals.checkout.env_files());
+    }
+
+    /// The user's checks pass with their local edits to these files, which no commit is to hold.
+    fn copy_overlooked_files(&self) -> Result<()> {
+        let inventory = &self.originals.checkout;
+        for path in inventory.overlooked_files() {
+            if let Some(content) = files::read(&inventory.dir().join(path))? {
+                files::clear_way(self.dir(), &self.dir().join(path))?;
+                files::reinstate(&self.dir().join(path), content)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Under bubblewrap, such data is mounted instead.
+    fn link_large_data(&self) -> Result<()> {
+        let inventory = &self.originals.checkout;
+        for path in inventory.large_data() {
+            let link = self.dir().join(path);
+            files::clear_way(self.dir(), &link)?;
+            files::remove(&link)?;
+            if !self.stands_in_for_checkout() {
+                files::make_parent(&link)?;
+                std::os::unix::fs::symlink(inventory.dir().join(path), &link)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stands_in_for_checkout(&self) -> bool {
+        self.seen_at != self.dir()
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if self.lifetime == Lifetime::Scratch {
+            // Whatever is left goes with the run's scratch folder.
+            let _ = files::remove(&self.scratch);
+        }
+    }
+}

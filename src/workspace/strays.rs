@@ -1,0 +1,68 @@
+//! A *stray* is an ignored file that an agent wrote and that no tool is known to generate.
+//! No commit will hold it, so the checks must not rely on it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::listing::{self, Kind};
+use super::mirror::Difference;
+use super::{Workspace, kinds};
+use crate::model::{Globs, files};
+
+impl Workspace {
+    /// Undoes each stray, and keeps the agent's version in `folder`. Returns those that it wrote.
+    /// Paths that match `artifacts` may stay, unless they are within `settings`.
+    pub fn set_aside_strays(
+        &mut self,
+        artifacts: &Globs,
+        settings: &[PathBuf],
+        folder: &Path,
+    ) -> Result<Vec<PathBuf>> {
+        let dir = self.dir().to_owned();
+        let may_stay = |difference: &Difference| {
+            let path = &difference.path;
+            if settings.iter().any(|setting| path.starts_with(setting)) {
+                return false;
+            }
+            let is_database = difference.existed() && is_binary(&dir.join(path));
+            let is_journal = kinds::database_of_journal(path)
+                .is_some_and(|database| dir.join(database).exists());
+            is_database || is_journal || artifacts.matches(path) || kinds::is_generated(&dir, path)
+        };
+        let mut touched = self.ignored_differences()?;
+        touched.retain(|difference| difference.is_touched);
+        let (staying, mut strays): (Vec<_>, Vec<_>) = touched.into_iter().partition(may_stay);
+        // A new folder stays for the sake of what stays in it.
+        let needed: std::collections::HashSet<_> = staying
+            .iter()
+            .flat_map(|kept| kept.path.ancestors())
+            .collect();
+        strays.retain(|stray| !needed.contains(stray.path.as_path()));
+
+        let mut written = std::collections::BTreeSet::new();
+        for Difference { path, found, .. } in &strays {
+            if found.is_some_and(|stamp| stamp.kind != Kind::Folder) {
+                files::unlock(&dir, &dir.join(path));
+                files::relocate(&dir.join(path), &folder.join(path))?;
+                written.insert(path.clone());
+            }
+        }
+        self.restore_ignored(strays)?;
+        self.remember_ignored();
+        self.copy_overlooked_files()?;
+        Ok(listing::outermost(&written).into_iter().cloned().collect())
+    }
+}
+
+/// As git tells, by a zero byte near the start.
+fn is_binary(file: &Path) -> bool {
+    let mut start = Vec::new();
+    let is_plain = file.symlink_metadata().is_ok_and(|found| found.is_file());
+    is_plain
+        && std::fs::File::open(file)
+            .and_then(|file| file.take(8000).read_to_end(&mut start))
+            .is_ok()
+        && start.contains(&0)
+}
