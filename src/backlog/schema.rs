@@ -1,4 +1,5 @@
-//! The PRD as ralph writes it, and so as `prd.schema.json` describes it. It reads more spellings than these.
+//! The PRD as ralph writes it, and so as `prd.schema.json` describes it. It reads more spellings
+//! than these.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -217,3 +217,45 @@ fn added_stories_are_told_from_reworded_ones_and_arrive_open() {
     );
     assert_eq!(before.next_id(), "A-10");
 }
+
+#[test]
+fn the_parts_of_a_split_story_keep_its_place_in_the_order() {
+    let split = |text: &str| {
+        let backlog = parse(text);
+        let part = |title: &str| schema::UserStory {
+            title: title.into(),
+            ..Default::default()
+        };
+        let parts = vec![part("first"), part("second")];
+        backlog.split(&backlog.stories()[0], parts).unwrap()
+    };
+
+    let by_priority = split(r#"[{"id":"A","title":"a","priority":3,"verify":"true"}]"#);
+    let [first, last] = by_priority.stories() else {
+        panic!("{}", by_priority.text())
+    };
+    assert_eq!([&first.id, &last.id], ["Aa", "A"]);
+    assert_eq!([first.rank.1, last.rank.1], [3.0, 3.01]);
+    assert_eq!([first.verify.len(), last.verify.len()], [0, 1]);
+    assert!(!by_priority.declares_dependencies());
+
+    let by_dependencies = split(r#"[{"id":"A","title":"a"},{"id":"B","title":"b","deps":["A"]}]"#);
+    let needs: Vec<_> = by_dependencies
+        .stories()
+        .iter()
+        .map(|story| &story.needs[..])
+        .collect();
+    assert_eq!(needs, [&[][..], &[0], &[1]]);
+}
+
+#[test]
+fn a_version_agrees_with_an_earlier_one_if_only_its_own_story_was_marked_or_some_were_added() {
+    let earlier = parse(r#"[{"title":"a","passes":false},{"title":"b","passes":false}]"#);
+    let agrees = |text| parse(text).agrees_with(&earlier, earlier.stories().first());
+    assert!(agrees(
+        r#"[{"title":"a","passes":true},{"title":"b"},{"title":"c"}]"#
+    ));
+    assert!(!agrees(r#"[{"title":"a"},{"title":"b","passes":true}]"#));
+    assert!(!agrees(r#"[{"title":"a"},{"title":"reworded"}]"#));
+    assert!(!agrees(r#"[{"title":"a"}]"#));
+}

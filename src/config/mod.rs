@@ -217,7 +217,11 @@ fn anchor_paths(layer: &mut Layer, base: &Path) {
     };
     for name in ["prd", "prompt", "allow_write", "allow_read"] {
         match layer.get_mut(name) {
-            Some(Value::Array(paths)) => paths.iter_mut().for_each(anchor),
+            Some(Value::Array(paths)) => {
+                for path in paths {
+                    anchor(path);
+                }
+            }
             Some(path) => anchor(path),
             None => {}
         }
@@ -245,5 +249,44 @@ fn overlay(lower: &mut Layer, higher: Layer) {
                 lower.insert(name, value);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn overlaid(lower: Value, higher: Value) -> Value {
+        let mut merged = layer(&lower);
+        overlay(&mut merged, layer(&higher));
+        merged.into()
+    }
+
+    #[test]
+    fn grants_add_up_and_other_lists_are_replaced() {
+        let lower = json!({"allow_write": ["a"], "checks": ["a"]});
+        let higher = json!({"allow_write": ["b"], "checks": ["b"]});
+        let expected = json!({"allow_write": ["a", "b"], "checks": ["b"]});
+        assert_eq!(overlaid(lower, higher), expected);
+    }
+
+    #[test]
+    fn only_a_change_of_agent_drops_the_model() {
+        let lower = json!({"agent": "claude", "model": "m"});
+        let other = json!({"agent": "codex"});
+        assert_eq!(overlaid(lower.clone(), json!({"agent": "claude"})), lower);
+        assert_eq!(overlaid(lower, other.clone()), other);
+    }
+
+    #[test]
+    fn a_variable_is_read_as_the_type_of_its_setting() {
+        let read = |name, given| readings(given).into_iter().find(|value| fits(name, value));
+        assert_eq!(read("jobs", "1"), Some(json!(1)));
+        assert_eq!(read("model", "1"), Some(json!("1")));
+        assert_eq!(read("push", "1"), Some(json!(true)));
+        assert_eq!(read("checks", "make test"), Some(json!(["make test"])));
+        assert_eq!(read("jobs", "many"), None);
     }
 }

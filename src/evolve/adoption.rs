@@ -82,7 +82,7 @@ pub fn conclusion_behind(state_dir: &Path, candidate: &str) -> Result<Option<Con
 
 /// Copies the project's skill of this name to the records, and returns the copy's name there.
 fn back_up(root: &Path, state_dir: &Path, name: &str) -> Result<Option<String>> {
-    skill::shelve(&root.join(skill::FOLDER).join(name), &folder(state_dir))
+    skill::back_up(&root.join(skill::FOLDER).join(name), &folder(state_dir))
 }
 
 pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> Result<()> {

@@ -164,7 +164,7 @@ impl Library {
     }
 
     fn put(&self, skill: &Skill, folder: &Path) -> Result<()> {
-        skill::shelve(folder, &self.state_dir.join("replaced-skills"))?;
+        skill::back_up(folder, &self.state_dir.join("replaced-skills"))?;
         skill.write(folder)
     }
 }

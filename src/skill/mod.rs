@@ -46,7 +46,7 @@ pub fn ensure_name(name: &str) -> Result<()> {
 
 /// Copies a folder that is about to be replaced, if there is one. Returns the copy's name in
 /// `backups`.
-pub fn shelve(folder: &Path, backups: &Path) -> Result<Option<String>> {
+pub fn back_up(folder: &Path, backups: &Path) -> Result<Option<String>> {
     if !files::is_present(folder) {
         return Ok(None);
     }
