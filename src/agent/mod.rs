@@ -27,7 +27,7 @@ use crate::process::{self, Child};
 pub use builtin::{Brief, Endpoint, Report};
 pub use failure::{Failure, FailureClass};
 pub use home::{Home, PrivateHome};
-pub use reply::{Reply, Status};
+pub use reply::{Fix, Reply, Status};
 pub use tool_server::ToolServer;
 pub use transcript::Transcript;
 
