@@ -1,6 +1,7 @@
-//! Masks known secrets in whatever a child prints, before anything else sees it.
+//! Knows secrets when it sees them: to mask them in whatever a child prints, and to keep them out of commits.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -12,6 +13,9 @@ const MASK: &str = "[masked]";
 
 /// A shorter value is more likely a word that also turns up in ordinary output.
 const SHORTEST: usize = 8;
+
+/// The shapes of the tokens that well-known services hand out.
+const TOKENS: &str = r"(?-u:\b)(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9_-]{32,}|[sr]k_live_[A-Za-z0-9]{20,}|AKIA[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{35}|xox[abprs]-[A-Za-z0-9-]{20,}|npm_[A-Za-z0-9]{36}|hf_[A-Za-z0-9]{34}|pypi-AgE[A-Za-z0-9_-]{50,})";
 
 pub struct Secrets(AhoCorasick);
 
@@ -64,8 +68,14 @@ impl Secrets {
         let values = named
             .iter()
             .filter(|(name, value)| sounds_secret(name) && !value.starts_with('/'));
+        // A database's address holds its password, whatever the variable is called.
+        let in_addresses = named.iter().filter_map(|(_, value)| {
+            let found = regex!("://[^:/@ ]*:([^/@ ]+)@").captures(value)?;
+            Some(found.get(1)?.as_str()).filter(|password| !is_trivial(password))
+        });
         let lines = values
             .flat_map(|(_, value)| value.lines())
+            .chain(in_addresses)
             .filter(|line| line.len() >= SHORTEST);
         // Agents report inside JSON, where the same value is escaped.
         let spellings = lines.flat_map(|line| {
@@ -85,9 +95,9 @@ impl Secrets {
         if text.len() < SHORTEST {
             return text.into();
         }
-        let tokens = regex!(
-            r#"(?-u:\b)(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9_-]{32,}|AKIA[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{35}|xox[abprs]-[A-Za-z0-9-]{20,}|npm_[A-Za-z0-9]{36})|(?<scheme>://)[A-Za-z0-9._%-]+:[A-Za-z0-9._%+=!*~-]+(?<at>@)"#
-        );
+        let tokens = regex!(&format!(
+            "{TOKENS}|(?<scheme>://)[A-Za-z0-9._%-]+:[A-Za-z0-9._%+=!*~-]+(?<at>@)"
+        ));
         let text = tokens.replace_all(text, "${scheme}[masked]${at}");
         if self.0.is_match(&*text) {
             self.0
@@ -97,6 +107,49 @@ impl Secrets {
             text
         }
     }
+
+    /// The secrets in `content` that no commit should hold: known values, tokens and private keys.
+    pub fn found_in<'a>(&self, content: &'a str) -> BTreeSet<&'a str> {
+        let known = self
+            .0
+            .find_iter(content)
+            .map(|found| &content[found.range()]);
+        let tokens = regex!(TOKENS)
+            .find_iter(content)
+            .map(|found| found.as_str())
+            .filter(|token| !is_example(token));
+        let private_keys =
+            regex!(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)*[A-Za-z0-9+/]{60,}")
+                .find_iter(content)
+                .map(|found| found.as_str());
+        known
+            .filter(|value| !is_trivial(value))
+            .chain(tokens)
+            .chain(private_keys)
+            .collect()
+    }
+}
+
+/// Whether a value is a stand-in such as `password` or `dev-secret-key`, which honest code may well hold too.
+fn is_trivial(value: &str) -> bool {
+    let only_common_words = regex!(
+        r"(?ix) ^(?: [^a-z0-9] | 0+ | 1(?:23[4-9]*0?)? | x+
+            | pass(?:word|wd)? | secret | key | token | api | jwt | auth | session | app | db | admin | root | user
+            | change(?:me|this|it)? | replace | me | my | your | here | not | a | an | the | is | in | for | this | super | very
+            | test(?:ing)? | dev(?:elopment)? | prod(?:uction)? | local(?:host)? | example | sample | dummy | fake | demo
+            | default | placeholder | insecure | none | null | undefined | true | false | disabled | enabled | required
+            | postgres(?:ql)? | mysql | mariadb | mongo(?:db)? | redis | minio | rabbitmq | guest | django | sk | pk
+        )+$"
+    );
+    // The first and last lines of a key are the same in every key.
+    only_common_words.is_match(value) || value.starts_with("-----")
+}
+
+/// Whether something in the shape of a token is plainly made up, as in a manual, or is a name such as a CSS class.
+fn is_example(token: &str) -> bool {
+    let different: BTreeSet<_> = token[4..].chars().collect();
+    let is_words = token.starts_with("sk-") && regex!("^[a-z]+(?:[-_][a-z]+){3,}$").is_match(token);
+    token.contains("EXAMPLE") || different.len() <= 3 || token.contains("xxxxxxxx") || is_words
 }
 
 #[cfg(test)]
@@ -120,6 +173,28 @@ mod tests {
         assert_eq!(
             secrets.mask(&format!("ghp_{} pg://me:pw@db", "x".repeat(36))),
             "[masked] pg://[masked]@db"
+        );
+    }
+
+    #[test]
+    fn only_what_is_worth_stealing_is_kept_out_of_commits() {
+        let named = [
+            ("API_KEY", "7c1f90ab42de5566"),
+            ("DB_PASSWORD", "password"),
+            ("JWT_SECRET", "dev-secret-change-me-123"),
+            ("DATABASE_URL", "pg://app:Zk39fjq0Lm@db/app"),
+        ];
+        let secrets =
+            Secrets::among(&named.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        let token = format!("ghp_{}", "aB3dE6".repeat(6));
+        let content = format!(
+            "7c1f90ab42de5566 password dev-secret-change-me-123 Zk39fjq0Lm pg://me:pw@db {token} ghp_{} AKIA{}EXAMPLE",
+            "x".repeat(36),
+            "IOSFODNN7"
+        );
+        assert_eq!(
+            secrets.found_in(&content),
+            ["7c1f90ab42de5566", "Zk39fjq0Lm", &token].into()
         );
     }
 }
