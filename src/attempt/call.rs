@@ -25,6 +25,8 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Call<'a> {
     pub role: Role,
     pub prompt: &'a str,
+    /// What it may do to the workspace's files.
+    pub access: Access,
     pub documents: Vec<(&'static str, PathBuf)>,
     /// The one folder that a role which writes a skill may change.
     pub skill_dir: Option<&'a Path>,
@@ -35,6 +37,10 @@ impl<'a> Call<'a> {
         Self {
             role,
             prompt,
+            access: match role {
+                Role::Work => Access::Write,
+                _ => Access::Read,
+            },
             documents: Vec::new(),
             skill_dir: None,
         }
@@ -263,11 +269,6 @@ impl AttemptContext<'_> {
         if let Some(dir) = call.skill_dir {
             child.set("RALPH_SKILL_DIR", dir);
         }
-        let access = if call.role == Role::Work {
-            Access::Write
-        } else {
-            Access::Read
-        };
         // Another agent may log in with the same key as the built-in one.
         let shared =
             (!agent.is_builtin()).then_some(self.context.settings.builtin.key_variable.as_str());
@@ -276,7 +277,7 @@ impl AttemptContext<'_> {
             .flat_map(|home| home.login_variables.clone())
             .chain(shared)
             .collect();
-        let policy = workspace.confine(self, &mut child, access, &logins)?;
+        let policy = workspace.confine(self, &mut child, call.access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
         let Some(home) = home else {
             return Ok((child, None));

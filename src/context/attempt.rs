@@ -18,6 +18,8 @@ pub mod file {
     pub const PROMPT: &str = "prompt.md";
     pub const TRACE: &str = "trace.log";
     pub const CHECKS: &str = "checks.log";
+    /// The output of the tests that were run without the change, or with a part of it broken.
+    pub const MEASURING: &str = "measuring.log";
     pub const DIFF: &str = "diff.patch";
     /// A folder for what an agent wrote and no commit will hold.
     pub const SET_ASIDE: &str = "set-aside";

@@ -4,6 +4,7 @@
 //! turns them into one, and [`Workspace::checkout`] does the reverse. The *ignored* ones, such as
 //! `node_modules`, are copies of the checkout's, and [`Workspace::reset`] makes them so again.
 
+mod checkpoint;
 mod confine;
 mod copy;
 mod install;
@@ -17,6 +18,7 @@ mod poetry;
 mod strays;
 mod submodules;
 mod tracked;
+mod undeclared;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ use anyhow::Result;
 use crate::context::AttemptContext;
 use crate::git::{Head, Repo, Staging};
 use crate::model::{ObjectId, files, text};
+pub use checkpoint::Checkpoint;
 use copy::Copier;
 pub use install::{SetupFailed, install_command};
 pub use inventory::{Inventory, Selection, Uncommitted};
@@ -124,6 +127,7 @@ impl Workspace {
     pub fn reset(&mut self, head: Head, tree: ObjectId, originals: &IgnoredFiles) -> Result<()> {
         self.head = head;
         self.originals = originals.clone();
+        files::remove(&self.home.checkpoint())?;
         self.tracked.checkout_as_base(tree)?;
         self.open_submodules()?;
         let differences = self.ignored_differences()?;
@@ -187,8 +191,7 @@ impl Workspace {
 
     /// Notes what this attempt has done to the ignored files, for [`Landed::take_in`] should it land.
     pub fn offer_ignored_changes(&self, attempt: &AttemptContext) -> Result<()> {
-        let mut changes = self.ignored_differences()?;
-        changes.retain(|difference| difference.is_touched);
+        let changes = self.touched_ignored()?;
         let checkout = &attempt.context.repo.root;
         let copier = Copier::new(vec![(self.seen_at.clone(), checkout.clone())], None);
         self.originals
@@ -207,6 +210,13 @@ impl Workspace {
         roots.retain(|root| !self.originals.checkout.is_left_out(root));
         self.mirror
             .differences(&self.tracked.worktree, &roots, &self.originals)
+    }
+
+    /// Those that something in the workspace has changed.
+    fn touched_ignored(&self) -> Result<Vec<Difference>> {
+        let mut differences = self.ignored_differences()?;
+        differences.retain(|difference| difference.is_touched);
+        Ok(differences)
     }
 
     fn restore_ignored(&mut self, differences: Vec<Difference>) -> Result<()> {

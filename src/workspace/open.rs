@@ -54,12 +54,20 @@ impl Home {
         self.dir.join("submodules")
     }
 
+    /// Names the attempt's own tree, while the files hold something else.
+    pub(super) fn checkpoint(&self) -> PathBuf {
+        self.dir.join("checkpoint")
+    }
+
     fn mirror_record(&self) -> PathBuf {
         self.dir.join("ignored-files")
     }
 
     /// What the tracked files hold now, such as after a crash. `None` if it was never filled.
     pub fn snapshot(&self, repo: &Arc<Repo>) -> Result<Option<ObjectId>> {
+        if let Some(tree) = files::read_json(&self.checkpoint())? {
+            return Ok(Some(tree));
+        }
         let Some(mirror) = Mirror::load(&self.mirror_record()) else {
             return Ok(None);
         };

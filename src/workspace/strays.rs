@@ -9,7 +9,8 @@ use anyhow::Result;
 use super::listing::{self, Kind};
 use super::mirror::Difference;
 use super::{Workspace, kinds};
-use crate::model::{Globs, files};
+use crate::ecosystem;
+use crate::model::{Globs, files, regex};
 
 impl Workspace {
     /// Undoes each stray, and keeps the agent's version in `folder`. Returns those that it wrote.
@@ -29,10 +30,10 @@ impl Workspace {
             let is_database = difference.existed() && is_binary(&dir.join(path));
             let is_journal = kinds::database_of_journal(path)
                 .is_some_and(|database| dir.join(database).exists());
-            is_database || is_journal || artifacts.matches(path) || kinds::is_generated(&dir, path)
+            let is_generated = kinds::is_generated(&dir, path) && !is_misplaced_source(&dir, path);
+            is_database || is_journal || is_generated || artifacts.matches(path)
         };
-        let mut touched = self.ignored_differences()?;
-        touched.retain(|difference| difference.is_touched);
+        let touched = self.touched_ignored()?;
         let (staying, mut strays): (Vec<_>, Vec<_>) = touched.into_iter().partition(may_stay);
         // A new folder stays for the sake of what stays in it.
         let needed: std::collections::HashSet<_> = staying
@@ -53,6 +54,33 @@ impl Workspace {
         self.remember_ignored();
         self.copy_overlooked_files()?;
         Ok(listing::outermost(&written).into_iter().cloned().collect())
+    }
+}
+
+/// Whether `path` is code in a folder that only happens to have the name of a generated one, such as `src/logs`.
+fn is_misplaced_source(dir: &Path, path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    let is_code =
+        regex!(r"\.(?:[cm]?[jt]sx?|vue|svelte|py|rb|php|go|rs|java|kt|cs|swift|exs?|c|cpp|sh)$");
+    // The folder that makes it count as generated.
+    let folder = path
+        .ancestors()
+        .filter(|folder| kinds::is_generated(dir, folder))
+        .last();
+    let Some(folder) = folder.filter(|_| is_code.is_match(&text)) else {
+        return false;
+    };
+    // A build puts its output at the top of a project.
+    let is_at_top = || {
+        let parent = folder.parent().unwrap_or(folder);
+        let is_manifest = |file: &PathBuf| file.strip_prefix(dir).is_ok_and(ecosystem::is_manifest);
+        parent == "" || files::children(&dir.join(parent)).iter().any(is_manifest)
+    };
+    match folder.file_name().and_then(|name| name.to_str()) {
+        Some("logs" | "log" | "tmp" | "temp") => true,
+        Some("env") => !dir.join(folder).join(kinds::VIRTUALENV_MARK).exists(),
+        Some("build" | "dist" | "out" | "bin" | "target" | "coverage" | "cache") => !is_at_top(),
+        _ => false,
     }
 }
 

@@ -1,0 +1,79 @@
+//! Lets the runner break the code on purpose, and a reviewer do as it likes, to no effect on what lands.
+//!
+//! A second workspace would do as well, but would need its own copy of every dependency and a cold build.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Workspace;
+use super::copy::Copier;
+use super::listing::{Kind, Stamp};
+use crate::model::{ObjectId, files};
+
+pub struct Checkpoint {
+    tree: ObjectId,
+    /// How each ignored path that the attempt had touched looked. `None` if it had deleted it.
+    touched: BTreeMap<PathBuf, Option<Stamp>>,
+    /// Holds a copy of each of those.
+    folder: PathBuf,
+}
+
+impl Workspace {
+    /// Notes the files as they are. Until [`Self::rewind`], a crash recovers these and not what is found.
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        let mut checkpoint = Checkpoint {
+            tree: self.tree(),
+            touched: BTreeMap::new(),
+            folder: self.scratch.join("checkpoint"),
+        };
+        files::replace_json(&self.home.checkpoint(), &checkpoint.tree)?;
+        files::remove(&checkpoint.folder)?;
+        let copier = Copier::new(Vec::new(), None);
+        for difference in self.touched_ignored()? {
+            if let Some(stamp) = difference.found {
+                let copy = checkpoint.folder.join(&difference.path);
+                files::make_parent(&copy)?;
+                copier.copy(stamp.kind, &self.dir().join(&difference.path), &copy)?;
+            }
+            checkpoint.touched.insert(difference.path, difference.found);
+        }
+        Ok(checkpoint)
+    }
+
+    /// Puts the tracked and the ignored files back as they were at `checkpoint`.
+    pub fn rewind(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.snapshot()?;
+        self.checkout(checkpoint.tree)?;
+        files::remove(&self.home.unstorable())?;
+        let mut since = self.touched_ignored()?;
+        since.retain(|difference| !checkpoint.touched.contains_key(&difference.path));
+        self.restore_ignored(since)?;
+
+        let copier = Copier::new(Vec::new(), None);
+        for (path, stamp) in &checkpoint.touched {
+            let place = self.dir().join(path);
+            let found = Stamp::at(&place);
+            let is_folder = |stamp: Option<Stamp>| stamp.is_some_and(|it| it.kind == Kind::Folder);
+            if found == *stamp || is_folder(found) && is_folder(*stamp) {
+                continue;
+            }
+            files::clear_way(self.dir(), &place)?;
+            files::remove(&place)?;
+            if let Some(stamp) = stamp {
+                files::make_parent(&place)?;
+                copier.copy(stamp.kind, &checkpoint.folder.join(path), &place)?;
+            }
+        }
+        self.remember_ignored();
+        self.copy_overlooked_files()
+    }
+
+    /// Rewinds for the last time.
+    pub fn release(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        self.rewind(&checkpoint)?;
+        files::remove(&checkpoint.folder)?;
+        files::remove(&self.home.checkpoint())
+    }
+}
