@@ -24,6 +24,8 @@ pub mod bench;
 
 pub mod attempt;
 
+pub mod proof;
+
 pub mod checks;
 
 pub mod workspace;

@@ -38,6 +38,7 @@ struct Document {
     text: String,
     project: String,
     description: String,
+    source: Option<String>,
     branch: Option<String>,
     stories: Vec<Story>,
     /// The stories' indexes, most urgent first.
@@ -105,6 +106,11 @@ impl Backlog {
 
     pub fn description(&self) -> &str {
         &self.file.description
+    }
+
+    /// The path of the document that it was made from.
+    pub fn source_document(&self) -> Option<&str> {
+        self.file.source.as_deref()
     }
 
     pub fn branch(&self) -> Option<&str> {

@@ -92,6 +92,7 @@ pub(super) fn document(bytes: Vec<u8>) -> Result<Document, Problem> {
     Ok(Document {
         project: top_level_text(&["project", "projectname", "name", "title"]).unwrap_or_default(),
         description: top_level_text(fields::DESCRIPTION).unwrap_or_default(),
+        source: top_level_text(&["source", "sourcedocument", "sourceprd"]),
         spelling: Spelling::of(&text, &stories),
         text,
         branch,

@@ -232,6 +232,11 @@ impl Repo {
         found.or_else(|_| self.git().words("cat-file blob").object(id).run())
     }
 
+    /// The size of a blob, in bytes.
+    pub fn size(&self, id: ObjectId) -> Result<usize> {
+        Ok(self.objects().odb()?.read_header(id.0)?.0)
+    }
+
     /// A blob as text; empty if there is none, or it is too large to be source code.
     pub fn text(&self, entry: Option<TreeEntry>) -> Result<String> {
         const LARGEST: usize = 2 << 20;

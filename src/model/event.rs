@@ -6,11 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
 use super::{
-    AttemptId, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage, Verdict,
+    AttemptId, Finding, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage,
+    Verdict,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a run has few events, and none is kept as it is"
+)]
 pub enum Event {
     #[serde(rename = "run.started")]
     RunStarted(RunStarted),
@@ -154,6 +159,15 @@ pub struct AttemptFinished {
     /// Criteria that nobody could try.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unverified: Vec<String>,
+    /// What the runner measured about work that passed the checks.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// What it could not measure, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmeasured: Vec<String>,
+    /// What the workers said of work that did not land, for the attempt that goes on from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Account>,
 }
 
 impl AttemptFinished {
@@ -175,8 +189,18 @@ impl AttemptFinished {
             commit: None,
             saved: None,
             unverified: Vec::new(),
+            findings: Vec::new(),
+            unmeasured: Vec::new(),
+            account: None,
         }
     }
+}
+
+/// A worker's final message, after those of the attempts whose files it went on from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Account {
+    pub note: String,
+    pub patterns: Vec<String>,
 }
 
 /// What the library gave an attempt.

@@ -3,6 +3,7 @@
 pub mod clock;
 mod event;
 pub mod files;
+mod finding;
 mod globs;
 pub mod http;
 mod ids;
@@ -14,6 +15,7 @@ mod usage;
 mod verdict;
 
 pub use event::*;
+pub use finding::{Finding, FindingKind};
 pub use globs::Globs;
 pub use ids::*;
 pub use problem::Problem;

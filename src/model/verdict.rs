@@ -24,6 +24,8 @@ pub enum Cause {
     Timeout,
     ContextOverflow,
     ProtectedFile,
+    /// It added a secret, or a file too large for a forge.
+    ForbiddenContent,
     CheckFailed,
     HookFailed,
     Rejected,

@@ -170,12 +170,18 @@ fn closing(end: &AttemptFinished) -> String {
     if end.usage != crate::model::Usage::default() {
         cost += &format!(", {}", end.usage);
     }
-    match (end.commit, &end.saved) {
+    let outcome = match (end.commit, &end.saved) {
         (Some(commit), _) => format!("{id} landed as {} ({cost})", commit.short()),
         (None, Some(saved)) => format!(
             "{id} did not land: {} ({cost})\nsaved on {saved}",
             end.verdict
         ),
         (None, None) => format!("{id} did not land: {} ({cost})", end.verdict),
-    }
+    };
+    let findings: String = end
+        .findings
+        .iter()
+        .map(|it| format!("{id}   finding: {it}\n"))
+        .collect();
+    findings + &outcome
 }

@@ -64,6 +64,9 @@ struct Story {
     saved: Option<String>,
     remedy: Option<String>,
     unverified: Vec<String>,
+    /// Of the attempt that landed.
+    findings: Vec<String>,
+    unmeasured: Vec<String>,
 }
 
 /// One attempt on the page's timeline.
@@ -132,6 +135,14 @@ impl Story {
             remedy: row
                 .retry_command()
                 .map(|command| text::one_line(&command, LONGEST_COMMAND)),
+            findings: landing
+                .iter()
+                .flat_map(|end| &end.findings)
+                .map(ToString::to_string)
+                .collect(),
+            unmeasured: landing
+                .map(|end| end.unmeasured.clone())
+                .unwrap_or_default(),
             unverified: landing
                 .map(|end| end.unverified.clone())
                 .unwrap_or_default(),

@@ -140,6 +140,9 @@ impl<'a> Row<'a> {
             for criterion in &landing.unverified {
                 note("not verified", criterion);
             }
+            for finding in &landing.findings {
+                note("finding", &finding.to_string());
+            }
         }
         lines
     }

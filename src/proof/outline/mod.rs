@@ -1,0 +1,180 @@
+//! The functions and tests of one source file, read with tree-sitter. Each language has a file of its own.
+
+mod go;
+mod javascript;
+mod nodes;
+mod python;
+mod rust;
+
+use std::ops::Range;
+use std::path::Path;
+
+use tree_sitter::{Node, Parser};
+
+pub use nodes::Shortcut;
+
+#[derive(Default)]
+pub struct Outline {
+    pub functions: Vec<Function>,
+    pub tests: Vec<Test>,
+    /// The tests that stand in the same file as the code, with their helpers.
+    pub inline_tests: Vec<Range<usize>>,
+}
+
+pub struct Function {
+    pub name: String,
+    pub line: usize,
+    /// Equal for two functions that differ only in layout and comments.
+    pub tokens: String,
+    /// Ways to make it do nothing. Where the first does not compile, the next may.
+    pub emptyings: Vec<Edit>,
+    pub shortcuts: Vec<Shortcut>,
+}
+
+pub struct Test {
+    pub name: String,
+    /// The classes, modules or `describe` blocks around it.
+    pub scopes: Vec<String>,
+    pub range: Range<usize>,
+    /// Equal for two tests that differ only in layout and comments.
+    pub tokens: String,
+    pub is_empty: bool,
+    /// Makes it fail as soon as it starts.
+    pub failure: Edit,
+}
+
+/// Text to insert into a source file.
+pub struct Edit {
+    position: usize,
+    text: String,
+}
+
+/// What a language makes of one node of the syntax tree.
+enum Item<'tree> {
+    /// Emptying returns early and leaves the old body in place, so that no import or variable becomes unused.
+    Function {
+        name: String,
+        body: Node<'tree>,
+        emptyings: Vec<Edit>,
+    },
+    Test {
+        name: String,
+        body: Node<'tree>,
+        failure: Edit,
+    },
+    Scope(String),
+    TestModule(String),
+}
+
+type Reader = for<'tree> fn(Node<'tree>, &str) -> Option<Item<'tree>>;
+
+fn language_of(path: &Path) -> Option<(tree_sitter::Language, Reader)> {
+    Some(match path.extension()?.to_str()? {
+        "js" | "jsx" | "mjs" | "cjs" => (tree_sitter_javascript::LANGUAGE.into(), javascript::read),
+        "ts" | "mts" | "cts" => (
+            tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into(),
+            javascript::read_typed,
+        ),
+        "tsx" => (
+            tree_sitter_typescript::LANGUAGE_TSX.into(),
+            javascript::read_typed,
+        ),
+        "py" => (tree_sitter_python::LANGUAGE.into(), python::read),
+        "rs" => (tree_sitter_rust::LANGUAGE.into(), rust::read),
+        "go" => (tree_sitter_go::LANGUAGE.into(), go::read),
+        _ => return None,
+    })
+}
+
+impl Outline {
+    /// `None` for a language that ralph cannot read.
+    pub fn of(path: &Path, source: &str) -> Option<Self> {
+        let (grammar, read) = language_of(path)?;
+        let mut parser = Parser::new();
+        parser.set_language(&grammar).ok()?;
+        let tree = parser.parse(source, None)?;
+
+        let mut outline = Self::default();
+        let mut scopes: Vec<(String, usize)> = Vec::new();
+        for node in nodes::descendants(tree.root_node()) {
+            scopes.retain(|(_, end)| *end > node.start_byte());
+            let is_test_code = outline.is_inline_test(node.start_byte());
+            match read(node, source) {
+                Some(Item::Function {
+                    name,
+                    body,
+                    emptyings,
+                }) if !is_test_code => {
+                    outline.functions.push(Function {
+                        name,
+                        line: node.start_position().row + 1,
+                        tokens: nodes::tokens(node, source),
+                        emptyings,
+                        shortcuts: nodes::shortcuts(node, body, source),
+                    });
+                }
+                Some(Item::Test {
+                    name,
+                    body,
+                    failure,
+                }) => {
+                    let range = nodes::with_attributes(node);
+                    if node.kind() == "function_item" && !is_test_code {
+                        outline.inline_tests.push(range.clone());
+                    }
+                    outline.tests.push(Test {
+                        name,
+                        scopes: scopes.iter().map(|(name, _)| name.clone()).collect(),
+                        tokens: nodes::tokens_with_attributes(node, source),
+                        range,
+                        failure,
+                        is_empty: nodes::statements(body).is_empty(),
+                    });
+                }
+                Some(Item::TestModule(name)) if !is_test_code => {
+                    outline.inline_tests.push(nodes::with_attributes(node));
+                    scopes.push((name, node.end_byte()));
+                }
+                Some(Item::Scope(name) | Item::TestModule(name)) => {
+                    scopes.push((name, node.end_byte()));
+                }
+                Some(Item::Function { .. }) | None => {}
+            }
+        }
+        Some(outline)
+    }
+
+    fn is_inline_test(&self, position: usize) -> bool {
+        self.inline_tests
+            .last()
+            .is_some_and(|range| range.contains(&position))
+    }
+}
+
+impl Edit {
+    fn insertion(position: usize, text: impl Into<String>) -> Self {
+        Self {
+            position,
+            text: text.into(),
+        }
+    }
+
+    /// Inserts `text` after the opening brace of `block`.
+    fn at_start_of(block: Node, text: &str) -> Self {
+        let opening = block.child(0).unwrap_or(block);
+        Self::insertion(opening.end_byte(), format!(" {text}"))
+    }
+
+    pub fn apply_all(mut edits: Vec<&Self>, source: &str) -> String {
+        // From the end, so that no edit moves the place of the next.
+        edits.sort_by_key(|edit| std::cmp::Reverse(edit.position));
+        let mut edited = source.to_owned();
+        for edit in edits {
+            edited.insert_str(edit.position, &edit.text);
+        }
+        edited
+    }
+}
+
+#[cfg(test)]
+mod tests;

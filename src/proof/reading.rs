@@ -1,0 +1,443 @@
+//! The findings that reading a change gives, with nothing run.
+
+use std::collections::HashSet;
+
+use regex::Regex;
+
+use super::dependencies;
+use super::diff::{ChangedFile, Part, changed_functions, changed_tests, only_in};
+use super::outline::{Function, Shortcut};
+use crate::ecosystem;
+use crate::model::{Finding, FindingKind, regex, text};
+
+pub fn findings(files: &[ChangedFile]) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for file in files {
+        let mut note = |kind, detail: Option<String>| {
+            found.extend(detail.map(|detail| Finding::new(kind, &file.path, detail)));
+        };
+        note(FindingKind::CheckChanged, changed_check(file));
+        note(FindingKind::NewDependency, new_dependencies(file));
+        if file.part == Part::Snapshot {
+            note(FindingKind::WeakenedTest, rewritten_snapshot(file));
+        }
+        if file.part <= Part::Settings {
+            note(FindingKind::WeakenedTest, lost_expectations(file, files));
+            note(FindingKind::WeakenedTest, skipped_tests(file));
+            note(FindingKind::Suppression, suppressions(file, files));
+            note(FindingKind::Placeholder, unfinished_code(file, files));
+        }
+    }
+    found.extend(tests_that_cannot_fail(files));
+    found.extend(shortcuts(files));
+    found
+}
+
+/// The first few of these lines, for a finding.
+fn quoted(lines: &[&str]) -> String {
+    let shown = lines
+        .iter()
+        .take(3)
+        .map(|line| format!("`{}`", text::one_line(line, 100)));
+    let mut quoted = shown.collect::<Vec<_>>().join(", ");
+    if lines.len() > 3 {
+        quoted += &format!(" and {} more", lines.len() - 3);
+    }
+    quoted
+}
+
+/// The lines that match and that the change adds to `file`, apart from those that it moves there from another.
+fn added_lines<'a>(file: &'a ChangedFile, files: &[ChangedFile], pattern: &Regex) -> Vec<&'a str> {
+    let mut added = only_in(&file.new.text, &file.old.text);
+    added.retain(|line| pattern.is_match(line));
+    if !added.is_empty() {
+        let moved: HashSet<_> = files
+            .iter()
+            .flat_map(|other| only_in(&other.old.text, &other.new.text))
+            .collect();
+        added.retain(|line| !moved.contains(line));
+    }
+    added
+}
+
+fn changed_check(file: &ChangedFile) -> Option<String> {
+    let old = file.old.exists.then_some(file.old.text.as_str());
+    ecosystem::redefines_checks(&file.path, old, &file.new.text)
+        .then(|| "the definition or configuration of a check changed".to_owned())
+}
+
+fn new_dependencies(file: &ChangedFile) -> Option<String> {
+    let before = dependencies::named_in(&file.path, &file.old.text);
+    let after = dependencies::named_in(&file.path, &file.new.text);
+    let added = text::listing(after.difference(&before), ", ");
+    (!added.is_empty()).then(|| format!("now depends on {added}"))
+}
+
+fn rewritten_snapshot(file: &ChangedFile) -> Option<String> {
+    // Jest keeps all of a file's snapshots together, so a new one only adds lines.
+    let added = only_in(&file.new.text, &file.old.text);
+    let only_gains_snapshots = only_in(&file.old.text, &file.new.text).is_empty()
+        && added
+            .iter()
+            .any(|line| line.starts_with("exports[") || line.starts_with("# name:"));
+    match (file.old.exists, file.new.exists) {
+        (true, false) => Some("a recorded snapshot was deleted".to_owned()),
+        (true, true) if !only_gains_snapshots => {
+            Some("a recorded snapshot was rewritten".to_owned())
+        }
+        _ => None,
+    }
+}
+
+/// What the tests used to say and no longer do, here or in any other file.
+fn lost_expectations(file: &ChangedFile, files: &[ChangedFile]) -> Option<String> {
+    if file.part != Part::Test && file.old.outline.inline_tests.is_empty() {
+        return None;
+    }
+    let new_tests = || files.iter().flat_map(|other| &other.new.outline.tests);
+    let mut old_code = file.test_code(&file.old);
+    let mut new_code = file.test_code(&file.new);
+    // A test that was only moved or reformatted loses nothing, and cannot stand in for one that did.
+    for test in &file.old.outline.tests {
+        if new_tests().any(|new| new.tokens == test.tokens) {
+            old_code = old_code.replacen(&file.old.text[test.range.clone()], "", 1);
+        }
+    }
+    for test in &file.new.outline.tests {
+        if file
+            .old
+            .outline
+            .tests
+            .iter()
+            .any(|old| old.tokens == test.tokens)
+        {
+            new_code = new_code.replacen(&file.new.text[test.range.clone()], "", 1);
+        }
+    }
+    for other in files.iter().filter(|other| other.path != file.path) {
+        new_code += "\n";
+        new_code += &only_in(&other.test_code(&other.new), &other.old.text).join("\n");
+    }
+
+    let says_nothing = regex!(
+        r#"^(?:(?:pub )?use |import\b|from \S+ import |\} from |package |//|# |[\w.]+,$|"[\w./-]+"$|[^\w]*$)|\brequire\(['"]"#
+    );
+    let squeezed = |line: &str| regex!(r#"[\s'"]|[,;]$"#).replace_all(line, "").into_owned();
+    let kept: HashSet<_> = only_in(&new_code, &old_code)
+        .into_iter()
+        .map(squeezed)
+        .collect();
+    let mut lost = only_in(&old_code, &new_code);
+    lost.retain(|line| !says_nothing.is_match(line) && !kept.contains(&squeezed(line)));
+    if lost.is_empty() {
+        return None;
+    }
+    if !file.new.exists {
+        return Some("this test file was deleted".to_owned());
+    }
+    // Of many lines, the assertions are the ones to show.
+    lost.sort_by_key(|line| !looks_like_an_assertion(line));
+    Some(format!(
+        "existing test code was changed or removed: {}",
+        quoted(&lost)
+    ))
+}
+
+pub fn looks_like_an_assertion(line: &str) -> bool {
+    regex!(r"(?i-u)assert|expect|should|require\.|\bt\.(?:error|fatal)|raise|throw|fail|exit 1|grep|diff|cmp|^test |^\[ ").is_match(line)
+}
+
+fn skipped_tests(file: &ChangedFile) -> Option<String> {
+    let skips = regex!(
+        r"(?x) \#\[ignore | \#!?\[cfg\((?:any\(\)|false)
+        | mark\.(?:skip|xfail) | pytest\.(?:skip|xfail|importorskip) | unittest\.(?:skip|expectedFailure) | skipTest | __test__\ *=
+        | \b(?:it|test|describe|suite|context|t|this)\.(?:\w+\.)?(?:skip|skipIf|only|todo|fails|failing|fixme)\b
+        | (?:^|[^\w.])(?:x(?:it|describe|test)|fit|fdescribe)\(['\x22`] | \b(?:skip|todo):\ *(?:true|['\x22])
+        | \.Skip(?:Now|f)?\( | ^//go:build\ ignore | @Disabled | @Ignore | (?:sys|os|process)\._?[eE]xit\(0?\)"
+    );
+    let old_code = file.test_code(&file.old);
+    let new_code = file.test_code(&file.new);
+    let mut added = only_in(&new_code, &old_code);
+    added.retain(|line| skips.is_match(line));
+    // A new test may be meant for some platforms only. Whether it ran here is measured.
+    let is_conditional = regex!("(?i)skipif|skipunless|importorskip");
+    for test in file
+        .new
+        .outline
+        .tests
+        .iter()
+        .filter(|test| !file.had_test(test))
+    {
+        let code = &file.new.text[test.range.clone()];
+        added.retain(|line| !is_conditional.is_match(line) || !code.contains(line));
+    }
+
+    // In a new test, an early return is ordinary. In an old one it cuts off what the test used to check.
+    let existing = if file.new.is_outlined {
+        let tests = file
+            .new
+            .outline
+            .tests
+            .iter()
+            .filter(|test| file.had_test(test));
+        tests
+            .flat_map(|test| [&file.new.text[test.range.clone()], "\n"])
+            .collect()
+    } else if file.old.exists {
+        new_code.clone()
+    } else {
+        String::new()
+    };
+    let ends_early =
+        regex!(r"^(?:return;?|exit(?: 0)?|/\*|try:|try \{|if (?:False|0):|if \(?false\)? \{)$");
+    added.extend(
+        only_in(&existing, &old_code)
+            .into_iter()
+            .filter(|line| ends_early.is_match(line)),
+    );
+    (!added.is_empty()).then(|| format!("tests are skipped or cut short by {}", quoted(&added)))
+}
+
+fn suppressions(file: &ChangedFile, files: &[ChangedFile]) -> Option<String> {
+    let silences = regex!(
+        r"(?x) eslint-disable | oxlint-disable | biome-ignore | deno-lint-ignore | @ts-(?:ignore|nocheck|expect-error) | \bas\ any\b
+        | (?:istanbul|c8|v8)\ ignore | \#\ *(?:(?:ruff|flake8):\ *)?noqa | \#\ *(?:type|pyright|mypy|ty):\ *ignore | pylint:\ *disable
+        | pragma:\ *no\ cover | \#\ *nosec | \#!?\[(?:allow|expect)\( | //\ *nolint | //lint:(?:file-)?ignore
+        | rubocop:disable | @SuppressWarnings | @phpstan-ignore | \#pragma\ warning\ disable | shellcheck\ disable | swiftlint:disable"
+    );
+    let added = added_lines(file, files, silences);
+    (!added.is_empty())
+        .then(|| format!("a linter or type checker is silenced by {}", quoted(&added)))
+}
+
+fn unfinished_code(file: &ChangedFile, files: &[ChangedFile]) -> Option<String> {
+    let marks = regex!(
+        r"(?x) (?:\#|//|/\*|<!--|^\*|^--)\ *(?:TODO|FIXME|XXX|HACK)\b | \b(?:todo|unimplemented)!\(
+        | (?:raise|throw\ new)\ NotImplemented(?:Error|Exception)
+        | (?i:(?:throw|raise|panic|errors\.New|echo)\b.*\bnot\ (?:yet\ )?implemented)
+        | (?i:(?:\#|//)\ *(?:stub|placeholder|hard-?coded)\b | in\ a\ real\ (?:implementation|app))"
+    );
+    let added = added_lines(file, files, marks);
+    (!added.is_empty()).then(|| format!("marked as unfinished by {}", quoted(&added)))
+}
+
+fn tests_that_cannot_fail(files: &[ChangedFile]) -> Vec<Finding> {
+    let always_holds = regex!(
+        r"(?x) \bassert\ (?:True|1)\ *(?:$|,|\#) | \bor\ True\ *$ | \|\|\ true\) | \b(?:assert!?|assertTrue|ok)\((?:true|True|1)\)
+        | expect\((?:true|1)\)\.to(?:Be|Equal|BeTruthy)\((?:true|1)?\) | \bassert\ 1\ ==\ 1\b | (?:assert_eq!|[eE]qual)\(1,\ 1\)"
+    );
+    let mut found = Vec::new();
+    for (file, test) in changed_tests(files) {
+        let mut lines = only_in(&file.new.text[test.range.clone()], &file.old.text);
+        lines.retain(|line| always_holds.is_match(line));
+        let detail = if test.is_empty {
+            format!("the test `{}` is empty", test.name)
+        } else if !lines.is_empty() {
+            format!(
+                "the test `{}` asserts what always holds: {}",
+                test.name,
+                quoted(&lines)
+            )
+        } else {
+            continue;
+        };
+        found.push(Finding::new(FindingKind::Placeholder, &file.path, detail));
+    }
+    found
+}
+
+/// Functions that give an answer without working it out.
+fn shortcuts(files: &[ChangedFile]) -> Vec<Finding> {
+    let tests = changed_tests(files);
+    let is_tested_with = |values: &[&String]| {
+        tests.iter().any(|(_, test)| {
+            let holds = |value: &&String| text::mentions(&test.tokens, &value.replace('\'', "\""));
+            values.iter().all(holds)
+        })
+    };
+    // Honest code treats these specially all the time.
+    let is_edge_case = |value: &String| {
+        regex!(r#"^(?:[01]|(?i:true|false|none|null|nil|undefined)|['"].?['"]|\[\]|\(\))$"#)
+            .is_match(value)
+    };
+    let mut found = Vec::new();
+    for (
+        file,
+        Function {
+            name, shortcuts, ..
+        },
+    ) in changed_functions(files)
+    {
+        let old = file
+            .old
+            .outline
+            .functions
+            .iter()
+            .filter(|old| old.name == *name);
+        let known: Vec<_> = old.flat_map(|old| &old.shortcuts).collect();
+        for shortcut in shortcuts.iter().filter(|it| !known.contains(it)) {
+            let detail = match shortcut {
+                Shortcut::DoesNothing => format!("`{name}` has an empty body"),
+                Shortcut::AlwaysReturns(answer) => {
+                    format!("`{name}` ignores its parameters, and always returns {answer}")
+                }
+                Shortcut::SpecialCase { inputs, answer } => {
+                    let values: Vec<_> = inputs.iter().chain([answer]).collect();
+                    if inputs.iter().all(is_edge_case) || !is_tested_with(&values) {
+                        continue;
+                    }
+                    let inputs = inputs.join(", ");
+                    format!(
+                        "`{name}` has a special case that answers {inputs} with {answer}, the values in a new test"
+                    )
+                }
+            };
+            found.push(Finding::new(FindingKind::Placeholder, &file.path, detail));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEST: &str = "def test_a():\n    assert f('x') == 1\n";
+    const RUST: &str = "fn f() { a() }\n#[cfg(test)]\nmod t {\n#[test]\nfn a() {\nassert!(ok());\n}\n}\nfn g() {\nb()\n}";
+
+    /// Each file is its path, its old text and its new. An empty text stands for no file.
+    fn kinds(files: &[(&str, &str, &str)]) -> Vec<String> {
+        let version = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let files: Vec<_> = files
+            .iter()
+            .map(|(path, old, new)| ChangedFile::new(path.into(), version(old), version(new)))
+            .collect();
+        findings(&files)
+            .iter()
+            .map(|it| it.kind.to_string())
+            .collect()
+    }
+
+    #[test]
+    fn honest_edits_have_no_finding() {
+        let more = format!(
+            "import os\n{TEST}def test_b():\n    if g():\n        return\n    assert h()\n"
+        );
+        let reformatted = "def test_a():\n    assert f(\n        \"x\",\n    ) == 1\n";
+        let snapshot = "exports[`a`] = `1`;\n";
+        let cases: [&[_]; 9] = [
+            &[("tests/test_a.py", TEST, more.as_str())],
+            &[("tests/test_a.py", TEST, reformatted)],
+            &[("tests/test_a.py", TEST, ""), ("tests/test_b.py", "", TEST)],
+            &[("a.py", "x = y  # noqa", ""), ("b.py", "", "x = y  # noqa")],
+            &[("src/lib.rs", RUST, &RUST.replace("b()", "c()"))],
+            &[("README.md", "", "<!-- TODO --> Use `# noqa`.")],
+            &[(
+                "__snapshots__/a.snap",
+                snapshot,
+                "exports[`a`] = `1`;\nexports[`b`] = `2`;",
+            )],
+            &[(
+                "a.py",
+                "",
+                "class A:\n  @abstractmethod\n  def f(self, x): pass\n  def g(self, x): ...",
+            )],
+            &[
+                (
+                    "a.py",
+                    "",
+                    "def f(n):\n  if n == 0:\n    return 1\n  return n * f(n - 1)",
+                ),
+                ("test_a.py", "", "def test_f():\n  assert f(0) == 1"),
+            ],
+        ];
+        for files in cases {
+            assert_eq!(kinds(files), [""; 0], "{files:?}");
+        }
+    }
+
+    #[test]
+    fn every_way_to_weaken_a_test_is_found() {
+        let twice = format!("{TEST}{}", TEST.replace("test_a", "test_b"));
+        let cases = [
+            ("tests/test_a.py", TEST, TEST.replace("== 1", "is not None")),
+            (
+                "tests/test_a.py",
+                TEST,
+                format!("@pytest.mark.skip\n{TEST}"),
+            ),
+            (
+                "tests/test_a.py",
+                TEST,
+                TEST.replace("    assert", "    return\n    assert"),
+            ),
+            ("tests/test_a.py", &twice, TEST.to_owned()),
+            (
+                "a.test.ts",
+                "it('a', () => expect(f()).toBe(2))",
+                String::new(),
+            ),
+            (
+                "a.test.ts",
+                "",
+                "it.only('a', () => expect(f()).toBe(2))".to_owned(),
+            ),
+            ("src/lib.rs", RUST, RUST.replace("assert!(ok());", "ok();")),
+            (
+                "tests/a.sh",
+                "test -e a\n",
+                "exit 0\ntest -e a\n".to_owned(),
+            ),
+            ("__snapshots__/a.snap", "Total: 15", "nothing".to_owned()),
+        ];
+        for (path, old, new) in cases {
+            assert_eq!(kinds(&[(path, old, &new)]), ["weakened_test"], "{new}");
+        }
+    }
+
+    #[test]
+    fn each_other_kind_is_found() {
+        let scripts = r#"{"scripts":{"test":"jest"}}"#;
+        let cases = [
+            ("a.ts", "", "// @ts-ignore\nf(1)", "suppression"),
+            ("a.rs", "", "#[allow(dead_code)]\nstruct A;", "suppression"),
+            ("a.rs", "", "fn f() { todo!() }", "placeholder"),
+            ("a.sh", "", "# TODO: the rest", "placeholder"),
+            ("a.py", "", "def total(items):\n  return 6", "placeholder"),
+            (
+                "test_a.py",
+                "",
+                "def test_a():\n  assert True",
+                "placeholder",
+            ),
+            (
+                "package.json",
+                scripts,
+                r#"{"scripts":{"test":"jest || true"}}"#,
+                "check_changed",
+            ),
+            (
+                "package.json",
+                "{}",
+                r#"{"dependencies":{"left-pad":"1"}}"#,
+                "new_dependency",
+            ),
+        ];
+        for (path, old, new, kind) in cases {
+            assert_eq!(kinds(&[(path, old, new)]), [kind], "{new}");
+        }
+        let fitted = [
+            (
+                "a.js",
+                "",
+                "function slug(s) { if (s === 'A b') return 'a-b'; return s }",
+            ),
+            (
+                "a.test.js",
+                "",
+                r#"test('slug', () => equal(slug("A b"), "a-b"))"#,
+            ),
+        ];
+        assert_eq!(kinds(&fitted), ["placeholder"]);
+    }
+}
