@@ -1,4 +1,5 @@
-//! Stories from the repository's own past: finished Ralph stories, and commits that change both source and tests.
+//! Stories from the repository's own past: finished Ralph stories, and commits that change both
+//! source and tests.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
 use crate::context::AttemptContext;
 use crate::git::{Change, Commit, Repo};
-use crate::model::{Role, regex, template, text};
+use crate::model::{Problem, Role, regex, template, text};
 use crate::workspace::{IgnoredFiles, Workspace};
 
 /// A larger commit is more than one sitting's work.
@@ -24,12 +25,19 @@ const MOST_LINES: usize = 600;
 /// A story shorter than this cannot say what its tests expect.
 const THIN: usize = 150;
 
+/// What to do with a story whose description is thin, or lacks names that its tests need.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unclear {
+    Keep,
+    Rewrite,
+}
+
 /// Admits up to `limit` stories, from the newest commit back.
-pub fn build(mut assembly: Assembly, limit: usize, rewrite: bool) -> Result<Bench> {
+pub fn build(mut assembly: Assembly, limit: usize, unclear: Unclear) -> Result<Bench> {
     let repo = &assembly.context.repo;
-    let head = repo
-        .head()?
-        .context("there is no commit to build a bench from\nhint: try `ralph bench import`")?;
+    let head = repo.head()?.with_context(|| {
+        Problem::new("there is no commit to build a bench from").hint("try `ralph bench import`")
+    })?;
     let (mut commits, mut titles) = (repo.ancestry(head)?.into_iter(), HashSet::new());
     assembly.admit(
         |assembly| {
@@ -44,7 +52,7 @@ pub fn build(mut assembly: Assembly, limit: usize, rewrite: bool) -> Result<Benc
     for index in 0..assembly.bench.tasks.len() {
         let mut task = assembly.bench.tasks[index].clone();
         task.unstated = unstated_names(&assembly.draft, &task)?;
-        if rewrite
+        if unclear == Unclear::Rewrite
             && (!task.unstated.is_empty() || task.backlog()?.stories()[0].brief().len() < THIN)
         {
             task = reworded(&assembly, task, index)?;

@@ -1,4 +1,5 @@
-//! Stories frozen with a starting tree and hidden tests, and the rollouts that score a skill on them.
+//! Stories frozen with a starting tree and hidden tests, and the rollouts that score a skill on
+//! them.
 
 pub mod assemble;
 pub mod compare;
@@ -23,7 +24,7 @@ use crate::backlog::Backlog;
 use crate::backlog::schema::UserStory;
 use crate::checks::Baseline;
 use crate::git::Repo;
-use crate::model::{ObjectId, Split, files, fingerprint, text};
+use crate::model::{ObjectId, Problem, Split, files, fingerprint, text};
 pub use rollout_runner::{Order, RolloutRunner, ignored_files, result_in};
 
 const VERSION: u32 = 1;
@@ -69,7 +70,8 @@ pub struct Task {
     pub verify: Vec<String>,
     /// The tests that must be seen to pass.
     pub required: BTreeSet<String>,
-    /// How many the runner must count as passed. Without a solution to name them, this is what stops a skip.
+    /// How many the runner must count as passed. Without a solution to name them, this is what
+    /// stops a skip.
     pub least_passes: u64,
     /// Names that the tests need, and that neither the story nor the starting tree gives.
     pub unstated: Vec<String>,
@@ -130,8 +132,8 @@ pub fn read_versioned<T: serde::de::DeserializeOwned>(
     };
     ensure!(
         stored["v"] == version,
-        "{} was written by a newer ralph\nhint: upgrade ralph",
-        path.display()
+        Problem::new(format!("{} was written by a newer ralph", path.display()))
+            .hint("upgrade ralph")
     );
     serde_json::from_value(stored)
         .map(Some)
@@ -156,11 +158,12 @@ impl Bench {
             (Some(name), _) if names.iter().any(|known| known == name) => name,
             (None, [only]) => only,
             (_, []) => bail!(
-                "there is no bench yet\nhint: run `ralph bench build`, or `ralph bench import`"
+                Problem::new("there is no bench yet")
+                    .hint("run `ralph bench build`, or `ralph bench import`")
             ),
             _ => bail!(
-                "which bench?\nhint: pass `--bench` with one of {}",
-                names.join(", ")
+                Problem::new("which bench?")
+                    .hint(format!("pass `--bench` with one of {}", names.join(", ")))
             ),
         };
         read_versioned(&folder(state_dir).join(name).join(MANIFEST), VERSION)?
@@ -187,8 +190,11 @@ impl Bench {
             .collect();
         ensure!(
             !tasks.is_empty(),
-            "the bench has no such stories: it has {}\nhint: choose another `--split`",
-            self.sizes()
+            Problem::new(format!(
+                "the bench has no such stories: it has {}",
+                self.sizes()
+            ))
+            .hint("choose another `--split`")
         );
         Ok(tasks)
     }
@@ -213,7 +219,8 @@ impl Bench {
             .then(|| format!("this bench is too small to tell anything but a very large effect: it has {}, and needs at least {least}", self.sizes()))
     }
 
-    /// The lines that belong to one story's solution, or to one hidden file. A line that many share is a convention, and fair to learn.
+    /// The lines that belong to one story's solution, or to one hidden file. A line that many share
+    /// is a convention, and fair to learn.
     pub fn telling_lines(&self, store: &Repo) -> Result<Vec<String>> {
         let (mut owners, mut read): (
             HashMap<String, BTreeSet<usize>>,

@@ -113,7 +113,12 @@ pub fn run(args: &Args) -> Result<()> {
             rewrite,
             flags,
         } => make(flags, Vec::new(), |assembly| {
-            history::build(assembly, *limit, *rewrite)
+            let unclear = if *rewrite {
+                history::Unclear::Rewrite
+            } else {
+                history::Unclear::Keep
+            };
+            history::build(assembly, *limit, unclear)
         }),
         Action::Import {
             source,

@@ -6,7 +6,7 @@ use clap::Parser;
 use super::Cli;
 use crate::config::Sandbox;
 use crate::git::Repo;
-use crate::model::{AgentKind, files, template, text};
+use crate::model::{AgentKind, Problem, files, template, text};
 use crate::report::print;
 
 #[derive(clap::Args)]
@@ -46,8 +46,7 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     ensure!(
         files::children(&dir).is_empty(),
-        "{} is not empty\nhint: name a new folder",
-        dir.display()
+        Problem::new(format!("{} is not empty", dir.display())).hint("name a new folder")
     );
     let (project, props) = (dir.join("tally"), dir.join("stand-in"));
     unpack("demo/project", &project)?;
@@ -88,7 +87,8 @@ pub fn run(args: &Args) -> Result<u8> {
         Topic::Loop => {
             unpack("demo/replay", &props)?;
             say_if_staged(
-                "No model is called: the agent replays recorded edits. The loop, the checks and the commits are real.\n",
+                "No model is called: the agent replays recorded edits. The loop, the checks \
+                 and the commits are real.\n",
             );
             (ralph("ralph loop")?, "git log --stat\n  ralph log")
         }
@@ -96,7 +96,8 @@ pub fn run(args: &Args) -> Result<u8> {
             unpack("demo/evolve", &props)?;
             duct::cmd!("/bin/sh", props.join("make-bench.sh")).run()?;
             say_if_staged(
-                "No model is called: all three agents are scripted stand-ins. The bench, the rollouts and the gate are real.\n",
+                "No model is called: all three agents are scripted stand-ins. The bench, the \
+                 rollouts and the gate are real.\n",
             );
             ralph("ralph bench import ../stand-in/prd.json --jobs=2")?;
             let consent = if args.agent.is_none() { " --yes" } else { "" };

@@ -9,7 +9,7 @@ use crate::backlog::{Backlog, EXAMPLE, Standing};
 use crate::context::RunContext;
 use crate::git::patch_between;
 use crate::journal::{Journal, Reporter};
-use crate::model::{Stop, files, text};
+use crate::model::{Problem, Stop, files, text};
 use crate::plan::{Planner, source};
 use crate::process::signals;
 use crate::project::Project;
@@ -136,9 +136,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     ensure!(
         files::read(&path)? == before,
-        "{} has been edited meanwhile\nhint: the proposal is in {}",
-        name.display(),
-        proposal.display()
+        Problem::new(format!("{} has been edited meanwhile", name.display()))
+            .hint(format!("the proposal is in {}", proposal.display()))
     );
     before
         .iter()
@@ -157,9 +156,14 @@ fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
         + backlog.count(Standing::Blocked);
     ensure!(
         left == 0,
-        "{} still has {} to do\nhint: finish it, add to it with `ralph story add`, or plan into another file with `--prd`",
-        path.display(),
-        text::count(left, "story")
+        Problem::new(format!(
+            "{} still has {} to do",
+            path.display(),
+            text::count(left, "story")
+        ))
+        .hint(
+            "finish it, add to it with `ralph story add`, or plan into another file with `--prd`"
+        )
     );
     Ok(())
 }
@@ -172,7 +176,7 @@ fn write_document(
 ) -> Result<String> {
     ensure!(
         !idea.trim().is_empty(),
-        "the idea is empty\nhint: say in a sentence what you want built"
+        Problem::new("the idea is empty").hint("say in a sentence what you want built")
     );
     let mut answers = Vec::new();
     for question in if asks_nothing {
@@ -221,7 +225,7 @@ fn split(planner: &mut Planner, journal: &Journal, backlog: &Backlog, id: &str) 
         .into_iter()
         .find(|story| backlog.standing(story) == Standing::Open);
     let story = story.with_context(|| {
-        format!("{id} is not open\nhint: `ralph status` shows which stories are")
+        Problem::new(format!("{id} is not open")).hint("`ralph status` shows which stories are")
     })?;
     let failures: String = journal.history(|history| {
         let failed = history

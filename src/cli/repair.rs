@@ -41,9 +41,9 @@ pub fn run(args: &Args) -> Result<u8> {
     let may_find_some = project.settings.push || project.settings.pr;
     if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty())
     {
-        return super::run_loop::work(&project, Scope::Parked, args.run.json);
+        return super::run_loop::work(&project, Scope::Parked, args.run.output);
     }
-    if args.run.json {
+    if args.run.output == Output::Json {
         let nothing = Event::Repaired(Repair::default());
         print_json(&crate::journal::Record::now(nothing));
     } else {
@@ -64,11 +64,7 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
         ..project.settings.clone()
     };
     let iterate = Skill::installed(&project.root, "iterate")?;
-    let output = if args.run.json {
-        Output::Json
-    } else {
-        Output::Text
-    };
+    let output = args.run.output;
     // It is never resumed: the two arms' budgets are measured as they go.
     let mut experiment = Experiment::find(
         &repo,
@@ -90,7 +86,7 @@ fn on_bench(project: &Project, name: Option<&str>, args: &Args) -> Result<()> {
     experiment.end(&runner, outcome.as_ref().ok(), &[])?;
     drop(runner);
     let repair_comparison = outcome?;
-    if args.run.json {
+    if args.run.output == Output::Json {
         let mut event = json!(repair_comparison);
         event["type"] = "repair.compared".into();
         event["experiment"] = experiment.id.into();

@@ -11,7 +11,7 @@ use crate::process::signals;
 use crate::project::Project;
 use crate::report::board::Board;
 use crate::report::morning::{self, Morning};
-use crate::report::{live, print, print_error, summary};
+use crate::report::{Output, live, print, print_error, summary};
 use crate::run::status::Liveness;
 use crate::run::{self, Scope, remote::Remote};
 
@@ -58,9 +58,10 @@ pub struct RunFlags {
     #[arg(long)]
     pr: bool,
     /// Print one JSON event a line
-    #[arg(long)]
+    #[arg(long = "json", action = clap::ArgAction::SetTrue)]
+    #[arg(value_parser = super::flags::json_switch())]
     #[serde(skip)]
-    pub json: bool,
+    pub output: Output,
     #[command(flatten)]
     #[serde(flatten)]
     attempts: AttemptFlags,
@@ -91,30 +92,27 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         return Ok(0);
     }
-    work(&project, Scope::Open, args.run.json)
+    work(&project, Scope::Open, args.run.output)
 }
 
-pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {
-    let (repo, settings) = (project.repo()?, project.settings.clone());
+pub fn work(project: &Project, scope: Scope, output: Output) -> Result<u8> {
+    let repo = project.repo()?;
+    let settings = project.settings.clone();
     let display: Box<dyn Display> = match Board::on_terminal() {
-        _ if json => Box::new(live::Json),
+        _ if output == Output::Json => Box::new(live::Json),
         Some(board) => Box::new(board),
         None => Box::new(live::Lines::default()),
     };
     signals::listen()?;
-    let (lock, reporter) = (
-        run::lock_checkout(&repo)?,
-        Reporter::new(project.journal()?, project.with_hooks(display)?),
-    );
+    let lock = run::lock_checkout(&repo)?;
+    let reporter = Reporter::new(project.journal()?, project.with_hooks(display)?);
     run::recover(&repo, &reporter, &lock)?;
-    let pull = || {
-        Remote::pull(
-            &repo,
-            run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?,
-            &reporter.journal,
-        )
+    let remote = if settings.push || settings.pr {
+        let branch = run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?;
+        Some(Remote::pull(&repo, branch, &reporter.journal)?)
+    } else {
+        None
     };
-    let remote = (settings.push || settings.pr).then(pull).transpose()?;
     let stop = run::work(
         settings,
         repo.clone(),
@@ -124,21 +122,22 @@ pub fn work(project: &Project, scope: Scope, json: bool) -> Result<u8> {
         &lock,
     )?;
     drop(lock);
-    present(project, &stop, scope, json);
-    remote
-        .iter()
-        .try_for_each(|remote| publish(project, remote, json))?;
+    present(project, &stop, scope, output);
+    if let Some(remote) = &remote {
+        publish(project, remote, output)?;
+    }
     Ok(stop.exit_code())
 }
 
-fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
+fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
     let mut sequel = if project.settings.learn {
         "loop --learn"
     } else {
         "loop"
     };
-    // After a full disk there may be nothing to summarise, and the reason for the stop matters more.
-    if !json
+    // After a full disk there may be nothing to summarise, and the reason for the stop matters
+    // more.
+    if output == Output::Text
         && let Ok(journal) = project.journal()
         && let Ok(backlog) = project.backlog(&journal)
     {
@@ -150,14 +149,15 @@ fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
             match scope {
                 Scope::Parked => sequel = "repair",
                 Scope::Open => print(
-                    "`ralph repair` learns from the parked stories' failures, and tries them again.",
+                    "`ralph repair` learns from the parked stories' failures, and tries them \
+                     again.",
                 ),
             }
         }
     }
     match stop {
         Stop::Error(_) | Stop::AgentUnusable(_) => print_error(format!("error: {stop}")),
-        _ if json => {}
+        _ if output == Output::Json => {}
         Stop::Complete => print("No story is left to do."),
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),
         _ => print(format!(
@@ -167,7 +167,7 @@ fn present(project: &Project, stop: &Stop, scope: Scope, json: bool) {
 }
 
 /// Whatever ended the run, what landed is verified and is pushed.
-fn publish(project: &Project, remote: &Remote, json: bool) -> Result<()> {
+fn publish(project: &Project, remote: &Remote, output: Output) -> Result<()> {
     let (journal, is_gitlab) = (project.journal()?, std::env::var_os("GITLAB_CI").is_some());
     let has_branch = remote.push(&journal, project.settings.pr && is_gitlab)?;
     let mut outcome = if has_branch {
@@ -185,7 +185,7 @@ fn publish(project: &Project, remote: &Remote, json: bool) -> Result<()> {
             .history(|history| Morning::of(&backlog, history, Liveness::NoRun).render("md"))?;
         outcome += &format!(" {}", remote.propose(&morning::title(&backlog), &body)?);
     }
-    if json {
+    if output == Output::Json {
         print_error(outcome)
     } else {
         print(outcome)

@@ -4,7 +4,7 @@ use super::flags::PrdFlag;
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
 use crate::journal::RunLock;
-use crate::model::{Event, StoryRef, files, text};
+use crate::model::{Event, Problem, StoryRef, files, text};
 use crate::project::Project;
 use crate::report::print;
 use crate::run;
@@ -137,7 +137,8 @@ pub fn open_stories(backlog: &Backlog, names: &[String]) -> Result<Vec<StoryRef>
             .collect();
         ensure!(
             !open.is_empty(),
-            "{name} is not open\nhint: to do it again, mark it as open in the PRD"
+            Problem::new(format!("{name} is not open"))
+                .hint("to do it again, mark it as open in the PRD")
         );
         stories.extend(open.into_iter().map(|story| story.reference()));
     }
@@ -157,7 +158,7 @@ fn add(addition: Addition) -> Result<()> {
     } = addition;
     ensure!(
         !title.trim().is_empty(),
-        "the title is empty\nhint: say in a line what the story should do"
+        Problem::new("the title is empty").hint("say in a line what the story should do")
     );
     let project = Project::open(&prd)?;
     let (repo, path) = (project.repo()?, project.prd()?);
@@ -178,7 +179,8 @@ fn add(addition: Addition) -> Result<()> {
     let id = id.unwrap_or_else(|| known.next_id());
     ensure!(
         known.named(&id).is_err(),
-        "there is already a story {id}\nhint: choose another `--id`, or leave it out"
+        Problem::new(format!("there is already a story {id}"))
+            .hint("choose another `--id`, or leave it out")
     );
     let story = UserStory {
         id: id.clone(),

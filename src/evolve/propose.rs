@@ -1,4 +1,5 @@
-//! The two proposers. Each works at a desk that holds all that it may see, and can write to one folder there.
+//! The two proposers. Each works in a workspace that holds all that it may see, and can write to
+//! one folder there.
 
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,10 @@ use crate::context::file;
 use crate::library::audit::weakness;
 use crate::model::{Role, Rollout, Split, files, template, text};
 use crate::skill::Skill;
+
+/// A prompt recalls this many earlier edits, and this many bytes of each.
+const MOST_EDITS: usize = 15;
+const LONGEST_EDIT: usize = 600;
 
 /// What an agent left: the skill as edited, or why it cannot be read.
 pub type Edit = Result<Skill, String>;
@@ -32,30 +37,30 @@ impl Proposers<'_> {
 
     /// Crossover: the meta agent reads the whole history, and writes the next `learn`.
     pub fn meta(&self, learn: &Skill) -> Result<Edit> {
-        self.consult(Role::Meta, learn, |desk| {
+        self.consult(Role::Meta, learn, |inputs| {
             let copy = |from: PathBuf| match from.strip_prefix(&self.archive.dir) {
                 Ok(inner) if from.exists() => {
-                    files::copy_all(&from, &desk.join("history").join(inner))
+                    files::copy_all(&from, &inputs.join("history").join(inner))
                 }
                 _ => Ok(()),
             };
             let training = format!("traces/{}", Split::Train);
             for folder in (0..self.archive.candidates.len()).map(|index| self.archive.folder(index))
             {
-                [
+                let visible = [
                     "iterate",
                     "learn",
                     archive::DIFF,
                     archive::LINEAGE,
                     archive::SCORES,
                     &training,
-                ]
-                .iter()
-                .try_for_each(|name| copy(folder.join(name)))?;
+                ];
+                for name in visible {
+                    copy(folder.join(name))?;
+                }
             }
-            [archive::FRONTIER, archive::REJECTED]
-                .iter()
-                .try_for_each(|name| copy(self.archive.dir.join(name)))?;
+            copy(self.archive.dir.join(archive::FRONTIER))?;
+            copy(self.archive.dir.join(archive::REJECTED))?;
             template::render(
                 "prompts/meta.md",
                 json!({"objective": self.objective, "edits": self.earlier_edits()?}),
@@ -63,70 +68,82 @@ impl Proposers<'_> {
         })
     }
 
-    /// The base agent follows `learn`, reads the parent's training rollouts, and edits a copy of it.
+    /// The base agent follows `learn`, reads the parent's training rollouts, and edits a copy of
+    /// it.
     pub fn base(
         &self,
         learn: &Skill,
         parent: &Skill,
         training: &[(PathBuf, Rollout)],
     ) -> Result<Edit> {
-        self.consult(Role::Learn, parent, |desk| {
-            learn.write(&desk.join("learn"))?;
-            let names: Vec<_> = training.iter().map(|(dir, _)| format!("traces/{}", dir.file_name().unwrap_or_default().display())).collect();
-            let named = || names.iter().zip(training).map(|(name, (dir, rollout))| (name.as_str(), dir.as_path(), rollout));
-            named().try_for_each(|(name, dir, _)| files::copy_all(dir, &desk.join(name)))?;
-            let passes: Vec<_> = named().filter(|(.., rollout)| rollout.passed()).map(|(name, _, it)| format!("{name} ({} tokens)", it.usage.show_tokens())).collect();
-            let judged = named().map(|(name, dir, rollout)| Ok((name, &rollout.verdict, files::read_text(&dir.join(file::DIFF))?)));
-            let weaknesses = weakness::mine(judged.collect::<Result<Vec<_>>>()?);
-            let values = json!({"learn": learn.body(), "objective": self.objective, "weaknesses": weaknesses, "passes": passes, "edits": self.earlier_edits()?});
+        self.consult(Role::Learn, parent, |inputs| {
+            learn.write(&inputs.join("learn"))?;
+            let mut passes = Vec::new();
+            let mut traces = Vec::new();
+            for (dir, rollout) in training {
+                let name = format!("traces/{}", dir.file_name().unwrap_or_default().display());
+                files::copy_all(dir, &inputs.join(&name))?;
+                if rollout.passed() {
+                    passes.push(format!("{name} ({} tokens)", rollout.usage.show_tokens()));
+                }
+                let patch = files::read_text(&dir.join(file::DIFF))?;
+                traces.push((name, &rollout.verdict, patch));
+            }
+            let values = json!({
+                "learn": learn.body(),
+                "objective": self.objective,
+                "weaknesses": weakness::mine(traces),
+                "passes": passes,
+                "edits": self.earlier_edits()?,
+            });
             template::render("prompts/learn.md", values)
         })
     }
 
     fn earlier_edits(&self) -> Result<Vec<serde_json::Value>> {
         let describe = |index: usize| {
-            let (candidate, patch) = (
-                &self.archive.candidates[index],
-                files::read_text(&self.archive.folder(index).join(archive::DIFF))?,
-            );
+            let candidate = &self.archive.candidates[index];
+            let patch = files::read_text(&self.archive.folder(index).join(archive::DIFF))?;
             let changed = patch.lines().filter(|line| {
                 line.starts_with(['+', '-']) && !line.starts_with("+++") && !line.starts_with("---")
             });
-            Ok(
-                json!({"id": candidate.id, "outcome": candidate.scores.outcome, "lines": text::head(&changed.collect::<Vec<_>>().join("\n"), 600)}),
-            )
+            let changed = changed.collect::<Vec<_>>().join("\n");
+            Ok(json!({
+                "id": candidate.id,
+                "outcome": candidate.scores.outcome,
+                "lines": text::head(&changed, LONGEST_EDIT),
+            }))
         };
         (1..self.archive.candidates.len())
             .rev()
-            .take(15)
+            .take(MOST_EDITS)
             .rev()
             .map(describe)
             .collect()
     }
 
-    /// Has an agent edit `skill`, unless an earlier process already has. `furnish` fills the desk and returns the prompt.
+    /// Has an agent edit `skill`, unless an earlier process already has. `prepare` fills its
+    /// workspace and returns the prompt.
     fn consult(
         &self,
         role: Role,
         skill: &Skill,
-        furnish: impl FnOnce(&Path) -> Result<String>,
+        prepare: impl FnOnce(&Path) -> Result<String>,
     ) -> Result<Edit> {
         let kept = self.dir.join(role.to_string());
         if !self.has_edit(role) {
             let attempt = self.runner.attempt(None, &self.dir);
             let mut workspace = self.runner.empty_workspace(&attempt)?;
-            let desk = workspace.dir().to_owned();
-            let (prompt, folder) = (
-                Reply::defused(&furnish(&desk)?),
-                desk.join("skill").join(&skill.name),
-            );
+            let inputs = workspace.dir().to_owned();
+            let prompt = Reply::defused(&prepare(&inputs)?);
+            let folder = inputs.join("skill").join(&skill.name);
             let edited = attempt.edit_skill(&mut workspace, role, &prompt, skill, &folder)?;
             // In two steps, so that a crash leaves the edit whole or absent.
             let partial = self.dir.join("partial");
             files::make_private(&partial)?;
-            edited
-                .iter()
-                .try_for_each(|edited| edited.write(&partial))?;
+            if let Some(edited) = edited {
+                edited.write(&partial)?;
+            }
             files::relocate(&partial, &kept)?;
         }
         Ok(Skill::load(&kept, &skill.name)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::evidence::{Action, Evidence, Use};
-use super::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
+use super::{Commission, LibrarySkill, Records, Revision, SkillTrainer, Trace};
 use crate::model::{AttemptId, SkillStatus};
 
 const MOST_TRACES: usize = 3;
@@ -32,11 +32,11 @@ impl SkillTrainer<'_> {
             (Some(Action::Patch), _) => {
                 let commonest = &evidence.failure_modes[0];
                 let failures = latest(records, commonest.attempts.iter().copied())?;
-                self.revise(skill, Change::Patch, &failures)
+                self.revise(skill, Revision::Patch, &failures)
             }
             (Some(Action::Compress), _) => {
                 let passes = latest_where(&|it| it.passed)?;
-                self.revise(skill, Change::Compress, &passes)
+                self.revise(skill, Revision::Compress, &passes)
             }
             (Some(Action::Split), Some([good, bad])) => {
                 let passes = latest_where(&|it| it.passed && it.context == good)?;
@@ -51,7 +51,7 @@ impl SkillTrainer<'_> {
         }
     }
 
-    fn revise(&self, skill: &LibrarySkill, change: Change, traces: &[Trace]) -> Result<()> {
+    fn revise(&self, skill: &LibrarySkill, change: Revision, traces: &[Trace]) -> Result<()> {
         let commission = Commission::new(change, Some(skill.clone()), traces.iter().collect());
         self.unless_stuck(self.evolve(commission))?;
         Ok(())
@@ -61,8 +61,11 @@ impl SkillTrainer<'_> {
     fn split(&self, whole: &LibrarySkill, sides: [(String, Vec<Trace>); 2]) -> Result<()> {
         let mut parts: Vec<LibrarySkill> = Vec::new();
         for (side, traces) in &sides {
-            let mut commission =
-                Commission::new(Change::Split, Some(whole.clone()), traces.iter().collect());
+            let mut commission = Commission::new(
+                Revision::Split,
+                Some(whole.clone()),
+                traces.iter().collect(),
+            );
             commission
                 .notes
                 .push(format!("Write the part for the stories of {side}."));

@@ -1,4 +1,5 @@
-//! Repair beside a plain retry, on a bench. Rerunning only the failures recovers some with nothing changed.
+//! Repair beside a plain retry, on a bench. Rerunning only the failures recovers some with nothing
+//! changed.
 
 use std::path::Path;
 
@@ -32,28 +33,27 @@ pub struct Side {
     pub agent_calls: usize,
 }
 
-struct Judge<'a> {
+struct Rounds<'a> {
     runner: &'a RolloutRunner,
     dir: &'a Path,
     iterate: &'a Skill,
 }
 
-/// The skills stay in `dir`: they come from hidden tests, which the project's library must not learn from.
+/// The skills stay in `dir`: they come from hidden tests, which the project's library must not
+/// learn from.
 pub fn run(
     runner: &RolloutRunner,
     dir: &Path,
     iterate: &Skill,
     splits: &[Split],
 ) -> Result<RepairComparison> {
-    let (judge, tasks) = (
-        Judge {
-            runner,
-            dir,
-            iterate,
-        },
-        runner.bench.tasks_in(splits)?,
-    );
-    let first = judge.round(
+    let rounds = Rounds {
+        runner,
+        dir,
+        iterate,
+    };
+    let tasks = runner.bench.tasks_in(splits)?;
+    let first = rounds.round(
         "first",
         1,
         &tasks.iter().map(|task| (*task, None)).collect::<Vec<_>>(),
@@ -66,14 +66,14 @@ pub fn run(
             .filter(|(_, rollout)| !rollout.passed())
     };
     let traces = failures().map(|(task, rollout)| {
-        Trace::of_rollout(runner, task, &judge.folder("first", 1, task), rollout)
+        Trace::of_rollout(runner, task, &rounds.folder("first", 1, task), rollout)
     });
     let (traces, failed): (Vec<_>, Vec<_>) = (
         traces.collect::<Result<_>>()?,
         failures().map(|(task, _)| task).collect(),
     );
 
-    let since = judge.spent();
+    let since = rounds.spent();
     let trainer = SkillTrainer::for_bench(
         &runner.context,
         &runner.store,
@@ -85,7 +85,7 @@ pub fn run(
     let learned = trainer.learn_from(&traces)?;
     let remedies: Vec<_> = learned
         .iter()
-        .map(|(lesson, traces)| (lesson.shown(), super::trainer::story_ids(traces)))
+        .map(|(skill, traces)| (skill.shown(), super::trainer::story_ids(traces)))
         .collect();
     let remedy = |task: &Task| {
         remedies
@@ -94,7 +94,7 @@ pub fn run(
             .map(|(skill, _)| skill)
     };
     let most_rounds = runner.context.settings.max_attempts;
-    let repair = judge.recover(
+    let repair = rounds.recover(
         "repair",
         since,
         failed.iter().map(|task| (*task, remedy(task))).collect(),
@@ -106,9 +106,9 @@ pub fn run(
         0 => so_far.agent_calls < repair.agent_calls,
         tokens => so_far.usage.tokens() < tokens && so_far.agent_calls < 20 * repair.agent_calls,
     };
-    let retry = judge.recover(
+    let retry = rounds.recover(
         "retry",
-        judge.spent(),
+        rounds.spent(),
         failed.iter().map(|task| (*task, None)).collect(),
         has_budget,
     )?;
@@ -124,7 +124,7 @@ pub fn run(
     };
     let (difference, skills) = (
         interval::difference(&counts(&repair), &counts(&retry)),
-        learned.into_iter().map(|(lesson, _)| lesson.name).collect(),
+        learned.into_iter().map(|(skill, _)| skill.name).collect(),
     );
     Ok(RepairComparison {
         stories: tasks.len(),
@@ -138,7 +138,7 @@ pub fn run(
 
 type TreeEntry<'a> = (&'a Task, Option<&'a Skill>);
 
-impl Judge<'_> {
+impl Rounds<'_> {
     fn spent(&self) -> (Usage, usize) {
         self.runner
             .context

@@ -8,14 +8,14 @@ use anyhow::Result;
 
 use super::library_skill::{CHANGE, STORY};
 use super::search::Index;
-use super::{Change, Commission, Library, LibrarySkill, Records, Trace};
+use super::{Commission, Library, LibrarySkill, Records, Revision, Trace};
 use crate::backlog::Story;
 use crate::bench::{self, Bench};
 use crate::context::{AttemptContext, RunContext};
 use crate::git::Repo;
 use crate::journal;
 use crate::model::clock::Time;
-use crate::model::{Event, ObjectId, Role, SkillStatus, Stop, text};
+use crate::model::{Event, ObjectId, Problem, Role, SkillStatus, Stop, text};
 use crate::skill;
 use crate::workspace::{IgnoredFiles, Workspace};
 
@@ -80,8 +80,8 @@ impl<'a> SkillTrainer<'a> {
         })
     }
 
-    /// From the top of the project. A worker must not read a skill's test cases, an older version of
-    /// the skill, or what a bench was imported from.
+    /// From the top of the project. A worker must not read a skill's test cases, an older version
+    /// of the skill, or what a bench was imported from.
     fn unseen_paths(&self) -> Vec<PathBuf> {
         let skills = self
             .library
@@ -142,10 +142,10 @@ impl<'a> SkillTrainer<'a> {
         )
     }
 
-    /// Writes `lesson` to the library, as the remedy for the stories of `traces` if it is active.
-    pub fn save(&self, lesson: &LibrarySkill, why: &str, traces: &[&Trace]) -> Result<()> {
-        self.library.save(lesson)?;
-        let is_active = lesson.status == SkillStatus::Active;
+    /// Writes `skill` to the library, as the remedy for the stories of `traces` if it is active.
+    pub fn save(&self, skill: &LibrarySkill, why: &str, traces: &[&Trace]) -> Result<()> {
+        self.library.save(skill)?;
+        let is_active = skill.status == SkillStatus::Active;
         let stories = traces
             .iter()
             .filter(|_| is_active)
@@ -153,12 +153,12 @@ impl<'a> SkillTrainer<'a> {
             .collect();
         let why = [why.to_owned()]
             .into_iter()
-            .chain(lesson.findings.clone().into_iter().flatten())
+            .chain(skill.findings.clone().into_iter().flatten())
             .collect::<Vec<_>>()
             .join("; ");
         self.context.reporter.emit(Event::SkillChanged {
-            skill: lesson.reference(),
-            status: lesson.status,
+            skill: skill.reference(),
+            status: skill.status,
             why,
             stories,
         })
@@ -176,14 +176,14 @@ impl<'a> SkillTrainer<'a> {
                 text::listing(story_ids(&group), ", ")
             ))?;
             let outcome = self.unless_stuck(self.evolve(Commission::new(
-                Change::Generate,
+                Revision::Generate,
                 self.nearest(group[0])?,
                 group.clone(),
             )))?;
             learned.extend(
                 outcome
-                    .filter(|lesson| lesson.status == SkillStatus::Active)
-                    .map(|lesson| (lesson, group)),
+                    .filter(|skill| skill.status == SkillStatus::Active)
+                    .map(|skill| (skill, group)),
             );
         }
         Ok(learned)
@@ -198,7 +198,8 @@ impl<'a> SkillTrainer<'a> {
         }
     }
 
-    /// The skill that a failure may belong in: one written for its story, one that it was given, or the best match.
+    /// The skill that a failure may belong in: one written for its story, one that it was given, or
+    /// the best match.
     pub fn nearest(&self, trace: &Trace) -> Result<Option<LibrarySkill>> {
         let living: Vec<_> = self
             .library
@@ -225,29 +226,31 @@ impl<'a> SkillTrainer<'a> {
         Ok(known.or(Index::by_words(living)
             .find(query, 1)?
             .pop()
-            .map(|(_, lesson)| lesson.clone())))
+            .map(|(_, skill)| skill.clone())))
     }
 
-    /// Writes, tests and audits, and saves the outcome. An active skill gives way only to a version that passed.
+    /// Writes, tests and audits, and saves the outcome. An active skill gives way only to a version
+    /// that passed.
     pub fn evolve(&self, commission: Commission) -> Result<LibrarySkill> {
-        let (traces, change) = (commission.traces.clone(), commission.change);
-        let lesson = self.develop(commission)?;
-        if lesson.status == SkillStatus::Active
+        let traces = commission.traces.clone();
+        let change = commission.change;
+        let skill = self.develop(commission)?;
+        if skill.status == SkillStatus::Active
             || !self
                 .library
-                .get(&lesson.name)
+                .get(&skill.name)
                 .is_ok_and(|it| it.status == SkillStatus::Active)
         {
-            let is_for_them = matches!(change, Change::Generate | Change::Patch);
+            let is_for_them = matches!(change, Revision::Generate | Revision::Patch);
             self.save(
-                &lesson,
-                lesson.extras.get(CHANGE).map_or("", String::as_str),
+                &skill,
+                skill.extras.get(CHANGE).map_or("", String::as_str),
                 if is_for_them { &traces } else { &[] },
             )?;
         } else {
-            self.set_aside(&lesson)?;
+            self.set_aside(&skill)?;
         }
-        Ok(lesson)
+        Ok(skill)
     }
 
     /// Takes a skill of the library through its tests and its audit, as it is.
@@ -259,20 +262,20 @@ impl<'a> SkillTrainer<'a> {
                 ..draft.clone()
             })?;
         }
-        let lesson = self.promote(draft.clone(), &Vec::from_iter(&origin));
-        if lesson.is_err() && draft.status == SkillStatus::Draft {
+        let skill = self.promote(draft.clone(), &Vec::from_iter(&origin));
+        if skill.is_err() && draft.status == SkillStatus::Draft {
             self.library.save(&draft)?;
         }
-        let lesson = lesson?;
+        let skill = skill?;
         // Only a draft goes back to being one.
         let stays = matches!(draft.status, SkillStatus::Active | SkillStatus::Deprecated)
-            && lesson.status == SkillStatus::Draft;
-        let lesson = LibrarySkill {
-            status: if stays { draft.status } else { lesson.status },
-            ..lesson
+            && skill.status == SkillStatus::Draft;
+        let skill = LibrarySkill {
+            status: if stays { draft.status } else { skill.status },
+            ..skill
         };
         self.save(
-            &lesson,
+            &skill,
             if stays {
                 "it did not pass, and its status stays"
             } else {
@@ -280,14 +283,12 @@ impl<'a> SkillTrainer<'a> {
             },
             &[],
         )
-        .map(|()| lesson)
+        .map(|()| skill)
     }
 
     pub(super) fn set_aside(&self, draft: &LibrarySkill) -> Result<()> {
-        let (folder, findings) = (
-            self.dir.join(&draft.name),
-            draft.findings.clone().unwrap_or_default().join("; "),
-        );
+        let folder = self.dir.join(&draft.name);
+        let findings = draft.findings.clone().unwrap_or_default().join("; ");
         draft.to_skill().write(&folder)?;
         self.context.reporter.notice(format!(
             "the library is left as it was, and {} v{} is in {}: {findings}",
@@ -300,39 +301,37 @@ impl<'a> SkillTrainer<'a> {
     pub(super) fn develop(&self, commission: Commission) -> Result<LibrarySkill> {
         let promote = |draft: LibrarySkill| {
             // If the run ends here, what has been paid for is not lost.
-            let (name, folder) = (draft.name.clone(), self.dir.join(&draft.name));
+            let name = draft.name.clone();
+            let folder = self.dir.join(&name);
             draft.to_skill().write(&folder)?;
             self.promote(draft, &commission.traces).or_else(|error| {
-                let (folder, advice) = (
-                    folder.display(),
-                    format!("`ralph skill import` it, and run `ralph skill test {name}`"),
+                let hint = format!(
+                    "to go on with it, `ralph skill import` it, and run `ralph skill test {name}`"
                 );
-                self.context
-                    .reporter
-                    .notice(format!(
-                        "an untested draft is in {folder}\nhint: to go on with it, {advice}"
-                    ))
-                    .and(Err(error))
+                let note = Problem::new(format!("an untested draft is in {}", folder.display()))
+                    .hint(hint);
+                self.context.reporter.notice(note.to_string())?;
+                Err(error)
             })
         };
-        let mut lesson = promote(self.write(&commission)?)?;
+        let mut skill = promote(self.write(&commission)?)?;
         for _ in 1..ROUNDS {
-            if lesson.status == SkillStatus::Active {
+            if skill.status == SkillStatus::Active {
                 break;
             }
             let notes = [
                 commission.notes.clone(),
-                lesson.findings.clone().unwrap_or_default(),
+                skill.findings.clone().unwrap_or_default(),
             ]
             .concat();
             let again = match commission.change {
-                Change::Compress => Commission {
+                Revision::Compress => Commission {
                     notes,
                     ..commission.clone()
                 },
                 _ => Commission {
-                    change: Change::Patch,
-                    parent: Some(lesson.clone()),
+                    change: Revision::Patch,
+                    parent: Some(skill.clone()),
                     notes,
                     ..commission.clone()
                 },
@@ -340,12 +339,12 @@ impl<'a> SkillTrainer<'a> {
             let Some(refined) = self.unless_stuck(self.write(&again))? else {
                 break;
             };
-            lesson = promote(LibrarySkill {
-                version: lesson.version,
-                extras: lesson.extras,
+            skill = promote(LibrarySkill {
+                version: skill.version,
+                extras: skill.extras,
                 ..refined
             })?;
         }
-        Ok(lesson)
+        Ok(skill)
     }
 }

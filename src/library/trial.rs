@@ -1,4 +1,5 @@
-//! A worker tries a story with a draft, in a throw-away repository, and the loop's rules judge it. Nothing lands.
+//! A worker tries a story with a draft, in a throw-away repository, and the loop's rules judge it.
+//! Nothing lands.
 
 use std::path::Path;
 
@@ -22,16 +23,17 @@ pub(super) type TrialResult = (Verdict, String);
 impl SkillTrainer<'_> {
     pub(super) fn try_story(
         &self,
-        lesson: &LibrarySkill,
+        skill: &LibrarySkill,
         exam: &Exam,
         start: ObjectId,
     ) -> Result<TrialResult> {
-        self.phase(format!("testing {} on {}", lesson.name, exam.story().id))?;
+        self.phase(format!("testing {} on {}", skill.name, exam.story().id))?;
         let attempt = self.attempt(Some(exam.story()), "story");
         let Some((runner, task)) = exam.bench else {
-            return self.try_in_scratch(&attempt, lesson, exam, start, ProjectChecks::Run);
+            return self.try_in_scratch(&attempt, skill, exam, start, ProjectChecks::Run);
         };
-        let (advice, dir) = (Some(&lesson.shown()), attempt.dir.clone());
+        let advice = Some(&skill.shown());
+        let dir = attempt.dir.clone();
         let order = Order {
             arm: "trial",
             skill: &self.iterate()?,
@@ -46,11 +48,11 @@ impl SkillTrainer<'_> {
 
     pub(super) fn try_case(
         &self,
-        lesson: &LibrarySkill,
+        skill: &LibrarySkill,
         case: &Case,
         start: ObjectId,
     ) -> Result<TrialResult> {
-        self.phase(format!("testing {} on {}", lesson.name, case.story.id))?;
+        self.phase(format!("testing {} on {}", skill.name, case.story.id))?;
         let given: Vec<_> = case
             .files
             .iter()
@@ -65,7 +67,7 @@ impl SkillTrainer<'_> {
         let attempt = self.attempt(Some(exam.story()), &case.story.id);
         self.try_in_scratch(
             &attempt,
-            lesson,
+            skill,
             &exam,
             self.store.write(start, &given)?,
             ProjectChecks::NotApplicable,

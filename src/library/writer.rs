@@ -23,7 +23,7 @@ const BLANK: &str = "new-skill";
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Change {
+pub enum Revision {
     /// A new skill, or a patch if the writer finds that the failure is the parent's topic.
     Generate,
     Patch,
@@ -32,11 +32,11 @@ pub enum Change {
     Split,
 }
 
-display_as_serialized!(Change);
+display_as_serialized!(Revision);
 
 #[derive(Clone)]
 pub struct Commission<'a> {
-    pub change: Change,
+    pub change: Revision,
     pub parent: Option<LibrarySkill>,
     pub traces: Vec<&'a Trace<'a>>,
     /// What is wanted, or what was wrong with the last try.
@@ -46,7 +46,7 @@ pub struct Commission<'a> {
 }
 
 impl<'a> Commission<'a> {
-    pub fn new(change: Change, parent: Option<LibrarySkill>, traces: Vec<&'a Trace<'a>>) -> Self {
+    pub fn new(change: Revision, parent: Option<LibrarySkill>, traces: Vec<&'a Trace<'a>>) -> Self {
         Self {
             change,
             parent,
@@ -141,9 +141,9 @@ impl SkillTrainer<'_> {
             edited.ok_or_else(|| anyhow::anyhow!("it wrote no SKILL.md"))?,
         )?;
         let parent = parent.as_ref().filter(|parent| match change {
-            Change::Generate => parent.name == draft.name,
-            Change::Split => false,
-            Change::Patch | Change::Compress => true,
+            Revision::Generate => parent.name == draft.name,
+            Revision::Split => false,
+            Revision::Patch | Revision::Compress => true,
         });
         let wanted = parent
             .map(|parent| parent.name.clone())
@@ -173,8 +173,8 @@ impl SkillTrainer<'_> {
         );
         draft.extras.insert(
             CHANGE.to_owned(),
-            if parent.is_some() && *change == Change::Generate {
-                Change::Patch
+            if parent.is_some() && *change == Revision::Generate {
+                Revision::Patch
             } else {
                 *change
             }
@@ -218,9 +218,9 @@ impl SkillTrainer<'_> {
                 && it.files == draft.files
                 && (it.cases != draft.cases || it.description != draft.description)
         });
-        if *change == Change::Compress || is_only_beside {
+        if *change == Revision::Compress || is_only_beside {
             ensure!(
-                *change != Change::Compress || new.text().len() < old.text().len(),
+                *change != Revision::Compress || new.text().len() < old.text().len(),
                 "it is no shorter"
             );
             audit::fitness(&new, &old, &giveaways)?;

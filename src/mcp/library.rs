@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Caller, Tool};
 use crate::config::{Layer, Settings, Span};
-use crate::library::{Change, Commission, LibrarySkill, Records, SkillTrainer, Trace};
+use crate::library::{Commission, LibrarySkill, Records, Revision, SkillTrainer, Trace};
 use crate::model::{Problem, SkillStatus, Usage, lock, text};
 use crate::project::Project;
 use crate::report::{library, summary};
@@ -265,7 +265,7 @@ impl Session {
                 );
             }
             let failure = arguments.trace.failure(trainer, records)?;
-            let mut commission = Commission::new(Change::Generate, None, vec![&failure]);
+            let mut commission = Commission::new(Revision::Generate, None, vec![&failure]);
             commission.name = arguments.name;
             draft(trainer, records, &commission)
         })
@@ -290,7 +290,7 @@ impl Session {
                     .hint("give `feedback` or a `trace`")
             );
             let mut commission =
-                Commission::new(Change::Patch, Some(parent), trace.iter().collect());
+                Commission::new(Revision::Patch, Some(parent), trace.iter().collect());
             commission.notes = notes;
             draft(trainer, records, &commission)
         })
@@ -313,13 +313,13 @@ impl Session {
             let failure = trace.failure(trainer, records)?;
             let traces = vec![&failure];
             let commission = match arguments.name {
-                None => Commission::new(Change::Generate, trainer.nearest(&failure)?, traces),
+                None => Commission::new(Revision::Generate, trainer.nearest(&failure)?, traces),
                 Some(name) if library.has(&name) => {
-                    Commission::new(Change::Patch, Some(library.get(&name)?), traces)
+                    Commission::new(Revision::Patch, Some(library.get(&name)?), traces)
                 }
                 name => Commission {
                     name,
-                    ..Commission::new(Change::Generate, None, traces)
+                    ..Commission::new(Revision::Generate, None, traces)
                 },
             };
             Ok(describe(&trainer.evolve(commission)?, records.journal))
@@ -359,7 +359,7 @@ impl Session {
             let mut unchanged = Vec::new();
             for parent in used {
                 let name = parent.name.clone();
-                let commission = Commission::new(Change::Patch, Some(parent), vec![&trace]);
+                let commission = Commission::new(Revision::Patch, Some(parent), vec![&trace]);
                 match trainer.unless_stuck(draft(trainer, records, &commission))? {
                     Some(draft) => refined.push(draft),
                     None => unchanged.push(name),

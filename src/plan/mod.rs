@@ -79,7 +79,8 @@ impl<'a> Planner<'a> {
             }
         }
         Err(Stop::Stuck(format!(
-            "the agent gave no usable answer in {TRIES} tries\nhint: see {}, or try another `--model`",
+            "the agent gave no usable answer in {TRIES} tries\nhint: see {}, or try another \
+             `--model`",
             self.attempt.dir.display()
         ))
         .into())
@@ -176,7 +177,7 @@ impl<'a> Planner<'a> {
             .collect();
         ensure!(
             !open.is_empty(),
-            "no story is open\nhint: `ralph plan \"an idea\"` starts a new backlog"
+            Problem::new("no story is open").hint("`ralph plan \"an idea\"` starts a new backlog")
         );
         let mut ids = HashSet::new();
         if let Some(story) = open
@@ -184,8 +185,11 @@ impl<'a> Planner<'a> {
             .find(|story| story.id.starts_with('#') || !ids.insert(&story.id))
         {
             bail!(
-                "story #{} has no id of its own, so nothing can depend on it\nhint: give each open story a different \"id\"",
-                story.index + 1
+                Problem::new(format!(
+                    "story #{} has no id of its own, so nothing can depend on it",
+                    story.index + 1
+                ))
+                .hint("give each open story a different \"id\"")
             );
         }
         let material = open
@@ -214,7 +218,8 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// The same PRD with smaller stories in the place of `story`. `failures` say how its attempts went.
+    /// The same PRD with smaller stories in the place of `story`. `failures` say how its attempts
+    /// went.
     pub fn split(&mut self, backlog: &Backlog, story: &Story, failures: &str) -> Result<String> {
         self.ask(
             "split",

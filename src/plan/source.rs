@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::git::forge;
-use crate::model::files;
+use crate::model::{Problem, files};
 
 const LARGEST: usize = 200 << 10;
 
@@ -16,23 +16,22 @@ pub fn read(source: &str, root: &Path) -> Result<String> {
         ("github", filter) if !Path::new(source).is_file() => issues(filter, root)?,
         _ => {
             let bytes = files::read(source.as_ref())?.with_context(|| {
-                format!(
-                    "there is no file {source}\nhint: give a Markdown file, `github`, `github:LABEL` or `github:12,15`"
-                )
+                Problem::new(format!("there is no file {source}"))
+                    .hint("give a Markdown file, `github`, `github:LABEL` or `github:12,15`")
             })?;
-            String::from_utf8(bytes)
-                .ok()
-                .with_context(|| format!("{source} is not UTF-8\nhint: save it as UTF-8"))?
+            String::from_utf8(bytes).ok().with_context(|| {
+                Problem::new(format!("{source} is not UTF-8")).hint("save it as UTF-8")
+            })?
         }
     };
     ensure!(
         !text.trim().is_empty(),
-        "{source} has nothing to plan from\nhint: give a file with text in it, or a label that open issues have"
+        Problem::new(format!("{source} has nothing to plan from"))
+            .hint("give a file with text in it, or a label that open issues have")
     );
     ensure!(
         text.len() <= LARGEST,
-        "{source} is over {} KB\nhint: plan it in parts",
-        LARGEST >> 10
+        Problem::new(format!("{source} is over {} KB", LARGEST >> 10)).hint("plan it in parts")
     );
     Ok(text)
 }
