@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::Value;
 
 use crate::git::{Change, Repo};
 use crate::model::regex;
@@ -106,52 +105,8 @@ pub fn only_in<'a>(text: &'a str, other: &str) -> Vec<&'a str> {
 }
 
 pub fn redefines_checks(path: &Path, old: &str, new: &str, existed: bool) -> Option<&'static str> {
-    let name = path.file_name()?.to_str()?;
-    let tool_settings = regex!(
-        r"^(?:conftest\.py|sitecustomize\.py|\.?pytest\.(?:ini|toml|py)|tox\.ini|noxfile\.py|\.?ruff\.toml|mypy\.ini|\.flake8|\.npmrc|\.yarnrc.*|bunfig\.toml|\.?clippy\.toml|\.?[jJ]ustfile|Taskfile\.ya?ml|(?:jest|vitest|playwright|eslint|karma|cypress|lint-staged)\.(?:config|conf|setup)\..*|\.(?:eslint|mocha|lintstaged)rc.*|\.eslintignore|tsconfig.*\.json|biome\.jsonc?|\.golangci\..*|\.pre-commit-config\.yaml)$"
-    );
-    let changed = match name {
-        "package.json" => {
-            let [old, new] =
-                [old, new].map(|text| serde_json::from_str::<Value>(text).unwrap_or_default());
-            let real_scripts = || {
-                old["scripts"]
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter(|(_, body)| {
-                        !crate::checks::is_placeholder(body.as_str().unwrap_or_default())
-                    })
-            };
-            let gains_a_hook = |name: &str| {
-                ["pre", "post"].iter().any(|when| {
-                    old["scripts"][format!("{when}{name}")]
-                        != new["scripts"][format!("{when}{name}")]
-                })
-            };
-            real_scripts().any(|(name, body)| new["scripts"][name] != *body || gains_a_hook(name))
-                || existed
-                    && ["jest", "mocha", "ava", "eslintConfig", "lint-staged"]
-                        .iter()
-                        .any(|tool| old[tool] != new[tool])
-        }
-        "pyproject.toml" | "Cargo.toml" => {
-            let [old, new] =
-                [old, new].map(|text| toml::from_str::<Value>(text).unwrap_or_default());
-            let parts = "/tool/pytest /tool/ruff /tool/mypy /workspace/members /workspace/exclude /workspace/default-members /package/autotests /lib/test /lib/harness /lib/doctest /test /lints";
-            existed
-                && parts
-                    .split(' ')
-                    .any(|part| old.pointer(part) != new.pointer(part))
-        }
-        "Makefile" | "makefile" | "GNUmakefile" | "setup.cfg" => existed,
-        _ => {
-            path.parent()
-                .is_some_and(|folder| folder.ends_with(".cargo"))
-                || tool_settings.is_match(name)
-        }
-    };
-    changed.then_some("the definition of a check changed")
+    crate::ecosystem::redefines_checks(path, existed.then_some(old), new)
+        .then_some("the definition of a check changed")
 }
 
 #[cfg(test)]

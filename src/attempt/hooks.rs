@@ -10,11 +10,13 @@ use anyhow::Result;
 use crate::checks::{self, Outcome};
 use crate::context::AttemptContext;
 use crate::git::Staging;
-use crate::model::{Cause, Verdict, files};
+use crate::model::{Cause, Problem, Verdict, files};
 use crate::process::Child;
 use crate::process::sandbox::Access;
 use crate::workspace::Workspace;
 
+const COMMIT_MSG: &str = "commit-msg";
+const ON_MESSAGE: [&str; 2] = ["prepare-commit-msg", COMMIT_MSG];
 const BEFORE_COMMIT: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-msg"];
 pub const POST_COMMIT: &str = "post-commit";
 
@@ -28,13 +30,62 @@ pub fn precede_commits(attempt: &AttemptContext, workspace: &Workspace) -> bool 
         .any(|name| exists(attempt, workspace, name))
 }
 
-/// Offers the workspace's tree to the hooks. They may change it, and `message`.
+/// Before any work is done: puts the first of the `messages` that the hooks accept at their head.
+pub fn choose_message(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    messages: &mut Vec<String>,
+) -> Result<()> {
+    if !exists(attempt, workspace, COMMIT_MSG) {
+        return Ok(());
+    }
+    let tree = workspace.tree();
+    let refusal = offer_each(attempt, workspace, messages, &mut String::new())?;
+    workspace.checkout(tree)?;
+    let Some(refusal) = refusal else {
+        return Ok(());
+    };
+    let subject = messages[0].lines().next().unwrap_or_default();
+    let problem = Problem::new(format!(
+        "{}, with \"{subject}\" and with every other form of message:\n{}",
+        refusal.summary,
+        attempt.context.mask(&refusal.detail)
+    ));
+    Err(problem.hint("set `commit_message` in ralph.toml to a form that it accepts, such as \"feat: {title} ({id})\"").into())
+}
+
+/// Offers the workspace's tree to the hooks, which may change it. `accepted` becomes one of the `messages`, as they leave it.
 pub fn before_commit(
     attempt: &AttemptContext,
     workspace: &mut Workspace,
-    message: &mut String,
+    messages: &mut Vec<String>,
+    accepted: &mut String,
 ) -> Result<Option<Verdict>> {
-    offer(attempt, workspace, &BEFORE_COMMIT, message)
+    if let Some(refusal) = offer(attempt, workspace, &["pre-commit"], &mut String::new())? {
+        return Ok(Some(refusal));
+    }
+    // The story may have brought the rules for messages, so the one that was chosen may no longer do.
+    offer_each(attempt, workspace, messages, accepted)
+}
+
+/// Drops the `messages` before the first that the hooks accept. If there is none, returns the first refusal.
+fn offer_each(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    messages: &mut Vec<String>,
+    accepted: &mut String,
+) -> Result<Option<Verdict>> {
+    let mut first_refusal = None;
+    for place in 0..messages.len() {
+        let mut message = messages[place].clone();
+        let Some(refusal) = offer(attempt, workspace, &ON_MESSAGE, &mut message)? else {
+            messages.drain(..place);
+            *accepted = message;
+            return Ok(None);
+        };
+        first_refusal.get_or_insert(refusal);
+    }
+    Ok(first_refusal)
 }
 
 /// Asks only whether `pre-commit` accepts the workspace's tree, which stays as it is.

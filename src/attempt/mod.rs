@@ -5,6 +5,7 @@
 
 mod brief;
 mod call;
+mod commit_message;
 pub mod evidence;
 mod guard;
 mod handwritten;

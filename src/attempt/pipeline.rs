@@ -8,26 +8,21 @@ use super::guard::Guard;
 use super::handwritten::Handwritten;
 use super::prompt::Advice;
 use super::review::ReviewInputs;
-use super::{Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, hooks};
+use super::{
+    Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, commit_message, hooks,
+};
 use crate::agent::Status;
 use crate::checks::{self, Baseline, Checked, Known, Suite};
 use crate::config::Review;
 use crate::context::{AttemptContext, file};
+use crate::ecosystem;
 use crate::git::{Change, Staging};
 use crate::memory::progress;
 use crate::model::clock::Time;
-use crate::model::{Cause, Globs, Role, Stop, Verdict, Work, files, text};
+use crate::model::{Cause, Globs, ObjectId, Role, Stop, Verdict, Work, files, text};
 use crate::process::Ending;
 use crate::skill;
 use crate::workspace::Workspace;
-
-/// A check may bring the second of each pair up to date when the first has changed.
-const LOCK_FILES: [(&str, &str); 4] = [
-    ("Cargo.toml", "Cargo.lock"),
-    ("pyproject.toml", "uv.lock"),
-    ("pyproject.toml", "poetry.lock"),
-    ("go.mod", "go.sum"),
-];
 
 /// What came of an attempt.
 pub struct Judged {
@@ -67,16 +62,12 @@ pub fn run(
     known: &mut Known,
 ) -> Judged {
     let base = assignment.base.tree;
-    let story = assignment.story.reference();
     let judged = Judged {
         verdict: Verdict::passed(),
         stop: None,
         work: Work { base, tree: base },
         entry: ProgressEntry::default(),
-        commit_message: format!(
-            "feat: {} - {}\n\nRalph-Story: {0}\nRalph-Attempt: {}\n",
-            story.id, story.title, attempt.id
-        ),
+        commit_message: String::new(),
         unverified: Vec::new(),
         added_stories: Vec::new(),
         strays: Vec::new(),
@@ -87,6 +78,7 @@ pub fn run(
         assignment,
         known,
         judged,
+        messages: Vec::new(),
     };
     let outcome = pipeline.apply_rules();
     let mut judged = pipeline.judged;
@@ -120,6 +112,8 @@ struct Pipeline<'a, 'c> {
     assignment: &'a Assignment<'a>,
     known: &'a mut Known,
     judged: Judged,
+    /// The forms of commit message that no hook has refused, best first.
+    messages: Vec<String>,
 }
 
 /// What the worker said, in its final message and in the runner's files.
@@ -132,6 +126,7 @@ impl Pipeline<'_, '_> {
     /// The first rule that is broken gives the verdict.
     fn apply_rules(&mut self) -> Result<(), Failure> {
         let mut brief = Brief::of(self.attempt.context, self.assignment)?;
+        self.choose_message()?;
         let verify_was_red = self.verify_is_red()?;
         let account = self.call_worker(&mut brief)?;
 
@@ -392,33 +387,59 @@ impl Pipeline<'_, '_> {
     /// Installs what a changed manifest asks for. A lock file that follows it belongs in the commit.
     fn update_dependencies(&mut self, project_checks: ProjectChecks) -> Result<(), Failure> {
         self.stage()?;
-        fail_on(
-            self.workspace
-                .install(self.attempt)?
-                .map(|failure| failure.verdict()),
-        )?;
-        let repo = &self.assignment.files.repo;
+        let installed = self.workspace.update_dependencies(self.attempt)?;
+        fail_on(installed.failure.map(|failure| failure.verdict()))?;
         let work = self.judged.work;
-        let changes = repo.changes(work.base, work.tree)?;
-        let is_changed =
-            |manifest: &str| changes.iter().any(|change| change.path.ends_with(manifest));
-        let locks: Vec<_> = LOCK_FILES
-            .iter()
-            .filter(|(manifest, _)| is_changed(manifest))
-            .map(|(_, lock)| lock)
-            .collect();
-        if locks.is_empty() {
+        let changes = self.assignment.files.repo.changes(work.base, work.tree)?;
+        let mut manifests: Vec<_> = changes.into_iter().map(|change| change.path).collect();
+        manifests.retain(|path| ecosystem::can_be_locked(path));
+        if manifests.is_empty() {
             return Ok(());
         }
+        self.keep_lock_files(&manifests, installed.left)?;
+
+        // Some tools bring the lock file up to date only when they build.
+        self.stage()?;
         let suite = self.suite(project_checks);
         let checked = self.check(&suite)?;
-        let left = repo
-            .changes(self.workspace.tree(), checked.left)?
+        self.keep_lock_files(&manifests, checked.left)?;
+        fail_on(suite.judge(self.assignment.baseline, &checked))
+    }
+
+    /// Takes the lock files of `manifests` into the work, as a tool `left` them.
+    fn keep_lock_files(&mut self, manifests: &[PathBuf], left: ObjectId) -> Result<()> {
+        let repo = &self.assignment.files.repo;
+        let changed = repo
+            .changes(self.workspace.tree(), left)?
             .into_iter()
             .map(|change| change.path);
-        let updated = left.filter(|path| locks.iter().any(|lock| path.ends_with(lock)));
-        self.judged.work.tree = repo.graft(work.tree, checked.left, updated)?;
-        fail_on(suite.judge(self.assignment.baseline, &checked))
+        let locks = changed.filter(|path| {
+            manifests
+                .iter()
+                .any(|manifest| ecosystem::locks(path, manifest))
+        });
+        self.judged.work.tree = repo.graft(self.judged.work.tree, left, locks)?;
+        Ok(())
+    }
+
+    /// A hook that refuses ralph's own message must not cost an agent's work.
+    fn choose_message(&mut self) -> Result<()> {
+        let latest = match self.workspace.head().commit {
+            Some(commit) => self.workspace.repo().commit_at(commit)?.message,
+            None => String::new(),
+        };
+        let template = self.attempt.context.settings.commit_message.as_deref();
+        self.messages = commit_message::forms(
+            template,
+            &self.assignment.story.reference(),
+            self.attempt.id,
+            &latest,
+        );
+        if matches!(self.assignment.grader, Grader::Project(_)) {
+            hooks::choose_message(self.attempt, self.workspace, &mut self.messages)?;
+        }
+        self.judged.commit_message = self.messages[0].clone();
+        Ok(())
     }
 
     fn pass_hooks(&mut self, guard: &Guard) -> Result<(), Failure> {
@@ -430,6 +451,7 @@ impl Pipeline<'_, '_> {
         let refusal = hooks::before_commit(
             self.attempt,
             self.workspace,
+            &mut self.messages,
             &mut self.judged.commit_message,
         )?;
 
@@ -514,6 +536,15 @@ impl Pipeline<'_, '_> {
         let work = self.judged.work;
         let mut reasons = inputs.reasons(review, &self.assignment.files.repo, work)?;
         reasons.extend(dropped);
+        for outcome in inputs
+            .after
+            .0
+            .iter()
+            .filter(|outcome| !outcome.flaky.is_empty())
+        {
+            let tests = text::listing(&outcome.flaky, ", ");
+            reasons.push(format!("{tests} failed with this change, and then passed; see whether the change made that flaky"));
+        }
         if reasons.is_empty() {
             return Ok(());
         }

@@ -79,7 +79,7 @@ pub struct Earlier {
 impl Prompt<'_> {
     pub fn render(&self) -> Result<String> {
         let red = self.baseline.red().take(3).map(|outcome| {
-            let tests = outcome.failing.as_ref().map(|tests| text::head(&text::listing(tests, ", "), 400).into_owned());
+            let tests = outcome.failures().map(|tests| text::head(&text::listing(tests, ", "), 400).into_owned());
             json!({"command": text::one_line(&outcome.command, 200), "tests": tests, "digest": text::head(&outcome.digest, 700)})
         });
         let list = |items: &[String]| {

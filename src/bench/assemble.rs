@@ -334,6 +334,7 @@ impl Validation<'_> {
                 .map(|red| Outcome {
                     command: red.command.clone(),
                     failing: red.failing.clone(),
+                    diagnostics: red.diagnostics.clone(),
                     ..Outcome::default()
                 })
                 .collect(),

@@ -249,7 +249,7 @@ fn solve(assembly: &Assembly, start: ObjectId, scripts: ObjectId) -> Result<Obje
     let mut workspace = Workspace::scratch(&attempt, "solve", draft, tree, &IgnoredFiles::none())?;
     checks::run_command(
         &attempt,
-        &workspace,
+        &mut workspace,
         &format!("sh {FOLDER}/run.sh solution/solve.sh"),
     )?;
     let left = workspace.snapshot()?;

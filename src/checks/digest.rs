@@ -8,6 +8,7 @@ const FIRST_LINES: usize = 24;
 const LATEST_LINES: usize = 8;
 const END_LINES: usize = 8;
 const LINE: usize = 200;
+const MOST_ERRORS: usize = 2000;
 /// A compiler gives the place, and a test the values, on the lines after the error.
 const CONTEXT: usize = 2;
 
@@ -18,6 +19,8 @@ pub struct Digest {
     end: VecDeque<String>,
     /// Error lines without their digits, so that a flood of one kind takes one place.
     seen: HashSet<String>,
+    /// The first of them, as they were.
+    errors: Vec<String>,
 }
 
 impl Digest {
@@ -42,6 +45,9 @@ impl Digest {
                 && self.is_new(&line)
             {
                 self.keep(&line, &lines[from..]);
+                if self.errors.len() < MOST_ERRORS {
+                    self.errors.push(line.into_owned());
+                }
             }
         }
         let last: Vec<_> = lines
@@ -83,6 +89,11 @@ impl Digest {
             self.latest
                 .drain(..self.latest.len().saturating_sub(LATEST_LINES));
         }
+    }
+
+    /// One of each kind.
+    pub fn error_lines(&self) -> impl Iterator<Item = &String> {
+        self.errors.iter()
     }
 
     pub fn finish(self) -> String {

@@ -1,45 +1,49 @@
 //! The third rule of "done": the runner runs the checks itself, and nothing may newly fail.
 
-mod detect;
 mod digest;
+mod flaky;
+mod observe;
+mod outcome;
 mod run;
-mod test_results;
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
+use crate::ecosystem::{self, Check, Kind, Projects};
 use crate::model::{Cause, ObjectId, Verdict, text};
-pub use detect::is_placeholder;
-pub use run::{Known, observe, run, run_command};
+pub use observe::observe;
+pub use outcome::Outcome;
+pub use run::{Known, child, run, run_command};
+
+pub const NO_TESTS: &str = "no check runs a test, so nothing would show that a story broke something\n\
+    hint: name the command that runs your tests with `--check`, or have the first story add some";
 
 /// The project's checks, for the files in `dir` as they are now.
-pub fn for_project(settings: &Settings, dir: &Path) -> Vec<String> {
-    settings
-        .checks
-        .clone()
-        .unwrap_or_else(|| detect::checks(dir))
+pub fn described(settings: &Settings, dir: &Path) -> Vec<Check> {
+    let Some(given) = &settings.checks else {
+        return Projects::find(dir, &settings.project_folder).checks();
+    };
+    let describe = |command: &String| Check {
+        command: command.clone(),
+        dir: PathBuf::new(),
+        kind: if ecosystem::runs_tests(dir, command) {
+            Kind::Test
+        } else {
+            Kind::Other
+        },
+        reason: "the settings name it".to_owned(),
+    };
+    given.iter().map(describe).collect()
 }
 
-/// How one command went.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Outcome {
-    pub command: String,
-    pub passed: bool,
-    /// It failed only because there are no tests.
-    pub is_empty: bool,
-    /// The tests that failed, where the output accounts for the failure by name.
-    pub failing: Option<BTreeSet<String>>,
-    /// The tests that passed, where the output names them; and how many, where it counts them.
-    pub passing: BTreeSet<String>,
-    pub passes: Option<u64>,
-    #[serde(skip)]
-    pub has_broken_target: bool,
-    pub timed_out: bool,
-    pub digest: String,
+/// The same as commands to run at the top of the repository.
+pub fn for_project(settings: &Settings, dir: &Path) -> Vec<String> {
+    match &settings.checks {
+        Some(given) => given.clone(),
+        None => described(settings, dir).iter().map(Check::line).collect(),
+    }
 }
 
 /// The project's checks on the branch's tip.
@@ -48,9 +52,7 @@ pub struct Baseline(pub Vec<Outcome>);
 
 impl Baseline {
     pub fn red(&self) -> impl Iterator<Item = &Outcome> {
-        self.0
-            .iter()
-            .filter(|outcome| !outcome.passed && !outcome.is_empty)
+        self.0.iter().filter(|outcome| outcome.is_red())
     }
 
     /// How many tests passed, if any check says.
@@ -63,7 +65,40 @@ impl Baseline {
 
     /// The red checks that cannot show whether a change made them worse.
     pub fn opaque(&self) -> impl Iterator<Item = &Outcome> {
-        self.red().filter(|outcome| outcome.failing.is_none())
+        self.0.iter().filter(|outcome| outcome.is_opaque())
+    }
+
+    /// What the user should know before any story is judged by it. `root` holds the project's files.
+    pub fn notices(&self, settings: &Settings, root: &Path) -> Vec<String> {
+        let mut notices = Vec::new();
+        for outcome in &self.0 {
+            let command = text::one_line(&outcome.command, 200);
+            if let Some(program) = &outcome.missing_program {
+                notices.push(format!(
+                    "`{command}` is left out, because `{program}` is not installed\nhint: install it, or name the checks with `--check`"
+                ));
+            } else if let Some(extent) = outcome.extent() {
+                notices.push(format!("`{command}` is already failing, {extent}; stories land as long as nothing newly fails"));
+            } else if outcome.is_red() {
+                let end = text::tail(&outcome.digest, 600);
+                notices.push(format!(
+                    "`{command}` is already failing, and the next story has to fix it:\n{end}"
+                ));
+            }
+        }
+        let may_run_tests = |outcome: &Outcome| {
+            let ran_none = outcome.is_empty
+                || outcome.missing_program.is_some()
+                || outcome.passed && outcome.passes == Some(0);
+            let is_users_script =
+                settings.checks.is_some() && ecosystem::runs_own_script(root, &outcome.command);
+            outcome.results.ran_tests()
+                || !ran_none && (is_users_script || ecosystem::runs_tests(root, &outcome.command))
+        };
+        if !self.0.iter().any(may_run_tests) {
+            notices.push(NO_TESTS.to_owned());
+        }
+        notices
     }
 }
 
@@ -91,35 +126,19 @@ impl Suite {
         }
     }
 
+    /// The outcome whose failures `command` may repeat.
+    fn before<'a>(&self, baseline: &'a Baseline, command: &String) -> Option<&'a Outcome> {
+        let before = baseline.0.iter().find(|before| before.command == *command);
+        before.filter(|_| !self.verify.contains(command))
+    }
+
     fn fault(&self, baseline: &Baseline, outcome: &Outcome) -> Option<String> {
-        let is_strict = self.verify.contains(&outcome.command);
-        let before = baseline
-            .0
-            .iter()
-            .find(|before| before.command == outcome.command && !is_strict);
-        let command = text::one_line(&outcome.command, 120);
-        match (
-            before.and_then(|before| before.failing.as_ref()),
-            &outcome.failing,
-        ) {
-            _ if outcome.passed
-                || outcome.is_empty
-                    && !is_strict
-                    && before.is_none_or(|before| before.is_empty) =>
-            {
-                None
-            }
-            _ if outcome.timed_out => Some(format!("`{command}` timed out")),
-            (Some(known), Some(failing)) => {
-                let new: Vec<_> = failing
-                    .iter()
-                    .filter(|test| !test_results::is_among(test, known))
-                    .collect();
-                (!new.is_empty())
-                    .then(|| format!("`{command}` newly fails {}", text::listing(new, ", ")))
-            }
-            _ => Some(format!("`{command}` failed")),
+        let before = self.before(baseline, &outcome.command);
+        // A check that has only just appeared may have no tests yet.
+        if outcome.is_empty && before.is_none() && !self.verify.contains(&outcome.command) {
+            return None;
         }
+        outcome.fault(before)
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &String> {

@@ -1,20 +1,21 @@
 //! Running checks in a workspace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::digest::Digest;
-use super::test_results::{self, TestResults};
+use super::observe::{Observed, Reports, watch};
 use super::{Baseline, Checked, Outcome, Suite};
-use crate::context::{AttemptContext, file};
+use crate::context::AttemptContext;
+use crate::ecosystem::{self, Results, Setting, Test};
 use crate::git::Staging;
-use crate::model::{Event, Globs, ObjectId, files, regex, text};
+use crate::model::ObjectId;
+use crate::process::Child;
 use crate::process::sandbox::Access;
-use crate::process::{Child, Ending, Log, Observer, Stream};
 use crate::workspace::Workspace;
 
-/// Outcomes by tree and command, so that no command runs twice on the same tree.
+/// Outcomes by tree and command, so that no command is judged twice on the same tree.
 pub type Known = HashMap<(ObjectId, String), Outcome>;
 
 /// Runs `suite` on the workspace's tree, and leaves that as it was.
@@ -41,7 +42,7 @@ pub fn run(
 
 fn run_each(
     attempt: &AttemptContext,
-    workspace: &Workspace,
+    workspace: &mut Workspace,
     suite: &Suite,
     baseline: Option<&Baseline>,
     known: &mut Known,
@@ -50,7 +51,16 @@ fn run_each(
     for command in suite.commands() {
         let key = (workspace.tree(), command.clone());
         if !known.contains_key(&key) {
-            known.insert(key.clone(), run_command(attempt, workspace, command)?);
+            let is_detected =
+                attempt.context.settings.checks.is_none() && !suite.verify.contains(command);
+            let origin = if is_detected {
+                Origin::Detected
+            } else {
+                Origin::Given
+            };
+            let before = baseline.and_then(|baseline| suite.before(baseline, command));
+            let mut runner = Runner::new(attempt, workspace, origin);
+            known.insert(key.clone(), runner.run_until_sure(command, before)?);
         }
         let outcome = &known[&key];
         outcomes.push(outcome.clone());
@@ -61,177 +71,215 @@ fn run_each(
     Ok(outcomes)
 }
 
-/// The caller must snapshot the workspace afterwards.
+/// Runs `command`, and never again if it fails. The caller must snapshot the workspace afterwards.
 pub fn run_command(
     attempt: &AttemptContext,
-    workspace: &Workspace,
+    workspace: &mut Workspace,
     command: &str,
 ) -> Result<Outcome> {
-    let run = |script: &str| run_script(attempt, workspace, command, script);
-    let cargo_options = command
-        .strip_prefix("cargo test")
-        .filter(|options| options.is_empty() || options.starts_with(' '));
-    let Some(options) = cargo_options else {
-        return run(command).map(without_names_if_nothing_ran);
-    };
-    // One failing test must not hide the others, or a new failure could go unseen.
-    let cargo = format!(
-        "cargo test --no-fail-fast{}",
-        options.replace(" --no-fail-fast", "")
-    );
-    let outcome = run(&cargo)?;
-    let runs_every_target = regex!(
-        "^cargo test(?: --(?:no-fail-fast|workspace|all|all-features|locked|offline|release))*$"
-    );
-    if !outcome.has_broken_target || !runs_every_target.is_match(&cargo) {
-        return Ok(without_names_if_nothing_ran(outcome));
-    }
-    // Cargo runs no test at all while one test file does not compile, as is usual when tests come first.
-    run(&format!(
-        "for name in $({cargo} --test 2>&1 | sed -n 's/^    //p'); do {cargo} --test $name; done; \
-         for kind in lib bins doc; do {cargo} --$kind; done; exit 101"
-    ))
+    Runner::new(attempt, workspace, Origin::Given).run_thoroughly(command)
 }
 
-fn without_names_if_nothing_ran(mut outcome: Outcome) -> Outcome {
-    if outcome.has_broken_target {
-        outcome.failing = None;
-    }
-    outcome
-}
-
-fn run_script(
+/// A confined process for `script`, with the variables that checks get.
+pub fn child(
     attempt: &AttemptContext,
     workspace: &Workspace,
-    name: &str,
     script: &str,
-) -> Result<Outcome> {
+    timeout: Duration,
+) -> Result<Child> {
     let context = attempt.context;
-    let mut child = Child::shell(script, workspace.dir(), context.settings.check_timeout.0);
-    let extended = |name, options| format!("{} {options}", std::env::var(name).unwrap_or_default());
-    let mut pytest_options = "--continue-on-collection-errors".to_owned();
-    if context.is_sealed {
-        // A bench needs every test by name, and must not show a hidden test's source.
-        pytest_options += " -rfEp --tb=short";
-        child.set("GOFLAGS", extended("GOFLAGS", "-v"));
-    }
-    child.set(
-        "PYTEST_ADDOPTS",
-        extended("PYTEST_ADDOPTS", &pytest_options),
-    );
+    let mut child = Child::shell(script, workspace.dir(), timeout);
     child.set("CI", "1");
-    // Python trusts a cached file whose source has the same size and second, which a quick fix can have.
-    child.set("PYTHONDONTWRITEBYTECODE", "1");
+    let mut options: HashMap<&str, String> = HashMap::new();
+    for variable in ecosystem::variables() {
+        let added = match variable.setting {
+            Setting::Value(value) => {
+                child.set(variable.name, value);
+                continue;
+            }
+            Setting::BenchOptions(_) if !context.is_sealed => continue,
+            Setting::Options(added) | Setting::BenchOptions(added) => added,
+        };
+        let users = || std::env::var(variable.name).unwrap_or_default();
+        *options.entry(variable.name).or_insert_with(users) += &format!(" {added}");
+    }
+    for (name, value) in options {
+        child.set(name, value);
+    }
     workspace.renew_git(Staging::Staged)?;
     workspace.confine(attempt, &mut child, Access::Write, &[])?;
-    observe(attempt, workspace, name, &child)
+    Ok(child)
 }
 
-/// Runs a check or a hook, with its output going to the attempt's log.
-pub fn observe(
-    attempt: &AttemptContext,
-    workspace: &Workspace,
-    name: &str,
-    child: &Child,
-) -> Result<Outcome> {
-    let context = attempt.context;
-    attempt.go_on()?;
-    context.reporter.show(Event::Activity {
-        attempt: attempt.id,
-        text: format!("check: {}", text::one_line(name, 150)),
-    });
-    let log_file = attempt.dir.join(file::CHECKS);
-    let mut log = Log::open(&log_file)?;
-    log.write(&context.mask(&format!("$ {name}\n")))?;
-    // The file system's own clock, to tell this check's reports from older ones.
-    let started = log_file.metadata()?.modified()?;
-    let mut reader = Reader {
-        attempt,
-        digest: Digest::default(),
-        results: TestResults::default(),
-        denial: None,
-    };
-    let ending = context.supervisor.run(child, &mut log, &mut reader)?;
-    log.finish()?;
-    attempt.go_on()?;
+/// The user stands behind a check that they gave, so less is forgiven it.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Given,
+    Detected,
+}
 
-    let Reader {
-        digest,
-        mut results,
-        denial,
-        ..
-    } = reader;
-    let failed = matches!(ending, Ending::Exited(1..));
-    let digest = digest.finish();
-    if failed {
-        attempt.explain_denial(denial)?;
-        explain_withheld_variable(attempt, name, child, &digest)?;
-    }
-    if failed || context.is_sealed {
-        let globs = Globs::new(&context.settings.junit)?;
-        for report in test_results::reports(workspace.dir(), &globs, name, started) {
-            results.read_junit(&String::from_utf8_lossy(
-                &files::read_untrusted(&report)?.unwrap_or_default(),
-            ));
+/// Runs one check, as often as that takes.
+pub(super) struct Runner<'a, 'c> {
+    pub attempt: &'a AttemptContext<'c>,
+    pub workspace: &'a mut Workspace,
+    origin: Origin,
+    has_run: bool,
+}
+
+impl<'a, 'c> Runner<'a, 'c> {
+    fn new(attempt: &'a AttemptContext<'c>, workspace: &'a mut Workspace, origin: Origin) -> Self {
+        Self {
+            attempt,
+            workspace,
+            origin,
+            has_run: false,
         }
     }
-    Ok(Outcome {
-        command: name.to_owned(),
-        passed: ending == Ending::Exited(0),
-        is_empty: failed && results.found_no_tests(),
-        failing: results.failing().filter(|_| failed),
-        timed_out: ending == Ending::TimedOut,
-        digest,
-        passes: results.passes,
-        has_broken_target: results.has_broken_target,
-        passing: results.passing,
-    })
-}
 
-fn explain_withheld_variable(
-    attempt: &AttemptContext,
-    name: &str,
-    child: &Child,
-    digest: &str,
-) -> Result<()> {
-    let mut withheld = child
-        .env
-        .iter()
-        .filter(|(variable, value)| value.is_none() && std::env::var_os(variable).is_some());
-    let Some((variable, _)) = withheld.find(|(variable, _)| digest.contains(variable)) else {
-        return Ok(());
-    };
-    attempt.context.notice_once(variable, || {
-        let name = attempt.context.mask(name);
-        format!(
-            "`{name}` failed without {variable}, which ralph withholds\n\
-             hint: if it needs that, pass `--pass-env {variable}`"
-        )
-    })
-}
-
-struct Reader<'a> {
-    attempt: &'a AttemptContext<'a>,
-    digest: Digest,
-    results: TestResults,
-    denial: Option<String>,
-}
-
-impl Observer for Reader<'_> {
-    fn output(&mut self, _: Stream, lines: &str) {
-        let lines = if lines.contains('\x1b') {
-            text::plain(lines)
+    /// Runs `command`. If it fails in a way that could be excused, also runs what that failure kept from running.
+    pub fn run_thoroughly(&mut self, command: &str) -> Result<Outcome> {
+        let observed = self.run_once(command, command)?;
+        let whole = self.assess(command, observed);
+        let may_be_excused =
+            self.origin == Origin::Detected || whole.is_empty || whole.results.names_a_failure();
+        let parts = if whole.passed || whole.timed_out || !may_be_excused {
+            Vec::new()
         } else {
-            lines.into()
+            ecosystem::parts(self.workspace.dir(), command)
         };
-        self.digest.read(&lines);
-        self.results.read(&lines);
-        if self.denial.is_none() {
-            self.denial = self.attempt.context.backend().denial(&lines);
+        if parts.is_empty() {
+            return Ok(whole);
         }
+        self.undo_changes()?;
+        let mut outcomes = Vec::new();
+        for part in &parts {
+            let mut observed = self.run_script(command, part, Reports::Always)?;
+            // A tool that is told to go on may no longer say by its status that something failed.
+            observed.outcome.passed &= !observed.outcome.results.names_a_failure();
+            let outcome = self.assess(part, observed);
+            let is_hopeless = outcome.is_red() && outcome.failing.is_none();
+            outcomes.push(outcome);
+            if is_hopeless {
+                break;
+            }
+        }
+        Ok(combined(whole, outcomes))
     }
 
-    fn has_seen_enough(&mut self) -> bool {
-        self.attempt.halt().is_some()
+    /// Runs `script` on the files as they were before this check first ran.
+    pub fn run_once(&mut self, name: &str, script: &str) -> Result<Observed> {
+        if self.has_run {
+            self.undo_changes()?;
+        }
+        self.has_run = true;
+        self.run_script(name, script, Reports::OfFailure)
     }
+
+    /// Or a check that repairs what it finds would pass the second time.
+    fn undo_changes(&mut self) -> Result<()> {
+        let tree = self.workspace.tree();
+        self.workspace
+            .undo_changes(self.attempt, tree, "the checks")?;
+        Ok(())
+    }
+
+    fn run_script(&self, name: &str, script: &str, reports: Reports) -> Result<Observed> {
+        let timeout = self.attempt.context.settings.check_timeout.0;
+        let child = child(self.attempt, self.workspace, script, timeout)?;
+        watch(self.attempt, self.workspace, name, &child, reports)
+    }
+
+    /// Says how far the failure of `script`, if it failed, is accounted for.
+    fn assess(&self, script: &str, observed: Observed) -> Outcome {
+        let Observed {
+            mut outcome,
+            error_lines,
+            has_exited,
+        } = observed;
+        if outcome.passed || !has_exited || outcome.results.is_partial {
+            return outcome;
+        }
+        let results = &mut outcome.results;
+        let is_for_tests =
+            results.found_no_tests || ecosystem::runs_tests(self.workspace.dir(), script);
+        if !results.names_a_failure() && !results.ran_tests() {
+            let is_explained =
+                |line: &String| ecosystem::only_relays_failure(line) || line.contains("no tests");
+            if results.found_no_tests
+                && !results.allows_no_tests
+                && error_lines.iter().all(is_explained)
+            {
+                outcome.is_empty = true;
+                return outcome;
+            }
+            if self.origin == Origin::Detected && results.missing_program.is_some() {
+                outcome.missing_program = results.missing_program.clone();
+                return outcome;
+            }
+            // A build or a linter of unknown make is compared by what it says.
+            if self.origin == Origin::Detected && !is_for_tests {
+                for line in error_lines.into_iter().chain(["it fails".to_owned()]) {
+                    results.count(line, 1);
+                }
+            }
+        }
+        if results.names_a_failure() {
+            outcome.ran_no_test =
+                is_for_tests && !results.ran_tests() && !self.attempt.context.is_sealed;
+            outcome.failing = Some(failing_names(results));
+            outcome.diagnostics = Some(results.diagnostics.clone());
+        }
+        outcome
+    }
+}
+
+/// Where both the output and a JUnit report name the failing tests, the one that names more counts.
+fn failing_names(results: &Results) -> BTreeSet<String> {
+    if results.reported.len() > results.failing.len() {
+        return results.reported.clone();
+    }
+    results.failing.iter().map(Test::to_string).collect()
+}
+
+/// The outcome of a check that failed as a `whole`, given those of its `parts`.
+fn combined(whole: Outcome, parts: Vec<Outcome>) -> Outcome {
+    if !parts.iter().any(|part| part.passed || part.is_red())
+        || parts.iter().all(|part| part.passed)
+    {
+        return whole;
+    }
+    let mut all = Outcome {
+        command: whole.command,
+        failing: Some(BTreeSet::new()),
+        ..Outcome::default()
+    };
+    for mut part in parts {
+        if let Some(program) = &part.missing_program {
+            part.results.count(format!("{program} is not installed"), 1);
+        } else if part.is_empty {
+            part.results.count("there are no tests".to_owned(), 1);
+        } else if part.passed {
+            part.digest.clear();
+        } else {
+            all.failing = all
+                .failing
+                .zip(part.failing)
+                .map(|(so_far, more)| &so_far | &more);
+        }
+        all.timed_out |= part.timed_out;
+        all.ran_no_test |= part.ran_no_test;
+        all.digest = format!("{}\n{}", all.digest, part.digest).trim().to_owned();
+        all.results.add(part.results);
+    }
+    if let (Some(first), Some(failing)) = (whole.failing, &all.failing) {
+        let has_passed_since = |test: &String| all.results.ran_tests() && !failing.contains(test);
+        all.flaky = first.into_iter().filter(has_passed_since).collect();
+    }
+    all.diagnostics = all
+        .failing
+        .as_ref()
+        .map(|_| all.results.diagnostics.clone());
+    all.passing = all.results.pass_labels.clone();
+    all.passes = all.results.passes;
+    all
 }

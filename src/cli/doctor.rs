@@ -156,16 +156,17 @@ fn of_checks(project: &Project) -> Result<String> {
         &project.prd()?,
     )
     .context("cannot run them")?;
-    let describe = |outcome: &checks::Outcome| match &outcome.failing {
+    let describe = |outcome: &checks::Outcome| match outcome.extent() {
         _ if outcome.passed => format!("`{}` passes", outcome.command),
         _ if outcome.is_empty => format!("`{}` finds no tests", outcome.command),
-        Some(tests) => {
-            format!(
-                "`{}` fails {}, which stories may leave failing",
-                outcome.command,
-                text::count(tests.len(), "test")
-            )
-        }
+        _ if !outcome.is_red() => format!(
+            "`{}` is left out, because its program is not installed",
+            outcome.command
+        ),
+        Some(extent) => format!(
+            "`{}` fails {extent}, which stories may leave failing",
+            outcome.command
+        ),
         None => format!(
             "`{}` fails:\n{}\nhint: make it pass, or the first story will have to",
             outcome.command,

@@ -3,6 +3,7 @@
 mod agent;
 mod ask;
 mod bench;
+mod checks;
 mod demo;
 mod doctor;
 mod evolve;
@@ -93,6 +94,8 @@ enum Command {
     Init(init::Args),
     /// Check the agent, git, the sandbox, the checks and the PRD
     Doctor(doctor::Args),
+    /// Show the checks and installs that a run would use, and why, without running them
+    Checks(checks::Args),
     /// Delete old traces, saved refs and workspaces
     Prune(prune::Args),
     /// Run the real loop on a small project in a scratch folder
@@ -133,6 +136,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Skill(args) => skill::run(&args),
         Command::Doctor(args) => return doctor::run(&args),
         Command::Demo(args) => return demo::run(&args),
+        Command::Checks(args) => checks::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Log(args) => log::run(&args),
         Command::Story(args) => story::run(args),

@@ -40,6 +40,12 @@ pub struct Settings {
     /// Commands that must pass before any commit. Detected when left out.
     #[schemars(example = ["make lint", "make test"])]
     pub checks: Option<Vec<String>>,
+    /// The message of a story's commit, with `{id}` and `{title}`. If a hook refuses it, other forms are tried.
+    #[schemars(example = &"feat(api): {title} ({id})")]
+    pub commit_message: Option<String>,
+    /// The folder of the repository that the user and the backlog are both in. It is found, and never set.
+    #[serde(skip)]
+    pub project_folder: PathBuf,
     /// Globs for the JUnit XML reports that the checks write.
     pub junit: Vec<String>,
     /// Globs for files that no story may change, unless its `allowChanges` names them.
@@ -131,6 +137,8 @@ impl Default for Settings {
             agent_args: Vec::new(),
             model: None,
             checks: None,
+            commit_message: None,
+            project_folder: PathBuf::new(),
             junit: list(
                 "/*.xml *junit*.xml TEST-*.xml **/test-results/**/*.xml **/reports/**/*.xml",
             ),

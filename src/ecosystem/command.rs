@@ -288,6 +288,18 @@ pub fn runs_tests(root: &Path, command: &str) -> bool {
     steps(root, command).iter().any(Step::runs_tests)
 }
 
+/// Whether `command` starts a script, which may run tests in a way that cannot be seen from here.
+pub fn runs_own_script(root: &Path, command: &str) -> bool {
+    steps(root, command).iter().any(|step| {
+        let mut called = step
+            .words
+            .iter()
+            .filter(|word| !is_assignment(word))
+            .take(2);
+        called.any(|word| word.starts_with('(') || step.path(&unquoted(word)).is_file())
+    })
+}
+
 /// Commands that together do all that `command` does, but go on where it would stop at the first failure.
 /// Empty if it is known to hide nothing, or cannot be taken apart.
 pub fn parts(root: &Path, command: &str) -> Vec<String> {

@@ -298,8 +298,10 @@ impl<'a> Folder<'a> {
     }
 
     pub fn install(&self, command: impl Into<String>, fills: Option<&str>) -> Install {
+        let command = command.into();
         Install {
-            command: command.into(),
+            by_hand: command.clone(),
+            command,
             dir: self.dir.to_owned(),
             fills: fills.map(|name| self.dir.join(name)),
             inputs: Vec::new(),

@@ -8,14 +8,16 @@ mod reader;
 mod results;
 mod stacks;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde::Serialize;
 
+use crate::config::Settings;
 use crate::model::{Globs, regex};
 use command::Step;
-pub use command::{Selection, narrow, parts, runs_tests};
+pub use command::{Selection, narrow, parts, runs_own_script, runs_tests};
 use discovery::Folder;
 pub use discovery::Projects;
 use reader::Format;
@@ -38,8 +40,14 @@ struct Stack {
     dependency_folders: &'static str,
     /// Names of the folders that hold only a tool's cache, in any project.
     cache_folders: &'static str,
-    /// What compilers and test runners make, and can make again. It counts only where git ignores it.
-    build_output: &'static str,
+    /// Names of the folders that compilers fill. This and the next count only where git ignores them.
+    build_folders: &'static str,
+    /// What else tools make and can make again: names of folders, and endings of files after a `*`.
+    generated: &'static str,
+    /// Folders that count as ignored even in a project that has not said so yet. `NAME/FILE` is one that holds that file.
+    never_committed: &'static str,
+    /// Endings of the installed and generated files that hold the project's absolute path.
+    names_its_place: &'static str,
     /// Programs that run tests, each with the subcommand that does so, if it has one.
     test_runners: &'static [&'static str],
     /// What checks get in their environment.
@@ -68,7 +76,10 @@ impl Stack {
         task_files: "",
         dependency_folders: "",
         cache_folders: "",
-        build_output: "",
+        build_folders: "",
+        generated: "",
+        never_committed: "",
+        names_its_place: "",
         test_runners: &[],
         variables: &[],
         formats: &[],
@@ -103,6 +114,8 @@ pub enum Kind {
     Lint,
     Test,
     Build,
+    /// A command of the user's that is not known to run tests.
+    Other,
 }
 
 impl Kind {
@@ -112,6 +125,7 @@ impl Kind {
             Self::Lint => "lint",
             Self::Test => "test",
             Self::Build => "build",
+            Self::Other => "other",
         }
     }
 }
@@ -138,6 +152,8 @@ impl Check {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Install {
     pub command: String,
+    /// The same as its user would type it.
+    pub by_hand: String,
     pub dir: PathBuf,
     /// The folder that it fills, unless the tool keeps packages outside the project.
     pub fills: Option<PathBuf>,
@@ -146,9 +162,31 @@ pub struct Install {
 }
 
 impl Install {
+    fn typed_as(self, by_hand: impl Into<String>) -> Self {
+        Self {
+            by_hand: by_hand.into(),
+            ..self
+        }
+    }
+
     /// The command as it is run from the top of the repository.
     pub fn line(&self) -> String {
         command::in_folder(&self.dir, &self.command)
+    }
+}
+
+/// The `setup` command, or else the installs that the projects at `root` call for.
+pub fn installs(settings: &Settings, root: &Path) -> Vec<Install> {
+    let projects = Projects::find(root, &settings.project_folder);
+    match &settings.setup {
+        Some(command) => vec![Install {
+            command: command.clone(),
+            by_hand: command.clone(),
+            dir: PathBuf::new(),
+            fills: None,
+            inputs: projects.package_files(),
+        }],
+        None => projects.installs(),
     }
 }
 
@@ -188,6 +226,14 @@ pub fn is_lock_file(path: &Path) -> bool {
 
 fn file_name(path: &Path) -> &Path {
     Path::new(path.file_name().unwrap_or_default())
+}
+
+/// Whether `path` is a manifest of a stack that has lock files.
+pub fn can_be_locked(path: &Path) -> bool {
+    let mut stacks = STACKS.iter().zip(&*PACKAGE_FILES);
+    stacks.any(|(stack, files)| {
+        !stack.lock_files.is_empty() && files.manifests.matches(file_name(path))
+    })
 }
 
 /// Whether `lock_file` records what `manifest` asks for. In a monorepo it stands in a folder above.
@@ -234,15 +280,46 @@ pub fn redefines_checks(path: &Path, old: Option<&str>, new: &str) -> bool {
 
 /// Whether an ignored `path` is something that a tool made and can make again.
 pub fn is_generated(path: &Path) -> bool {
-    static GENERATED: LazyLock<Globs> = LazyLock::new(|| {
-        let folders = dependency_folders().chain(cache_folders());
-        globs(
-            folders
-                .chain(listed(|stack| stack.build_output))
-                .chain(listed(|stack| stack.lock_files)),
-        )
-    });
-    GENERATED.matches(path)
+    path.iter()
+        .any(|name| is_generated_folder(name) || has_generated_ending(name))
+}
+
+pub fn is_generated_folder(name: &OsStr) -> bool {
+    let mut known = dependency_folders()
+        .chain(cache_folders())
+        .chain(build_folders())
+        .chain(listed(|stack| stack.generated));
+    known.any(|it| name == it)
+}
+
+pub fn has_generated_ending(name: &OsStr) -> bool {
+    let mut endings = listed(|stack| stack.generated).filter_map(|it| it.strip_prefix('*'));
+    endings.any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes()))
+}
+
+/// Whether `folder`, in the project at `root`, needs no `.gitignore` to be ignored.
+pub fn is_never_committed(root: &Path, folder: &Path) -> bool {
+    static FOLDERS: LazyLock<Vec<&str>> =
+        LazyLock::new(|| listed(|stack| stack.never_committed).collect());
+    FOLDERS.iter().any(|entry| match entry.split_once('/') {
+        Some((name, mark)) => folder.ends_with(name) && root.join(folder).join(mark).exists(),
+        None => folder.ends_with(entry),
+    })
+}
+
+/// Whether the file at `path` holds the project's absolute path, and has to be rewritten when the project moves.
+pub fn names_its_place(path: &Path) -> bool {
+    static ENDINGS: LazyLock<Vec<&str>> =
+        LazyLock::new(|| listed(|stack| stack.names_its_place).collect());
+    ENDINGS.iter().any(|ending| {
+        path.as_os_str()
+            .as_encoded_bytes()
+            .ends_with(ending.as_bytes())
+    })
+}
+
+pub fn build_folders() -> impl Iterator<Item = &'static str> {
+    listed(|stack| stack.build_folders)
 }
 
 /// Names of the folders that an install fills. Some projects commit theirs.
@@ -252,7 +329,10 @@ pub fn dependency_folders() -> impl Iterator<Item = &'static str> {
 
 /// Names of the folders that hold only a tool's cache.
 pub fn cache_folders() -> impl Iterator<Item = &'static str> {
-    listed(|stack| stack.cache_folders)
+    // A workspace asks this of every file that it copies.
+    static NAMES: LazyLock<Vec<&str>> =
+        LazyLock::new(|| listed(|stack| stack.cache_folders).collect());
+    NAMES.iter().copied()
 }
 
 /// Names of the files in which a project names the scripts that its checks run.

@@ -2,7 +2,7 @@
 
 mod study;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -24,14 +24,29 @@ pub struct Project {
     pub settings: Settings,
 }
 
+/// A backlog above the user's folder may have stories for any project below it.
+fn project_folder(settings: &Settings, here: &Path, root: &Path) -> PathBuf {
+    let prd = backlog::locate(settings.prd.as_deref(), here, root)
+        .ok()
+        .filter(|prd| prd.starts_with(root));
+    let holds_prd = |folder: &&Path| prd.as_ref().is_none_or(|prd| prd.starts_with(folder));
+    let folder = here.ancestors().find(holds_prd).unwrap_or(root);
+    folder
+        .strip_prefix(root)
+        .unwrap_or(Path::new(""))
+        .to_owned()
+}
+
 impl Project {
     pub fn open(flags: &impl Serialize) -> Result<Self> {
         let here =
             files::resolved(&std::env::current_dir().context("cannot read the current folder")?);
         let repo = Repo::discover(&here)?;
         let root = repo.as_ref().map_or(here.clone(), |repo| repo.root.clone());
+        let mut settings = Settings::load(&root, crate::config::layer(flags))?;
+        settings.project_folder = project_folder(&settings, &here, &root);
         Ok(Self {
-            settings: Settings::load(&root, crate::config::layer(flags))?,
+            settings,
             here,
             root,
             repo,

@@ -19,7 +19,7 @@ pub fn after_landing(
     };
     let changes = context.repo.changes(work.base, work.tree)?;
     let id = &landed.story.id;
-    if let Some(action) = install_command(&context.repo.root, &changes) {
+    if let Some(action) = install_command(&context.settings, &context.repo.root, &changes) {
         context.notice_once(&action, || {
             format!(
                 "{id} changed the dependencies, and your checkout has the old ones\nhint: {action}"

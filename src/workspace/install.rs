@@ -1,87 +1,24 @@
 //! Keeps a workspace's dependencies in step with its manifests.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Workspace;
+use crate::config::Settings;
 use crate::context::{AttemptContext, file};
+use crate::ecosystem::{Install, installs};
 use crate::git::{Change, Staging};
-use crate::model::{Cause, Problem, Verdict, files, fingerprint, text};
+use crate::model::{Cause, Event, ObjectId, Problem, Verdict, files, fingerprint, text};
 use crate::process::sandbox::Access;
 use crate::process::{Child, Ending, Log, Observer, Stream};
 
-/// When one of these changes, what is installed may be out of date.
-const MANIFESTS: &[&str] = &[
-    "package.json",
-    "package-lock.json",
-    "pnpm-lock.yaml",
-    "yarn.lock",
-    "bun.lock",
-    "bun.lockb",
-    "pyproject.toml",
-    "requirements.txt",
-    "requirements-dev.txt",
-    "uv.lock",
-    "poetry.lock",
-    "Cargo.lock",
-    "go.sum",
-    "Gemfile.lock",
-    "composer.lock",
-];
-
-struct Installer {
-    folder: &'static str,
-    manifest: &'static str,
-    command: &'static str,
-    /// What its user would type.
-    by_hand: &'static str,
-}
-
-const fn installer(
-    folder: &'static str,
-    manifest: &'static str,
-    command: &'static str,
-    by_hand: &'static str,
-) -> Installer {
-    Installer {
-        folder,
-        manifest,
-        command,
-        by_hand,
-    }
-}
-
-/// The first whose folder and manifest a project has is the one.
-const INSTALLERS: &[Installer] = &[
-    installer(
-        "node_modules",
-        "pnpm-lock.yaml",
-        "pnpm install --prefer-offline",
-        "pnpm install",
-    ),
-    installer("node_modules", "yarn.lock", "yarn install", "yarn install"),
-    installer("node_modules", "bun.lock", "bun install", "bun install"),
-    installer(
-        "node_modules",
-        "package.json",
-        "npm install --no-save --no-audit --no-fund --prefer-offline",
-        "npm install",
-    ),
-    installer(".venv", "uv.lock", "uv sync --inexact", "uv sync"),
-    installer(".venv", "poetry.lock", "poetry install", "poetry install"),
-    installer(
-        ".venv",
-        "requirements.txt",
-        ".venv/bin/python -m pip install -r requirements.txt",
-        "pip install -r requirements.txt",
-    ),
-];
-
 const OUTPUT_KEPT: usize = 2000;
 
-/// The `setup` command failed. That is a story's fault if it changed the manifests, and otherwise the settings'.
+/// An install failed. That is a story's fault if it changed the manifests, and otherwise the settings'.
 #[derive(Debug)]
 pub struct SetupFailed {
     command: String,
@@ -90,7 +27,8 @@ pub struct SetupFailed {
 
 impl SetupFailed {
     pub fn verdict(&self) -> Verdict {
-        Verdict::new(Cause::CheckFailed, "the set-up command failed").with_detail(self.to_string())
+        Verdict::new(Cause::CheckFailed, "installing the dependencies failed")
+            .with_detail(self.to_string())
     }
 
     pub fn problem(&self) -> Problem {
@@ -110,39 +48,78 @@ impl fmt::Display for SetupFailed {
 
 impl std::error::Error for SetupFailed {}
 
-pub(super) fn manifests_in(dir: &Path) -> Result<String> {
+pub struct Installed {
+    pub failure: Option<SetupFailed>,
+    /// The files as the installs left them, lock files included. The workspace no longer holds that.
+    pub left: ObjectId,
+}
+
+/// Whose manifests the workspace holds, and so who answers for an install that stops working.
+#[derive(PartialEq)]
+enum Manifests {
+    OfBranch,
+    OfStory,
+}
+
+/// What became of each install, by its command.
+type Records = BTreeMap<String, Record>;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    /// Names the manifests and lock files that it was for.
+    inputs: String,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum State {
+    /// The checkout's dependencies were copied, and it never ran.
+    Copied,
+    Succeeded,
+    /// The next run tries again, since a registry may only have been out of reach.
+    FailedIn {
+        process: u32,
+    },
+}
+
+fn inputs_of(install: &Install, dir: &Path) -> Result<String> {
     let mut contents = Vec::new();
-    for name in MANIFESTS {
-        contents.push(files::read_untrusted(&dir.join(name))?.unwrap_or_default());
+    for path in &install.inputs {
+        contents.push(files::read_untrusted(&dir.join(path))?.unwrap_or_default());
     }
     Ok(fingerprint(contents))
 }
 
-/// What the user of a checkout should do about `changes`, if they are to a project's dependencies.
-pub fn install_command(checkout: &Path, changes: &[Change]) -> Option<String> {
-    let manifest = changes.iter().map(|change| &change.path).find(|path| {
-        // Cargo and Go fetch what they need by themselves.
-        MANIFESTS.iter().any(|name| path.ends_with(name))
-            && !path.ends_with("Cargo.lock")
-            && !path.ends_with("go.sum")
-    })?;
-    let folder = manifest.parent().unwrap_or(manifest);
-    let known = INSTALLERS
+/// Names the manifests of each project in the checkout, which its dependencies are taken to match.
+pub(super) fn manifests_in(settings: &Settings, checkout: &Path) -> Result<BTreeSet<String>> {
+    installs(settings, checkout)
         .iter()
-        .find(|installer| checkout.join(folder).join(installer.manifest).exists());
-    let action = known.map_or("install them again".to_owned(), |installer| {
-        format!("run `{}`", installer.by_hand)
-    });
-    Some(match folder == Path::new("") {
-        true => action,
-        false => format!("{action} in {}", folder.display()),
-    })
+        .map(|install| inputs_of(install, checkout))
+        .collect()
+}
+
+/// What the user of a checkout should do about `changes`, if they are to a project's dependencies.
+pub fn install_command(settings: &Settings, checkout: &Path, changes: &[Change]) -> Option<String> {
+    // A tool that keeps its packages elsewhere fetches them by itself.
+    let is_outdated = |install: &Install| {
+        (install.fills.is_some() || settings.setup.is_some())
+            && changes
+                .iter()
+                .any(|change| install.inputs.contains(&change.path))
+    };
+    let install = installs(settings, checkout).into_iter().find(is_outdated)?;
+    let place = if install.dir == Path::new("") {
+        String::new()
+    } else {
+        format!(" in {}", install.dir.display())
+    };
+    Some(format!("run `{}`{place}", install.by_hand))
 }
 
 impl Workspace {
     /// After a reset: installs what the branch needs, and keeps that for later attempts.
     pub fn install_for_branch(&mut self, attempt: &AttemptContext) -> Result<()> {
-        if let Some(failure) = self.install(attempt)? {
+        if let Some(failure) = self.run_installs(attempt, Manifests::OfBranch)?.failure {
             return Err(failure.problem().into());
         }
         if self.installed_for == self.mirror.installed_for() {
@@ -156,42 +133,87 @@ impl Workspace {
         Ok(())
     }
 
-    /// Runs the `setup` command, unless it has already run on these manifests.
-    /// Without one, it brings the copied dependencies up to date once a story has changed them.
     pub fn install(&mut self, attempt: &AttemptContext) -> Result<Option<SetupFailed>> {
-        let context = attempt.context;
-        let given = context.settings.setup.as_deref();
-        let Some(command) = given.or_else(|| self.usual_installer().filter(|_| !context.is_sealed))
-        else {
-            return Ok(None);
-        };
-        let manifests = manifests_in(self.dir())?;
-        let wanted = fingerprint([&manifests, command]);
-        let has_checkouts =
-            self.installed_for.is_empty() && manifests == self.originals.checkout.manifests;
-        if wanted == self.installed_for || given.is_none() && has_checkouts {
-            return Ok(None);
-        }
-        if given.is_none() {
-            context.notice_once("install", || {
-                format!("the dependencies have changed, so each worker runs `{command}`\nhint: `setup` names another command")
-            })?;
-        }
-        let failure = self.run_installer(attempt, command)?;
-        // After a guess that failed, the checks say whether it matters.
-        if given.is_some() && failure.is_some() {
-            return Ok(failure);
-        }
-        self.installed_for = wanted;
-        Ok(None)
+        Ok(self.update_dependencies(attempt)?.failure)
     }
 
-    fn usual_installer(&self) -> Option<&'static str> {
-        let has = |path: &str| self.dir().join(path).exists();
-        let found = INSTALLERS
-            .iter()
-            .find(|installer| has(installer.folder) && has(installer.manifest));
-        found.map(|installer| installer.command)
+    pub fn update_dependencies(&mut self, attempt: &AttemptContext) -> Result<Installed> {
+        self.run_installs(attempt, Manifests::OfStory)
+    }
+
+    /// Runs each install that has not yet run on these manifests, unless the checkout's dependencies fit them.
+    fn run_installs(
+        &mut self,
+        attempt: &AttemptContext,
+        manifests: Manifests,
+    ) -> Result<Installed> {
+        let context = attempt.context;
+        let tree = self.tree();
+        let mut installed = Installed {
+            failure: None,
+            left: tree,
+        };
+        let is_given = context.settings.setup.is_some();
+        if context.is_sealed && !is_given {
+            return Ok(installed);
+        }
+        let mut records: Records = serde_json::from_str(&self.installed_for).unwrap_or_default();
+        let mut due = Vec::new();
+        for install in installs(&context.settings, self.dir()) {
+            let inputs = inputs_of(&install, self.dir())?;
+            if self.has_checkouts_dependencies(&install, &inputs) {
+                records.insert(
+                    install.line(),
+                    Record {
+                        inputs,
+                        state: State::Copied,
+                    },
+                );
+            } else if !records
+                .get(&install.line())
+                .is_some_and(|record| record.is_current(&inputs))
+            {
+                due.push((install.line(), inputs));
+            }
+        }
+        if due.is_empty() {
+            return Ok(installed);
+        }
+        for (command, inputs) in due {
+            let worked_before = records
+                .get(&command)
+                .is_some_and(|record| record.state == State::Succeeded && record.inputs != inputs);
+            let mut state = State::Succeeded;
+            if let Some(failure) = self.run_installer(attempt, &command)? {
+                state = State::FailedIn {
+                    process: std::process::id(),
+                };
+                if is_given || worked_before && manifests == Manifests::OfStory {
+                    installed.failure = Some(failure);
+                    records.remove(&command);
+                    break;
+                }
+                // After a guess that failed, the checks say whether it matters.
+                context.notice_once(&failure.command, || {
+                    let end = text::tail(&failure.output, 600);
+                    format!("`{}` failed, so some checks may not work:\n{end}\nhint: `setup` names another way to install", failure.command)
+                })?;
+            }
+            records.insert(command, Record { inputs, state });
+        }
+        self.installed_for = serde_json::to_string(&records)?;
+        installed.left = self.tree();
+        self.checkout(tree)?;
+        Ok(installed)
+    }
+
+    fn has_checkouts_dependencies(&self, install: &Install, inputs: &str) -> bool {
+        self.installed_for.is_empty()
+            && self.originals.checkout.manifests.contains(inputs)
+            && install
+                .fills
+                .as_ref()
+                .is_some_and(|folder| self.dir().join(folder).exists())
     }
 
     fn run_installer(
@@ -200,7 +222,10 @@ impl Workspace {
         command: &str,
     ) -> Result<Option<SetupFailed>> {
         let context = attempt.context;
-        let tree = self.tree();
+        context.reporter.show(Event::Activity {
+            attempt: attempt.id,
+            text: format!("install: {}", text::one_line(&context.mask(command), 150)),
+        });
         self.renew_git(Staging::Staged)?;
         let mut child = Child::shell(command, self.dir(), context.settings.check_timeout.0);
         child.set("CI", "1");
@@ -213,7 +238,7 @@ impl Workspace {
         };
         let ending = context.supervisor.run(&child, &mut log, &mut output)?;
         log.finish()?;
-        self.undo_changes(attempt, tree, "the set-up command")?;
+        self.snapshot()?;
         attempt.go_on()?;
         if ending == Ending::Exited(0) {
             return Ok(None);
@@ -223,6 +248,14 @@ impl Workspace {
             command: context.mask(command).into_owned(),
             output: text::plain(output.text.trim_end()).into_owned(),
         }))
+    }
+}
+
+impl Record {
+    fn is_current(&self, inputs: &str) -> bool {
+        let is_old_failure =
+            matches!(self.state, State::FailedIn { process } if process != std::process::id());
+        self.inputs == inputs && !is_old_failure
     }
 }
 

@@ -74,7 +74,7 @@ pub struct Inventory {
     /// Poetry keeps it outside the project. A workspace gets it as `.venv`.
     poetry_environment: Option<PathBuf>,
     /// Names the checkout's manifests, which its dependencies are taken to match.
-    pub(super) manifests: String,
+    pub(super) manifests: BTreeSet<String>,
 }
 
 impl Inventory {
@@ -92,7 +92,7 @@ impl Inventory {
                 .into_iter()
                 .chain(managed.iter().cloned())
                 .collect(),
-            manifests: install::manifests_in(&repo.root)?,
+            manifests: install::manifests_in(&context.settings, &repo.root)?,
             ..Self::default()
         };
         inventory.roots.extend(managed.iter().cloned());

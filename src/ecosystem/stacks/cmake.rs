@@ -5,8 +5,9 @@ use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "CMakeLists.txt",
-    cache_folders: "cmake-build-ralph",
-    build_output: "CMakeFiles cmake-build-*",
+
+    build_folders: "cmake-build-ralph cmake-build-debug cmake-build-release",
+    never_committed: "cmake-build-ralph",
     test_runners: &["ctest"],
     checks,
     ..Stack::PLAIN

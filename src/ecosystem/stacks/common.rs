@@ -9,8 +9,9 @@ pub(super) const STACK: Stack = Stack {
         *[a-z]Test.* *[a-z]Tests.*",
     snapshots: "*.snap *.golden *.approved.*",
     check_settings: ".pre-commit-config.yaml lefthook.yml .lefthook.yml",
-    build_output: "build dist out bin obj gen generated __generated__ coverage test-results tmp temp logs log zig-out \
-        *.o *.a *.so *.dylib *.d *.log *.pid *.lock *.swp *cache .DS_Store",
+    cache_folders: ".cache",
+    build_folders: "build dist out bin obj zig-out",
+    generated: "gen generated __generated__ coverage test-results tmp temp logs log *.o *.a *.so *.dylib *.d *.log *.pid *.lock *.swp *cache *.DS_Store",
     formats: &[PASS_LABELS, SHELL],
     ..Stack::PLAIN
 };

@@ -13,7 +13,7 @@ pub(super) const STACK: Stack = Stack {
     test_files: "*.Tests/",
     snapshots: "*.verified.*",
     check_settings: "*.runsettings",
-    build_output: "TestResults",
+    generated: "TestResults",
     test_runners: &["dotnet test"],
     formats: &[DOTNET_TEST],
     checks,

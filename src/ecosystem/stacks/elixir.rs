@@ -8,7 +8,7 @@ pub(super) const STACK: Stack = Stack {
     lock_files: "mix.lock",
     check_settings: ".credo.exs",
     dependency_folders: "deps",
-    build_output: "_build",
+    build_folders: "_build",
     test_runners: &["mix test"],
     formats: &[EXUNIT],
     checks,

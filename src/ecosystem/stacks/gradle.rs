@@ -7,7 +7,7 @@ pub(super) const STACK: Stack = Stack {
     manifests: "build.gradle build.gradle.kts settings.gradle settings.gradle.kts",
     lock_files: "gradle.lockfile",
     cache_folders: ".gradle",
-    build_output: "*.class",
+    generated: "*.class",
     test_runners: &["gradle", "gradlew"],
     formats: &[GRADLE],
     checks,

@@ -24,7 +24,9 @@ pub(super) const STACK: Stack = Stack {
     task_files: "package.json",
     dependency_folders: "node_modules bower_components",
     cache_folders: ".turbo .vite .vite-temp .vitest",
-    build_output: ".next .nuxt .output .svelte-kit .nyc_output playwright-report *.tsbuildinfo *.d.ts *.map",
+    build_folders: ".next .nuxt .output .svelte-kit",
+    generated: ".yarn .nyc_output playwright-report *.tsbuildinfo *.d.ts *.map *-lock.json *-lock.yaml *.lockb",
+    never_committed: "node_modules",
     test_runners: &[
         "vitest",
         "jest",
@@ -336,7 +338,10 @@ fn install(folder: &Folder) -> Option<Install> {
         _ if is_locked => "npm install --no-audit --no-fund --prefer-offline",
         _ => "npm install --no-package-lock --no-audit --no-fund --prefer-offline",
     };
-    Some(top.install(command, Some("node_modules")))
+    Some(
+        top.install(command, Some("node_modules"))
+            .typed_as(format!("{} install", manager(folder))),
+    )
 }
 
 fn is_used_above(folder: &Folder) -> bool {

@@ -17,8 +17,9 @@ pub(super) const STACK: Stack = Stack {
     check_settings: "conftest.py sitecustomize.py pytest.ini .pytest.ini pytest.toml .pytest.toml pytest.py tox.ini tox.toml noxfile.py \
         ruff.toml .ruff.toml mypy.ini .mypy.ini .flake8",
     dependency_folders: ".venv venv",
-    cache_folders: "__pycache__ .pytest_cache .mypy_cache .ruff_cache .tox",
-    build_output: "env htmlcov .coverage *.pyc *.pyo *.egg-info",
+    cache_folders: "__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis",
+    generated: "env htmlcov .tox *.coverage *.pyc *.pyo *.egg-info",
+    never_committed: ".venv venv/pyvenv.cfg env/pyvenv.cfg __pycache__ .pytest_cache .mypy_cache .ruff_cache .tox",
     test_runners: &["pytest", "unittest", "manage.py test", "tox"],
     variables: VARIABLES,
     formats: &[PYTEST, UNITTEST, RUFF, MYPY],
@@ -393,7 +394,11 @@ fn install(folder: &Folder) -> Option<Install> {
             let command = format!(
                 "export POETRY_VIRTUALENVS_IN_PROJECT=true && {{ poetry check --lock || poetry lock; }} && poetry install --no-interaction --no-root{extras} && {{ poetry install --only-root || true; }}"
             );
-            Some(folder.install(command, Some(".venv")))
+            Some(
+                folder
+                    .install(command, Some(".venv"))
+                    .typed_as("poetry install"),
+            )
         }
         Packages::Virtualenv(name) => {
             let mut arguments = project.pip_arguments();
@@ -414,7 +419,11 @@ fn install(folder: &Folder) -> Option<Install> {
             let command = format!(
                 "if [ -d {name} ]; then {pip}; else python3 -m venv {name} && {pip} || {{ rm -rf {name}; false; }}; fi"
             );
-            Some(folder.install(command, Some(name)))
+            Some(
+                folder
+                    .install(command, Some(name))
+                    .typed_as(format!("pip install {}", arguments.join(" "))),
+            )
         }
         Packages::System => None,
     }

@@ -9,7 +9,8 @@ pub(super) const STACK: Stack = Stack {
     snapshots: "__Snapshots__/",
     check_settings: ".swiftlint.yml",
     dependency_folders: "Pods",
-    build_output: ".build .swiftpm DerivedData",
+    build_folders: ".build DerivedData",
+    generated: ".swiftpm",
     test_runners: &["swift test"],
     checks,
     ..Stack::PLAIN

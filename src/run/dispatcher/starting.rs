@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Dispatcher, Errand, InProgress};
 use crate::backlog::{Standing, Story};
 use crate::checks::{self, Baseline};
-use crate::model::{AttemptStarted, Event, ObjectId, Role, RunStarted, Stop, text};
+use crate::model::{AttemptStarted, Event, ObjectId, Role, RunStarted, Stop};
 use crate::run::Scope;
 use crate::run::repair::{Learned, LearningOrder, Repairs};
 use crate::run::skills::Place;
@@ -201,21 +201,11 @@ impl Dispatcher<'_, '_> {
         }
         self.baseline = baseline;
         self.is_baseline_current = true;
-        for red in self.baseline.red() {
-            let outlook = match &red.failing {
-                Some(tests) => format!(
-                    "in {}; stories land as long as nothing newly fails",
-                    text::count(tests.len(), "test")
-                ),
-                None => format!(
-                    "and the next story has to fix it:\n{}",
-                    text::tail(&red.digest, 600)
-                ),
-            };
-            let notice = format!(
-                "`{}` is already failing, {outlook}",
-                self.context.mask(&red.command)
-            );
+        for notice in self
+            .baseline
+            .notices(&self.context.settings, &self.context.repo.root)
+        {
+            let notice = self.context.mask(&notice).into_owned();
             self.context.notice_once(&notice, || notice.clone())?;
         }
         Ok(())

@@ -1,0 +1,100 @@
+//! Runs a failure again before it is blamed on a story, or excused as old.
+
+use anyhow::Result;
+
+use super::Outcome;
+use super::outcome::is_among;
+use super::run::Runner;
+use crate::ecosystem::{self, Selection, Test};
+use crate::model::Event;
+
+/// How often a failure is run again. A real one costs this many more runs.
+const RERUNS: usize = 2;
+/// The same for a check that has been seen to flake.
+const RERUNS_IF_FLAKY: usize = 4;
+
+impl Runner<'_, '_> {
+    /// Runs `command` until what fails is either known from `before`, or has failed every time.
+    pub(super) fn run_until_sure(
+        &mut self,
+        command: &str,
+        before: Option<&Outcome>,
+    ) -> Result<Outcome> {
+        let mut outcome = self.run_thoroughly(command)?;
+        let context = self.attempt.context;
+        // Most rollouts on a bench fail for good reason, and its own repeats weed out flaky tests.
+        if context.is_sealed {
+            return Ok(outcome);
+        }
+        let has_flaked = context
+            .reporter
+            .journal
+            .history(|history| history.flaky_checks.contains(&*context.mask(command)));
+        let reruns = if has_flaked { RERUNS_IF_FLAKY } else { RERUNS };
+        if is_in_doubt(&outcome, before) && !self.fails_alone(&outcome, before, reruns)? {
+            // Only a whole run clears a test, since it may fail for what another test left behind.
+            for _ in 0..reruns {
+                outcome = outcome.confirmed_by(self.run_thoroughly(command)?);
+                if !is_in_doubt(&outcome, before) {
+                    break;
+                }
+            }
+        }
+        if !outcome.flaky.is_empty() {
+            context.reporter.emit(Event::Flaky {
+                attempt: self.attempt.id,
+                check: context.mask(command).into_owned(),
+                tests: outcome
+                    .flaky
+                    .iter()
+                    .map(|test| context.mask(test).into_owned())
+                    .collect(),
+            })?;
+        }
+        Ok(outcome)
+    }
+
+    /// Whether the tests in doubt fail every time that they are run by themselves, which is quick.
+    fn fails_alone(
+        &mut self,
+        outcome: &Outcome,
+        before: Option<&Outcome>,
+        reruns: usize,
+    ) -> Result<bool> {
+        let is_new = |test: &&Test| {
+            let known = before.and_then(|it| it.failing.as_ref());
+            known.is_none_or(|known| !is_among(&test.to_string(), known))
+        };
+        let tests: Vec<_> = outcome
+            .results
+            .failing
+            .iter()
+            .filter(is_new)
+            .cloned()
+            .collect();
+        if tests.is_empty() {
+            return Ok(false);
+        }
+        let Some(narrow) = ecosystem::narrow(
+            self.workspace.dir(),
+            &outcome.command,
+            Selection::Tests(&tests),
+        ) else {
+            return Ok(false);
+        };
+        for _ in 0..reruns {
+            let failing = self.run_once(&narrow, &narrow)?.outcome.results.failing;
+            if !tests.iter().all(|test| failing.contains(test)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Whether another run could change the verdict. Linters and compilers say the same every time.
+fn is_in_doubt(outcome: &Outcome, before: Option<&Outcome>) -> bool {
+    let results = &outcome.results;
+    let is_only_lint = !results.ran_tests() && !results.diagnostics.is_empty();
+    outcome.is_red() && outcome.fault(before).is_some() && !outcome.timed_out && !is_only_lint
+}

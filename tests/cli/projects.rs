@@ -1,0 +1,374 @@
+//! Projects that nobody has set up for ralph: fresh clones, flaky tests, missing tools and rules for commit messages.
+
+use serde_json::json;
+
+use crate::stacks::link_node_tools;
+use crate::world::*;
+
+fn undeclared(count: usize) -> World {
+    let world = World::new(count);
+    world.sh("git rm -q ralph.toml check.sh");
+    world.commit().agent("work; claim");
+    world
+}
+
+/// A check whose test `t.py::flaky` fails whenever `condition` holds.
+fn with_test_that_fails_if(condition: &str) -> World {
+    let world = World::new(1);
+    let check = format!(
+        "echo >>$OUT/runs; runs=$(wc -l <$OUT/runs)\n\
+         if {condition}; then echo 'FAILED t.py::flaky'; echo '1 failed, 1 passed in 1s'; exit 1; fi\n"
+    );
+    world.write("check.sh", &check).commit();
+    world
+}
+
+#[test]
+fn a_flaky_test_costs_no_attempt_and_is_told_to_the_reviewer_and_the_user() {
+    let world = with_test_that_fails_if("[ $runs = 2 ]");
+    let ran = world.agent("work; claim").ralph("loop --json").exits(0);
+    assert_eq!(ran.causes(), ["passed"]);
+    assert!(
+        world
+            .read("../out/review.S1.1")
+            .contains("t.py::flaky failed with this change, and then passed")
+    );
+    world.ralph("report").says("t.py::flaky (1 time)");
+}
+
+#[test]
+fn a_test_that_flakes_at_the_start_may_not_break_for_real() {
+    let world = with_test_that_fails_if("[ $runs = 1 ] || [ -e S1.txt ]");
+    let ran = world
+        .agent("work; claim")
+        .ralph("loop --json --max-attempts 1");
+    assert_eq!(ran.never_says("already failing").causes(), ["check_failed"]);
+}
+
+#[test]
+fn a_check_that_repairs_the_files_does_not_pass_the_second_time() {
+    let world = World::new(1);
+    world
+        .write("check.sh", "! rm untidy 2>/dev/null\n")
+        .commit();
+    let ran = world
+        .agent("touch untidy; claim")
+        .ralph("loop --json --max-attempts 1");
+    assert_eq!(ran.causes(), ["check_failed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_test_that_passes_only_by_itself_is_broken_and_not_flaky() {
+    let world = undeclared(1);
+    world.write(
+        "test_b.py",
+        "import os\ndef test_b():\n    assert 'LEFT' not in os.environ\n",
+    );
+    let pollute =
+        r#"printf 'import os\ndef test_a():\n    os.environ["LEFT"] = "1"\n' >test_a.py; claim"#;
+    let ran = world
+        .commit()
+        .with_toolchains()
+        .agent(pollute)
+        .ralph("loop --json --max-attempts 1");
+    assert_eq!(
+        ran.says("pytest test_b.py::test_b").causes(),
+        ["check_failed"]
+    );
+}
+
+#[test]
+fn a_detected_check_whose_program_is_missing_is_named_and_left_out() {
+    let world = undeclared(1);
+    world
+        .write("Package.swift", "")
+        .write("Tests/A.swift", "")
+        .commit();
+    let ran = world.ralph("loop").exits(0);
+    ran.says("is left out, because `swift` is not installed")
+        .says("no check runs a test");
+    assert_eq!(world.landed(), ["S1"]);
+}
+
+#[test]
+fn a_check_that_the_user_gave_is_never_left_out() {
+    let ran = undeclared(1).ralph("loop --json --max-attempts 1 --check 'swift test'");
+    assert_eq!(ran.exits(1).causes(), ["check_failed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_missing_linter_does_not_hide_the_tests_behind_it() {
+    let world = undeclared(1);
+    world.write(
+        "package.json",
+        r#"{"scripts": {"test": "oxlint && node --test"}}"#,
+    );
+    world.write(
+        "a.test.js",
+        "require('node:test')('a', () => require('assert')(!require('fs').existsSync('broken')))",
+    );
+    let ran = world
+        .commit()
+        .agent("work; [ $N = 1 ] && touch broken || rm broken; claim")
+        .ralph("loop --json");
+    assert_eq!(ran.causes(), ["check_failed", "passed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_red_build_of_unknown_make_is_compared_by_its_errors() {
+    let world = undeclared(1);
+    world.write(
+        "package.json",
+        r#"{"scripts": {"build": "echo error: no font after $$ ms; cat broken 2>&-; exit 1"}}"#,
+    );
+    let script = "work; [ $N = 1 ] && echo 'error: bad import' >broken || rm broken; claim";
+    let ran = world
+        .commit()
+        .agent(script)
+        .ralph("loop --json")
+        .says("newly fails error: bad import");
+    assert_eq!(ran.causes(), ["check_failed", "passed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_suite_of_which_nothing_loads_is_no_excuse() {
+    let world = undeclared(1);
+    world
+        .write("test_a.py", "import absent\ndef test_a():\n    pass\n")
+        .commit()
+        .with_toolchains();
+    let ran = world
+        .ralph("loop --json --max-attempts 1")
+        .says("the next story has to fix it");
+    assert_eq!(ran.causes(), ["check_failed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_loop_started_beside_a_backlog_checks_that_project_only() {
+    let world = undeclared(1);
+    world
+        .write("web/Makefile", "test:\n\t./absent\n")
+        .write("api/Makefile", "test:\n\t! test -e broken\n");
+    world.sh("git mv prd.json api");
+    world
+        .commit()
+        .agent("[ $N = 1 ] && touch api/broken || mv api/broken api/work; claim");
+    let mut command = world.command(RALPH);
+    command
+        .args(["loop", "--json"])
+        .current_dir(world.repo.join("api"));
+    assert_eq!(
+        world.spawn(command).finish().exits(0).causes(),
+        ["check_failed", "passed"]
+    );
+    world
+        .ralph("checks")
+        .exits(0)
+        .says("web")
+        .says("api")
+        .says("Makefile has the task `test`");
+}
+
+/// The story only edits the manifest, so the install has to bring the package and the lock file.
+fn installs_a_fresh_clone_and_follows_its_manifest(install: &str, lock_file: &str) {
+    let world = undeclared(1);
+    link_node_tools(&world);
+    for name in ["one", "two"] {
+        let package = json!({"name": name, "version": "1.0.0"});
+        world.write(
+            &format!("web/libs/{name}/package.json"),
+            &package.to_string(),
+        );
+        world.write(&format!("web/libs/{name}/index.js"), "");
+    }
+    let manifest = |dependencies| {
+        json!({"scripts": {"test": "node a.test.js"}, "dependencies": dependencies}).to_string()
+    };
+    world.write(
+        "web/package.json",
+        &manifest(json!({"one": "file:libs/one"})),
+    );
+    world.write(
+        "../out/package.json",
+        &manifest(json!({"one": "file:libs/one", "two": "file:libs/two"})),
+    );
+    world
+        .write("web/a.test.js", "require('one');\n")
+        .write(".gitignore", "node_modules\n");
+    world
+        .with_toolchains()
+        .sh(&format!("cd web; {install}; rm -rf node_modules"));
+    world.commit().agent("ls web/node_modules >$OUT/installed; cp $OUT/package.json web; echo \"require('two')\" >>web/a.test.js; claim");
+
+    let ran = world
+        .ralph("loop --json")
+        .exits(0)
+        .never_says("already failing");
+    assert_eq!(ran.causes(), ["passed"]);
+    assert_eq!(world.read("../out/installed"), "one\n");
+    assert!(
+        world
+            .sh(&format!("git show ralph/work:web/{lock_file}"))
+            .contains("libs/two")
+    );
+    assert!(!world.has("web/node_modules"));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn npm_installs() {
+    installs_a_fresh_clone_and_follows_its_manifest("npm install --offline", "package-lock.json");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn pnpm_installs() {
+    installs_a_fresh_clone_and_follows_its_manifest("pnpm install --offline", "pnpm-lock.yaml");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn yarn_installs() {
+    installs_a_fresh_clone_and_follows_its_manifest("yarn install --offline", "yarn.lock");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn bun_installs() {
+    installs_a_fresh_clone_and_follows_its_manifest("bun install", "bun.lock");
+}
+
+const WHEEL: &str = "one-1-py3-none-any.whl";
+
+/// `manifest` asks for a wheel in the repository, so that no registry is needed.
+fn installs_python_packages(name: &str, manifest: &str, lock: &str, check: &str) {
+    let world = undeclared(1);
+    world.write("../wheel/one.py", "");
+    world.write(
+        "../wheel/one-1.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: one\nVersion: 1\n",
+    );
+    world.write(
+        "../wheel/one-1.dist-info/WHEEL",
+        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    );
+    world.write("../wheel/one-1.dist-info/RECORD", "");
+    world.write(
+        "test_a.py",
+        "import one, unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n",
+    );
+    world
+        .write(name, manifest)
+        .with_toolchains()
+        .set("PIP_NO_INDEX", "1")
+        .set("UV_OFFLINE", "1")
+        .set(
+            "UV_PYTHON",
+            tools().join("venv/bin/python3").canonicalize().unwrap(),
+        );
+    world.sh(&format!(
+        "(cd ../wheel; python3 -m zipfile -c ../repo/{WHEEL} *); {lock}"
+    ));
+    let ran = world
+        .commit()
+        .ralph("loop --json")
+        .says(check)
+        .never_says("already failing");
+    assert_eq!(ran.exits(0).causes(), ["passed"]);
+    assert!(!world.has(".venv"));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn pip_installs() {
+    installs_python_packages(
+        "requirements.txt",
+        &format!("./{WHEEL}\n"),
+        "true",
+        "python3 -m unittest",
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn uv_installs() {
+    let manifest = format!(
+        "[project]\nname = 'a'\nversion = '1'\ndependencies = ['one']\n[tool.uv.sources]\none.path = '{WHEEL}'\n"
+    );
+    installs_python_packages(
+        "pyproject.toml",
+        &manifest,
+        "uv lock",
+        "uv run python -m unittest",
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn poetry_installs() {
+    let manifest = format!(
+        "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = '^3.9'\none.path = '{WHEEL}'\n"
+    );
+    let lock = "POETRY_VIRTUALENVS_CREATE=false poetry lock";
+    installs_python_packages(
+        "pyproject.toml",
+        &manifest,
+        lock,
+        "poetry run python -m unittest",
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_message_is_one_that_commitlint_accepts() {
+    let long = format!(
+        "Add The README, {}and more.",
+        "and another word, ".repeat(8)
+    );
+    let world = World::with(&[
+        json!({"id": "US-1", "title": "Add a note"}),
+        json!({"id": "US-2", "title": long}),
+    ]);
+    link_node_tools(&world);
+    let settings = json!({"extends": [tools().join("node_modules/@commitlint/config-conventional/lib/index.js")]});
+    world
+        .write(".commitlintrc.json", &settings.to_string())
+        .commit();
+    world.write(
+        ".git/hooks/commit-msg",
+        "#!/bin/sh\ncommitlint --edit \"$1\"\n",
+    );
+    let ran = world.agent("work; claim").ralph("loop --json").exits(0);
+    assert_eq!(ran.causes(), ["passed", "passed"]);
+    assert_eq!(
+        world.sh("git log -2 --reverse --format=%s"),
+        "feat: add a note (US-1)\nfeat: add the readme, and another word, and"
+    );
+}
+
+#[test]
+fn a_hook_that_accepts_no_message_stops_the_run_before_any_agent_until_there_is_a_template() {
+    let world = World::new(1);
+    world.write(
+        ".git/hooks/commit-msg",
+        "#!/bin/sh\ngrep -q '^Ticket: ' \"$1\" || { echo name a ticket; exit 1; }\n",
+    );
+    let ran = world.agent("work; claim").ralph("loop").exits(2);
+    ran.says("name a ticket").says("commit_message");
+    assert!(world.calls().is_empty());
+
+    world
+        .configure(r#"commit_message = "{title}\n\nTicket: {id}""#)
+        .ralph("loop")
+        .exits(0);
+    assert!(
+        world
+            .sh("git log -1 --format=%B")
+            .starts_with("Story 1\n\nTicket: S1\n")
+    );
+}
