@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 RALPH = Path(__file__).resolve().parents[1] / "target/release/ralph"
-TOOLS = "git sh bash env cat grep head sleep seq wc sed ls rm mkdir which uname bwrap unshare"
+TOOLS = "git sh bash env cat grep head sleep seq wc sed ls cp rm mkdir which uname bwrap unshare"
 
 
 class Project:

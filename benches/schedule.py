@@ -156,7 +156,8 @@ def serial() -> None:
             in_series(project, 30)
             times[command].append(project.time(command))
     floor, ours = map(statistics.median, times.values())
-    print(f"30 stories in series: {ours:.2f} s against a shell loop's {floor:.2f} s, {ours / floor:.2f}x")
+    print(f"30 stories in series: {ours:.2f} s against a shell loop's {floor:.2f} s, {ours / floor:.2f}x,", end=" ")
+    print(f"{(ours - floor) / 30 * 1000:.0f} ms more a story")
 
 
 def flat() -> None:

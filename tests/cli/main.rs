@@ -31,4 +31,5 @@ mod steering;
 mod stored_formats;
 mod terminal;
 mod the_loop;
+mod workspaces;
 mod world;

@@ -60,6 +60,26 @@ fn the_second_interrupt_does_not_wait() {
 }
 
 #[test]
+fn ctrl_z_suspends_the_agent_too_and_that_time_counts_toward_no_timeout() {
+    let world = World::new(1);
+    world.agent("touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; touch $OUT/went; work; claim");
+    let live =
+        world.start_hanging("--timeout 6s --idle-timeout 6s --max-attempts 1 --review never");
+    live.signal(Signal::TSTP);
+    let status = format!("/proc/{}/status", live.child.id());
+    eventually("the runner to stop", || {
+        std::fs::read_to_string(&status)
+            .unwrap()
+            .contains("(stopped)")
+    });
+    world.write("../out/go", "");
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    assert!(!world.has("../out/went"));
+    live.signal(Signal::CONT);
+    live.finish().exits(0);
+}
+
+#[test]
 fn under_nohup_a_hang_up_is_ignored() {
     let world = World::new(1);
     let mut nohup = world

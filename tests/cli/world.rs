@@ -62,6 +62,10 @@ pub fn sandboxes() -> Vec<&'static str> {
             .filter(|name| insists || works(name))
             .collect()
     });
+    assert!(
+        !FOUND.is_empty(),
+        "no sandbox works here, so a test of each would test nothing"
+    );
     FOUND.clone()
 }
 
@@ -315,7 +319,9 @@ impl World {
     }
 
     pub fn start(&self, arguments: &str) -> Live {
-        let mut command = self.command(RALPH);
+        // An ignored signal is inherited, as from `nohup` or a shell's `&`, and tests send them.
+        let mut command = self.command("env");
+        command.args(["--default-signal=HUP,INT,TERM,TSTP", RALPH]);
         command.args(shlex::split(arguments).unwrap());
         self.spawn(command)
     }

@@ -1,0 +1,435 @@
+//! Attempts run in private copies, and the checkout stays the user's.
+
+use serde_json::json;
+
+use crate::world::*;
+
+/// The first attempt at `story` waits until the test calls `release`.
+fn held_at(story: &str) -> String {
+    format!(
+        "if [ $ID = {story} ] && once; then touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; fi"
+    )
+}
+
+fn release(world: &World) {
+    world.write("../out/go", "");
+}
+
+fn single_housings() -> Vec<String> {
+    let names = sandboxes().into_iter().chain(["off"]);
+    names.map(|name| format!("--sandbox {name}")).collect()
+}
+
+#[test]
+fn what_the_user_does_in_the_checkout_stays_there_and_enters_no_story() {
+    for housing in single_housings() {
+        let world = World::new(2);
+        world
+            .write(".gitignore", "*.db\n")
+            .commit()
+            .write("dev.db", "old\0rows");
+        let live = world
+            .agent(&format!("work; {}; claim", held_at("S1")))
+            .start_hanging(&housing);
+        world.sh("echo edited >README; echo new >thesis.md; mv dev.db old.db; echo fresh >dev.db; echo x >staged; git add staged");
+        release(&world);
+        live.finish().exits(0);
+        assert_eq!(
+            world.sh("cat README thesis.md dev.db S2.txt"),
+            "edited\nnew\nfresh\nS2"
+        );
+        assert_eq!(
+            world.sh("git status --porcelain --branch"),
+            "## ralph/work\n M README\nA  staged\n?? thesis.md"
+        );
+        assert_eq!(
+            world.sh("git diff --name-only main ralph/work"),
+            "S1.txt\nS2.txt\nprd.json\nprogress.txt"
+        );
+    }
+}
+
+#[test]
+fn the_user_may_switch_to_a_branch_with_another_prd_or_none() {
+    for change in ["git rm -q prd.json", "sed -i s/Story/Other/ prd.json"] {
+        let world = World::new(3);
+        world.sh(&format!("git switch -qc feature; {change}; echo private >feature.txt; git add -A; git commit -qm f; git switch -q main"));
+        let live = world
+            .agent(&format!("work; {}; claim", held_at("S2")))
+            .start_hanging("");
+        world.sh("git switch -q feature");
+        world.ralph("status").exits(0);
+        release(&world);
+        live.finish().exits(0);
+        assert_eq!(world.sh("git status --porcelain --branch"), "## feature");
+        assert_eq!(
+            world.sh("git diff --name-only main ralph/work"),
+            "S1.txt\nS2.txt\nS3.txt\nprd.json\nprogress.txt"
+        );
+        assert_eq!(
+            world.sh("git show ralph/work:prd.json") + "\n",
+            prd(&stories(3)).replace("false", "true")
+        );
+    }
+}
+
+#[test]
+fn a_checkout_that_cannot_follow_stays_behind_so_that_a_commit_undoes_no_story() {
+    let world = World::new(2);
+    let live = world
+        .agent(&format!("echo $ID >>README; {}; claim", held_at("S1")))
+        .start_hanging("");
+    world.write("README", "mine\n");
+    release(&world);
+    live.finish()
+        .exits(0)
+        .says("cannot follow ralph/work, because you have edited README");
+    assert_eq!(
+        world.sh("git status --porcelain --branch; cat README"),
+        "## ralph/work-behind\n M README\nmine"
+    );
+    assert_eq!(world.states(), ["done", "done"]);
+    world.commit();
+    assert_eq!(world.sh("git show ralph/work:README"), "hello\nS1\nS2");
+}
+
+#[test]
+fn a_checkout_that_stayed_behind_comes_back_once_nothing_is_in_the_way() {
+    let world = World::new(2);
+    // The PRD is not committed yet, as after `ralph plan`.
+    world.sh("git rm -q --cached prd.json; git commit -qm untrack");
+    let wait_for_user =
+        "[ $ID = S1 ] || { touch $OUT/second; until [ -e $OUT/again ]; do sleep 0.05; done; }";
+    let live = world
+        .agent(&format!(
+            "echo $ID >>README; {}; {wait_for_user}; claim",
+            held_at("S1")
+        ))
+        .start_hanging("");
+    world.write("README", "mine\n");
+    release(&world);
+    eventually("the second story", || world.has("../out/second"));
+    world.sh("git checkout README; touch $OUT/again");
+    live.finish()
+        .exits(0)
+        .says("your checkout is on ralph/work again");
+    assert_eq!(
+        world.sh("git status --porcelain; git branch --format='%(refname:short)'; cat README"),
+        "main\nralph/work\nhello\nS1\nS2"
+    );
+}
+
+#[test]
+fn a_merge_that_the_user_has_under_way_is_neither_committed_nor_disturbed() {
+    let world = World::new(1);
+    world.sh("git switch -qc other; echo theirs >README; git commit -qam other; git switch -q main; echo ours >README; git commit -qam ours");
+    let live = world
+        .agent(&format!("work; {}; claim", held_at("S1")))
+        .start_hanging("");
+    world.sh("! git merge -q other");
+    release(&world);
+    live.finish().exits(0);
+    assert_eq!(world.sh("git show ralph/work:README"), "ours");
+    world.sh("echo both >README; git commit -qam merged; git merge -q --no-edit ralph/work");
+    assert_eq!(world.sh("cat README S1.txt"), "both\nS1");
+}
+
+#[test]
+fn a_prd_that_the_user_saves_during_a_run_is_used_and_unmarks_nothing() {
+    for path in ["prd.json", "local/prd.json"] {
+        let world = World::new(3);
+        world.write(path, &prd(&stories(3)));
+        let live = world
+            .agent(&format!("work; {}; claim", held_at("S2")))
+            .start_hanging(&format!("--prd {path}"));
+        world.write(path, "{\"half");
+        live.wait_for("as it was before your edit");
+        // From an editor that was opened before S1 landed.
+        let reworded = prd(&stories(3)).replace("Story 3", "Reworded");
+        world.write(path, &reworded);
+        release(&world);
+        live.finish().exits(0);
+        assert_eq!(world.landed(), ["S1", "S2", "S3"]);
+        assert_eq!(world.read(path), reworded.replace("false", "true"));
+        assert_eq!(world.sh("git status --porcelain --branch"), "## ralph/work");
+    }
+}
+
+#[test]
+fn commits_on_a_detached_head_are_not_stranded_by_the_switch() {
+    let world = World::new(1);
+    world.sh("git branch ralph/work; git switch -q --detach; git commit -q --allow-empty -m mine");
+    world
+        .agent("work; claim")
+        .ralph("loop")
+        .exits(2)
+        .says("git switch --create");
+}
+
+#[test]
+fn an_agent_can_use_git_as_it_likes_to_no_effect() {
+    for housing in single_housings() {
+        let world = World::new(1);
+        world.sh("git tag v1");
+        world.agent(
+            "set -e; git describe --tags >$OUT/described; git switch -qc mine; work; git add -A; git commit -qm mine
+             echo more >>README; git stash -q; git stash list >$OUT/stashed; git diff --name-only main >$OUT/changed; claim",
+        );
+        world.ralph(&format!("loop {housing}")).exits(0);
+        assert_eq!(
+            world.sh("cat $OUT/described $OUT/changed; wc -l <$OUT/stashed"),
+            "v1\nS1.txt\n1"
+        );
+        assert_eq!(
+            world.sh("git stash list; git branch --list mine; git log --format=%s main.."),
+            "feat: S1 - Story 1"
+        );
+    }
+}
+
+#[test]
+fn checks_find_every_ignored_file_and_doctor_agrees() {
+    for housing in single_housings() {
+        let world = World::new(1);
+        world
+            .write(".gitignore", "vendor\nnode_modules\n*.gen\ntmp/\nlink\n")
+            .write("web/app", "")
+            .commit();
+        world
+            .write("vendor/bin/unit", "#!/bin/sh\n")
+            .write("web/node_modules/dep/index.js", "")
+            .write("web/client.gen", "");
+        world
+            .write("../library/code", "")
+            .sh("mkdir tmp; ln -s $PWD/README link");
+        let check = "vendor/bin/unit && ls web/node_modules/dep/index.js web/client.gen tmp ../library/code && cmp link README";
+        world.agent("echo changed >README; claim");
+        world
+            .ralph(&format!("doctor {housing} --check '{check}'"))
+            .exits(0);
+        world
+            .ralph(&format!("loop {housing} --check '{check}'"))
+            .exits(0)
+            .never_says("already failing");
+    }
+}
+
+#[test]
+fn under_bubblewrap_the_workspace_is_at_the_checkouts_path() {
+    let world = World::new(1);
+    world
+        .agent("work; echo $PWD >$OUT/where; claim")
+        .ralph("loop --sandbox bubblewrap")
+        .exits(0);
+    assert_eq!(
+        world.read("../out/where").trim(),
+        world.repo.to_str().unwrap()
+    );
+}
+
+#[test]
+fn copy_narrows_what_is_there() {
+    let world = World::new(1);
+    world
+        .configure("copy = ['local/wanted']")
+        .write(".env", "")
+        .write("local/wanted", "")
+        .write("local/other", "");
+    world
+        .agent("ls -A . local >$OUT/seen; work; claim")
+        .ralph("loop")
+        .exits(0);
+    let seen = world.read("../out/seen");
+    assert!(seen.contains("wanted"), "{seen}");
+    assert!(!seen.contains("other") && !seen.contains(".env"), "{seen}");
+}
+
+#[test]
+fn a_kept_workspace_takes_in_what_the_user_has_changed_since() {
+    let world = World::new(2);
+    world
+        .write(".env", "old")
+        .write("local/gone", "")
+        .write("local/same", "");
+    world
+        .agent("{ cat .env; echo; ls local; } >$ID.txt; ls -i local/same >$OUT/inode.$ID; claim")
+        .ralph("loop 1")
+        .exits(3);
+    world.sh("printf new >.env; rm local/gone; touch local/added");
+    world.ralph("loop").exits(0);
+    assert_eq!(world.read("S2.txt"), "new\nadded\nsame\n");
+    assert_eq!(
+        world.read("../out/inode.S1"),
+        world.read("../out/inode.S2"),
+        "what has not changed is not copied again"
+    );
+}
+
+#[test]
+fn a_path_that_is_no_longer_ignored_can_be_committed_by_the_next_run() {
+    let world = World::new(2);
+    world.write("local/notes", "");
+    world
+        .agent("work; [ $ID = S1 ] || { mkdir -p local; echo code >local/code; }; claim")
+        .ralph("loop 1")
+        .exits(3);
+    world.sh("rm -r local; : >.gitignore");
+    world.commit().ralph("loop").exits(0);
+    assert_eq!(world.sh("git show HEAD:local/code"), "code");
+}
+
+#[test]
+fn later_stories_get_what_landed_stories_installed_or_migrated_and_nothing_of_failed_ones() {
+    for housing in ["", "--jobs 3 --sandbox off"] {
+        let mut all = stories(4);
+        all[2]["dependsOn"] = json!(["S1"]);
+        all[1]["dependsOn"] = json!(["S1"]);
+        all[3]["dependsOn"] = json!(["S3"]);
+        let world = World::with(&all);
+        world.write(".gitignore", "dev.db\nnode_modules\n").commit();
+        world
+            .write("dev.db", "\0users\n")
+            .write("node_modules/old/index.js", "")
+            .write("node_modules/kept/index.js", "");
+        world.agent(
+            "{ ls node_modules; tr -d '\\0' <dev.db; } >$ID.txt; echo $ID >>dev.db; mkdir node_modules/$ID; touch node_modules/$ID/index.js
+             case $ID in S1) rm -r node_modules/old;; S2) rm -r node_modules/kept node_modules/S1; echo '<status>blocked</status>'; exit;; esac; claim",
+        );
+        world
+            .ralph(&format!("loop 3 {housing}"))
+            .exits(3)
+            .says("S1 changed its own copy of dev.db");
+        assert_eq!(world.read("S3.txt"), "S1\nkept\nusers\nS1\n");
+        assert_eq!(
+            world.sh("ls node_modules; tr -d '\\0' <dev.db"),
+            "kept\nold\nusers"
+        );
+
+        // The user's own version of a file takes over again once they have changed it.
+        world
+            .write("dev.db", "\0migrated\n")
+            .ralph(&format!("loop {housing}"))
+            .exits(1);
+        assert_eq!(world.read("S4.txt"), "S1\nS3\nkept\nmigrated\n");
+    }
+}
+
+#[test]
+fn a_run_says_when_to_install_or_migrate_in_the_checkout() {
+    let world = World::new(1);
+    world.write("web/package.json", "{}").commit();
+    world.agent("echo '{\"name\":\"x\"}' >web/package.json; mkdir migrations; touch migrations/1.sql; claim");
+    world
+        .ralph("loop")
+        .exits(0)
+        .says("run `npm install` in web")
+        .says("S1 added a migration");
+}
+
+#[test]
+fn the_users_build_of_other_code_never_passes_for_an_up_to_date_one() {
+    let world = World::new(2);
+    world
+        .write(".gitignore", "build\n")
+        .write("source", "branch\n");
+    world
+        .write(
+            "Makefile",
+            "build/out: source\n\tmkdir -p build; cp source build/out\n",
+        )
+        .commit();
+    world
+        .agent("make -s; cp build/out $ID.txt; claim")
+        .ralph("loop 1")
+        .exits(3);
+    world.sh("mkdir -p build; echo other >build/out; touch -d '1 hour' build/out");
+    world.ralph("loop").exits(0);
+    assert_eq!(world.read("S2.txt"), "branch\n");
+}
+
+#[test]
+fn nothing_is_copied_through_a_link_that_an_agent_made() {
+    let world = World::new(2);
+    world
+        .write("config/a", "")
+        .commit()
+        .write("config/local/notes", "mine")
+        .write("../victim/keep", "");
+    world.agent("work; [ $ID = S2 ] || { rm -r config; ln -s $OUT/../victim config; }; claim");
+    world.ralph("loop --worktree").exits(0);
+    assert_eq!(world.sh("ls ../victim"), "keep");
+}
+
+#[test]
+fn data_that_is_too_large_to_copy_is_shown_read_only_and_build_output_is_left_out() {
+    for sandbox in sandboxes() {
+        let world = World::new(1);
+        world
+            .write(".gitignore", "data/\nbuild/\n")
+            .commit()
+            .write("data/small", "rows")
+            .write("build/small", "");
+        for folder in ["data", "build"] {
+            std::fs::File::create(world.repo.join(folder).join("sparse"))
+                .unwrap()
+                .set_len(5 << 30)
+                .unwrap();
+        }
+        world.agent("echo gone >data/small; cat data/small >S1.txt; ls build >>S1.txt; claim");
+        world
+            .ralph(&format!("loop --sandbox {sandbox}"))
+            .exits(0)
+            .says("data is shown read-only")
+            .says("build is left out");
+        assert_eq!(
+            world.sh("git diff --name-only main; cat S1.txt"),
+            "S1.txt\nprd.json\nprogress.txt\nrows"
+        );
+    }
+}
+
+#[test]
+fn a_workspace_whose_objects_git_has_pruned_is_made_anew() {
+    let world = World::new(2);
+    world
+        .agent("work; [ $ID = S1 ] && echo '<status>blocked</status>' || claim")
+        .ralph("loop 1")
+        .exits(3);
+    world.sh("git for-each-ref --format='delete %(refname)' refs/ralph | git update-ref --stdin; git gc -q --prune=now");
+    world.ralph("loop").exits(1);
+    assert_eq!(
+        world.sh("git diff --name-only main"),
+        "S2.txt\nprd.json\nprogress.txt"
+    );
+}
+
+#[test]
+fn pruning_in_one_worktree_spares_the_saved_work_of_another() {
+    let world = World::new(1);
+    world.sh(
+        "git worktree add -q -b side ../linked; sed -i s,ralph/work,ralph/side, ../linked/prd.json",
+    );
+    world
+        .agent("work; echo '<status>blocked</status>'")
+        .ralph("loop")
+        .exits(1);
+    world.sh(&format!("cd ../linked; ! {RALPH} loop"));
+    let refs = "git for-each-ref --format='%(refname)' refs/ralph | cut -d/ -f3";
+    assert_eq!(world.sh(refs), "attempts\nworktrees");
+    world.ralph("prune --all --refs").exits(0);
+    assert_eq!(world.sh(refs), "worktrees");
+    world.sh(&format!("cd ../linked; {RALPH} prune --all --refs"));
+    assert_eq!(world.sh(refs), "");
+}
+
+#[test]
+fn line_end_conversion_does_not_keep_the_checkout_from_following() {
+    let world = World::with(&equals(2));
+    world.sh("git config core.autocrlf true");
+    world
+        .agent("work; claim")
+        .ralph("loop --jobs 2 --check true")
+        .exits(0)
+        .never_says("cannot follow");
+    assert_eq!(world.sh("git status --porcelain --branch"), "## ralph/work");
+}
