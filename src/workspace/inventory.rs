@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::listing::{self, Caches, Lister, Listing};
+use super::listing::{self, Caches, Listed, Lister, Listing, Stamp};
 use super::{install, kinds, poetry};
 use crate::context::RunContext;
 use crate::git::Repo;
@@ -114,7 +114,21 @@ impl Inventory {
         }
         let chosen = inventory.chosen(context, selection)?;
         inventory.list(context, &chosen, selection)?;
+        inventory.list_folders_above(&chosen);
         Ok(inventory)
+    }
+
+    /// Where only part of an ignored folder is chosen, the folder itself must be there to hold it.
+    fn list_folders_above(&mut self, chosen: &BTreeSet<PathBuf>) {
+        let folders = chosen.iter().flat_map(|path| path.ancestors().skip(1));
+        for folder in folders.filter(|folder| listing::is_within(folder, &self.roots)) {
+            if let Some(stamp) = Stamp::at(&self.source_of(folder)) {
+                self.listing.entry(folder.to_owned()).or_insert(Listed {
+                    stamp,
+                    is_cache: false,
+                });
+            }
+        }
     }
 
     fn chosen(&self, context: &RunContext, selection: Selection) -> Result<BTreeSet<PathBuf>> {

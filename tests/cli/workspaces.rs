@@ -158,7 +158,8 @@ fn a_prd_that_the_user_saves_during_a_run_is_used_and_unmarks_nothing() {
 #[test]
 fn commits_on_a_detached_head_are_not_stranded_by_the_switch() {
     let world = World::new(1);
-    world.sh("git branch ralph/work; git switch -q --detach; git commit -q --allow-empty -m mine");
+    world.sh("git switch -qc ralph/work; git commit -q --allow-empty -m theirs");
+    world.sh("git switch -q --detach main; git commit -q --allow-empty -m mine");
     world
         .agent("work; claim")
         .ralph("loop")
@@ -241,7 +242,8 @@ fn copy_narrows_what_is_there() {
         .exits(0);
     let seen = world.read("../out/seen");
     assert!(seen.contains("wanted"), "{seen}");
-    assert!(!seen.contains("other") && !seen.contains(".env"), "{seen}");
+    assert!(!seen.contains("other"), "{seen}");
+    assert!(!seen.contains(".env"), "{seen}");
 }
 
 #[test]
