@@ -10,7 +10,7 @@ use super::{HiddenTests, Instructions, ProjectState, RunnerFiles};
 use crate::backlog::Story;
 use crate::checks::Baseline;
 use crate::context::{RunContext, file};
-use crate::model::{AttemptFinished, Cause, ObjectId, Work};
+use crate::model::{Account, AttemptFinished, Cause, ObjectId, Work};
 use crate::skill::Skill;
 
 /// All that decides an attempt, as values that nothing changes while it runs.
@@ -44,6 +44,7 @@ pub enum Grader<'a> {
 pub enum ProjectChecks {
     Run,
     /// The merge queue will run them anyway, on several stories at once, and no reviewer waits for them.
+    /// They are run first only if there is something to measure.
     LeftToMergeQueue,
     /// A skill's test case is no change to the project, so only its own commands judge it.
     NotApplicable,
@@ -54,6 +55,8 @@ pub struct Brief {
     pub tree: ObjectId,
     pub(super) guard: Guard,
     pub(super) earlier: Option<Earlier>,
+    /// What was said of the earlier work in `tree`.
+    pub(super) account: Account,
 }
 
 impl Brief {
@@ -70,6 +73,7 @@ impl Brief {
             tree: base.tree,
             guard,
             earlier: None,
+            account: Account::default(),
         };
         // An attempt that was stopped before it had done anything has nothing to hand on.
         let is_telling =
@@ -81,6 +85,7 @@ impl Brief {
 
         let mut earlier = Earlier {
             verdict: last.verdict.clone(),
+            note: last.account.as_ref().map(|account| account.note.clone()),
             files_kept: false,
             conflicts: Vec::new(),
             log: check_log(context, last),
@@ -93,6 +98,7 @@ impl Brief {
         {
             let merged = files.merge(work, base)?;
             brief.tree = merged.tree;
+            brief.account = last.account.clone().unwrap_or_default();
             earlier.files_kept = true;
             earlier.conflicts = merged.conflicts;
         }

@@ -10,7 +10,7 @@ use crate::context::RunContext;
 use crate::context::scripts::scripts_in;
 use crate::git::{Change, Repo};
 use crate::model::{Cause, Globs, ObjectId, Verdict, text};
-use crate::{config, skill};
+use crate::{config, ecosystem, skill};
 
 pub struct Guard {
     /// Files and whole folders.
@@ -94,6 +94,11 @@ impl Guard {
         Self::refusal(touched)
     }
 
+    /// Whether the story's `allowChanges` names `path`.
+    pub fn allows(&self, path: &Path) -> bool {
+        self.allowed.matches(path)
+    }
+
     pub fn refusal<P: AsRef<Path>>(paths: Vec<P>) -> Option<Verdict> {
         let names = text::listing(paths.iter().map(|path| path.as_ref().display()), ", ");
         let advice = "Do the story without changing those. If it cannot be done without, say that you are blocked: a person can add them to the story's `allowChanges`.";
@@ -118,6 +123,29 @@ impl Guard {
     }
 }
 
+/// The checks of `before` that `after` has neither kept nor replaced, as `pnpm run test` replaces `npm run test`.
+pub fn dropped_checks(before: &[String], after: &[String]) -> Vec<String> {
+    let task = |check: &String| {
+        check
+            .split(' ')
+            .rfind(|word| !word.starts_with('-'))
+            .map(str::to_owned)
+    };
+    let mut new_tasks: Vec<_> = after
+        .iter()
+        .filter(|check| !before.contains(check))
+        .map(task)
+        .collect();
+    let mut dropped = Vec::new();
+    for check in before.iter().filter(|check| !after.contains(check)) {
+        match new_tasks.iter().position(|new| *new == task(check)) {
+            Some(index) => drop(new_tasks.remove(index)),
+            None => dropped.push(check.clone()),
+        }
+    }
+    dropped
+}
+
 /// Test files in other languages are left to the rule on weakened tests, so that a story can add to them.
 fn looks_like_a_check(script: &Path, story: &Story) -> bool {
     let name = script.to_string_lossy().to_lowercase();
@@ -134,5 +162,18 @@ fn looks_like_a_check(script: &Path, story: &Story) -> bool {
             .split(' ')
             .any(|known| known == word)
     });
-    is_about_checking && (is_shell || is_named_by_story || !super::evidence::is_test_file(script))
+    is_about_checking && (is_shell || is_named_by_story || !ecosystem::is_test_file(script))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_check_with_the_same_task_replaces_another() {
+        let dropped = |before: &str, after: &str| dropped_checks(&[before.into()], &[after.into()]);
+        assert!(dropped("npm run test", "pnpm run test").is_empty());
+        assert!(dropped("python -m pytest", "uv run pytest -q").is_empty());
+        assert_eq!(dropped("make test", "make lint"), ["make test"]);
+    }
 }

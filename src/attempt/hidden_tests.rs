@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::evidence::{is_test_file, redefines_checks};
 use crate::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::context::AttemptContext;
+use crate::ecosystem::{is_test_file, redefines_checks};
 use crate::git::{Change, Repo};
 use crate::model::{Cause, ObjectId, Verdict, Work, text};
 use crate::process::Ending;
@@ -81,10 +81,8 @@ impl HiddenTests<'_> {
             // An imported story may ask for the very test file that its commands look at.
             let is_test =
                 is_test_file(&path) && (old.is_some() || self.hidden_suite.verify.is_empty());
-            if is_test
-                || redefines_checks(&path, &repo.text(old)?, &repo.text(new)?, old.is_some())
-                    .is_some()
-            {
+            let old_text = repo.text(old)?;
+            if is_test || redefines_checks(&path, old.map(|_| &*old_text), &repo.text(new)?) {
                 paths.push(path);
             }
         }

@@ -6,7 +6,6 @@
 mod brief;
 mod call;
 mod commit_message;
-pub mod evidence;
 mod guard;
 mod handwritten;
 mod hidden_tests;
@@ -17,14 +16,15 @@ pub mod prompt;
 mod review;
 mod runner_files;
 mod scratch;
+mod test_runner;
 mod worker_tools;
 
 pub use brief::{Assignment, Brief, Grader, ProjectChecks};
 pub use call::{Answer, Call};
-pub use evidence::Evidence;
 pub use hidden_tests::{HiddenTests, passing_tests};
 pub use instructions::Instructions;
-pub use pipeline::{Judged, explain_strays, run};
+pub use pipeline::{Judged, run};
+pub use review::ask_reviewer;
 pub use runner_files::{ProgressEntry, ProjectState, RunnerFile, RunnerFiles};
 pub use scratch::{ScratchAttempt, Terms};
 pub use worker_tools::tool_files;

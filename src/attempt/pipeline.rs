@@ -1,28 +1,34 @@
 //! The rules of "done". Start at [`Pipeline::apply_rules`].
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::guard::Guard;
+use super::guard::{self, Guard};
 use super::handwritten::Handwritten;
 use super::prompt::Advice;
-use super::review::ReviewInputs;
+use super::review::Examination;
 use super::{
     Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, commit_message, hooks,
 };
 use crate::agent::Status;
-use crate::checks::{self, Baseline, Checked, Known, Suite};
+use crate::checks::{self, Checked, Known, Suite};
 use crate::config::Review;
 use crate::context::{AttemptContext, file};
 use crate::ecosystem;
 use crate::git::{Change, Staging};
 use crate::memory::progress;
 use crate::model::clock::Time;
-use crate::model::{Cause, Globs, ObjectId, Role, Stop, Verdict, Work, files, text};
+use crate::model::{
+    Account, Cause, Finding, Globs, ObjectId, Role, Stop, Verdict, Work, files, text,
+};
 use crate::process::Ending;
+use crate::proof::{Diff, forbidden};
 use crate::skill;
 use crate::workspace::Workspace;
+
+const LONGEST_EARLIER_NOTE: usize = 1500;
 
 /// What came of an attempt.
 pub struct Judged {
@@ -31,14 +37,19 @@ pub struct Judged {
     pub stop: Option<Stop>,
     /// The agent's changes, without the runner's files.
     pub work: Work,
+    pub account: Account,
     pub entry: ProgressEntry,
     pub commit_message: String,
     /// Criteria that nobody could try.
     pub unverified: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub unmeasured: Vec<String>,
     /// Stories that the agent wrote into the PRD, as JSON text.
     pub added_stories: Vec<String>,
     /// Ignored files that the agent wrote, and the checks did not see.
-    pub strays: Vec<PathBuf>,
+    strays: Vec<PathBuf>,
+    /// Packages that it installed, likewise.
+    undeclared_packages: Vec<String>,
 }
 
 impl Judged {
@@ -50,6 +61,30 @@ impl Judged {
         let stop = Stop::of(error);
         self.verdict = Verdict::new(Cause::Interrupted, stop.to_string());
         self.stop = Some(stop);
+    }
+
+    /// Tells the next worker what the checks ran without, and so may have failed for lack of.
+    pub fn explain(&self, verdict: Verdict) -> Verdict {
+        if verdict.cause != Cause::CheckFailed {
+            return verdict;
+        }
+        let mut detail = String::new();
+        if !self.strays.is_empty() {
+            let names = text::listing(self.strays.iter().map(|path| path.display()), ", ");
+            detail += &format!(
+                "Git ignores {names}, so no commit will hold that, and the checks ran without it. If they need it, \
+                 use a path that was never ignored, or have the check generate it.\n\n"
+            );
+        }
+        if !self.undeclared_packages.is_empty() {
+            let names = text::listing(&self.undeclared_packages, ", ");
+            detail += &format!(
+                "No manifest names the package {names}, so nobody else would have it, and the checks ran without it. \
+                 If they need it, add it to the project's dependencies.\n\n"
+            );
+        }
+        detail += &verdict.detail;
+        verdict.with_detail(detail)
     }
 }
 
@@ -71,6 +106,10 @@ pub fn run(
         unverified: Vec::new(),
         added_stories: Vec::new(),
         strays: Vec::new(),
+        undeclared_packages: Vec::new(),
+        account: Account::default(),
+        findings: Vec::new(),
+        unmeasured: Vec::new(),
     };
     let mut pipeline = Pipeline {
         attempt,
@@ -79,12 +118,13 @@ pub fn run(
         known,
         judged,
         messages: Vec::new(),
+        checks_took: Duration::ZERO,
     };
     let outcome = pipeline.apply_rules();
     let mut judged = pipeline.judged;
     match outcome {
         Ok(()) => {}
-        Err(Failure::Verdict(verdict)) => judged.verdict = explain_strays(verdict, &judged.strays),
+        Err(Failure::Verdict(verdict)) => judged.verdict = judged.explain(verdict),
         Err(Failure::Error(error)) => judged.interrupt(&error),
     }
     judged
@@ -114,10 +154,11 @@ struct Pipeline<'a, 'c> {
     judged: Judged,
     /// The forms of commit message that no hook has refused, best first.
     messages: Vec<String>,
+    checks_took: Duration,
 }
 
 /// What the worker said, in its final message and in the runner's files.
-struct Account {
+struct Report {
     answer: Answer,
     claimed: bool,
 }
@@ -127,14 +168,13 @@ impl Pipeline<'_, '_> {
     fn apply_rules(&mut self) -> Result<(), Failure> {
         let mut brief = Brief::of(self.attempt.context, self.assignment)?;
         self.choose_message()?;
-        let verify_was_red = self.verify_is_red()?;
-        let account = self.call_worker(&mut brief)?;
+        let report = self.call_worker(&mut brief)?;
 
         self.refuse_forbidden_changes(&brief.guard)?;
-        self.require_an_effort(&account, &brief)?;
+        self.require_an_effort(&report, &brief)?;
         match self.assignment.grader {
             Grader::HiddenTests(tests) => {
-                let ending = account.answer.ending;
+                let ending = report.answer.ending;
                 fail_on(tests.grade(
                     self.attempt,
                     self.workspace.repo(),
@@ -146,44 +186,15 @@ impl Pipeline<'_, '_> {
                 self.update_dependencies(project_checks)?;
                 // The hooks go before the checks, so that what they reformat is what gets checked.
                 self.pass_hooks(&brief.guard)?;
-                let after = self.pass_checks(project_checks)?;
-                self.pass_review(
-                    project_checks,
-                    &ReviewInputs {
-                        claimed: account.claimed,
-                        verify_was_red,
-                        before: self.assignment.baseline,
-                        after: &after,
-                    },
-                )
+                let diff = Diff::read(&self.assignment.files.repo, self.judged.work)?;
+                let checked = self.pass_checks(project_checks, &diff)?;
+                let dropped_checks = self.dropped_checks(project_checks)?;
+                self.pass_review(&brief.guard, &diff, &report, &checked, &dropped_checks)
             }
         }
     }
 
-    /// A `verify` command that goes from red to green is evidence, which can spare the reviewer.
-    fn verify_is_red(&mut self) -> Result<bool> {
-        let may_spare_reviewer = matches!(self.assignment.grader, Grader::Project(_))
-            && self.attempt.context.settings.review == Review::Auto;
-        if !may_spare_reviewer {
-            return Ok(false);
-        }
-        let suite = Suite {
-            verify: self.assignment.story.verify.clone(),
-            ..Suite::default()
-        };
-        let none = Baseline::default();
-        // These outcomes are not kept: the worker may change an ignored file and no tracked one.
-        let checked = checks::run(
-            self.attempt,
-            self.workspace,
-            &suite,
-            Some(&none),
-            &mut Known::new(),
-        )?;
-        Ok(suite.judge(&none, &checked).is_some())
-    }
-
-    fn call_worker(&mut self, brief: &mut Brief) -> Result<Account> {
+    fn call_worker(&mut self, brief: &mut Brief) -> Result<Report> {
         let Assignment {
             files: runner_files,
             base,
@@ -191,6 +202,7 @@ impl Pipeline<'_, '_> {
             ..
         } = self.assignment;
         let context = self.attempt.context;
+        self.judged.account = brief.account.clone();
         let check_log = self.hand_out_check_log(brief)?;
         self.workspace.checkout(brief.tree)?;
         self.workspace.renew_git(Staging::Unstaged)?;
@@ -234,16 +246,19 @@ impl Pipeline<'_, '_> {
         let reply = &answer.reply;
         let note = format!("{}\n\n{}", reply.note, handwritten.note);
         let patterns = reply.patterns.iter().chain(&handwritten.patterns);
+        let account = &mut self.judged.account;
+        account.note = continued(&account.note, context.mask(&note).trim());
+        account
+            .patterns
+            .extend(patterns.map(|pattern| context.mask(pattern).into_owned()));
         self.judged.entry = ProgressEntry {
             story_key: story.key.clone(),
-            text: progress::entry(&story.reference(), Time::now(), &context.mask(&note)),
-            patterns: patterns
-                .map(|pattern| context.mask(pattern).into_owned())
-                .collect(),
+            text: progress::entry(&story.reference(), Time::now(), &account.note),
+            patterns: account.patterns.clone(),
         };
         self.judged.unverified = reply.unverified.clone();
         let claimed = reply.status.is_some() || handwritten.claimed;
-        Ok(Account { answer, claimed })
+        Ok(Report { answer, claimed })
     }
 
     /// The records are out of a worker's sight, so it gets a copy: of the last attempt's log if the
@@ -286,6 +301,17 @@ impl Pipeline<'_, '_> {
         }
         fail_on(guard.judge(&changes))?;
         fail_on(Guard::refusal(planted))?;
+        let secrets = &self.attempt.context.supervisor.secrets;
+        let unexcused: Vec<_> = changes
+            .iter()
+            .filter(|change| !guard.allows(&change.path))
+            .collect();
+        fail_on(forbidden::judge(
+            repo,
+            secrets,
+            self.judged.work.base,
+            &unexcused,
+        )?)?;
         let describe = |(path, saved): &(PathBuf, String)| {
             format!("the submodule {} (saved there on {saved})", path.display())
         };
@@ -339,10 +365,10 @@ impl Pipeline<'_, '_> {
     }
 
     /// The agent did not give up, and it claimed the story or changed something.
-    fn require_an_effort(&self, account: &Account, brief: &Brief) -> Result<(), Failure> {
-        let answer = &account.answer;
+    fn require_an_effort(&self, report: &Report, brief: &Brief) -> Result<(), Failure> {
+        let answer = &report.answer;
         let note = &answer.reply.note;
-        let claim_counts = account.claimed && matches!(self.assignment.grader, Grader::Project(_));
+        let claim_counts = report.claimed && matches!(self.assignment.grader, Grader::Project(_));
         let verdict = match answer.reply.status {
             Some(Status::Blocked) => Verdict::new(
                 Cause::Blocked,
@@ -387,6 +413,7 @@ impl Pipeline<'_, '_> {
     /// Installs what a changed manifest asks for. A lock file that follows it belongs in the commit.
     fn update_dependencies(&mut self, project_checks: ProjectChecks) -> Result<(), Failure> {
         self.stage()?;
+        self.judged.undeclared_packages = self.workspace.remove_undeclared_packages()?;
         let installed = self.workspace.update_dependencies(self.attempt)?;
         fail_on(installed.failure.map(|failure| failure.verdict()))?;
         let work = self.judged.work;
@@ -489,83 +516,86 @@ impl Pipeline<'_, '_> {
     }
 
     fn check(&mut self, suite: &Suite) -> Result<Checked> {
-        checks::run(
+        let started = Instant::now();
+        let checked = checks::run(
             self.attempt,
             self.workspace,
             suite,
             Some(self.assignment.baseline),
             self.known,
-        )
+        );
+        // Outcomes that were known already take no time.
+        self.checks_took = self.checks_took.max(started.elapsed());
+        checked
     }
 
-    /// Nothing newly fails. Returns how the project's checks went.
-    fn pass_checks(&mut self, project_checks: ProjectChecks) -> Result<Baseline, Failure> {
+    /// Nothing newly fails.
+    fn pass_checks(
+        &mut self,
+        project_checks: ProjectChecks,
+        diff: &Diff,
+    ) -> Result<Checked, Failure> {
         self.stage()?;
         let mut suite = self.suite(project_checks);
-        if project_checks == ProjectChecks::LeftToMergeQueue {
+        if project_checks == ProjectChecks::LeftToMergeQueue && !diff.calls_for_experiments() {
             // `verify` still runs here: in a batch, another story's work could make it pass.
             suite.project.clear();
         }
         let checked = self.check(&suite)?;
         fail_on(suite.judge(self.assignment.baseline, &checked))?;
-        Ok(suite.baseline(&checked))
+        Ok(checked)
     }
 
-    /// There is evidence that the story works, or a second agent agrees that it does.
+    /// The checks that the change did away with. Only a reviewer can accept that.
+    fn dropped_checks(&self, project_checks: ProjectChecks) -> Result<Vec<String>, Failure> {
+        let after = self.suite(project_checks).project;
+        let dropped = guard::dropped_checks(self.assignment.checks, &after);
+        if dropped.is_empty() || self.attempt.context.settings.review != Review::Never {
+            return Ok(dropped);
+        }
+        let names = text::listing(dropped.iter().map(|check| format!("`{check}`")), ", ");
+        let summary =
+            format!("the check {names} no longer applies, and only a reviewer can accept that");
+        Err(Failure::Verdict(Verdict::new(
+            Cause::ProtectedFile,
+            summary,
+        )))
+    }
+
+    /// The runner measures what the tests prove, and a second agent agrees that the story is done.
     fn pass_review(
         &mut self,
-        project_checks: ProjectChecks,
-        inputs: &ReviewInputs,
+        guard: &Guard,
+        diff: &Diff,
+        report: &Report,
+        checked: &Checked,
+        dropped_checks: &[String],
     ) -> Result<(), Failure> {
-        let review = self.attempt.context.settings.review;
-        let before = self.assignment.checks;
-        let after = self.suite(project_checks).project;
-        let dropped = before.iter().filter(|check| !after.contains(check));
-        let dropped: Vec<_> = dropped
-            .map(|check| format!("the check `{check}` no longer applies"))
-            .collect();
-        if review == Review::Never {
-            let summary = format!(
-                "{}, and only a reviewer can accept that",
-                dropped.join(", ")
-            );
-            return fail_on(
-                (after.len() < before.len()).then(|| Verdict::new(Cause::ProtectedFile, summary)),
-            );
-        }
-        let work = self.judged.work;
-        let mut reasons = inputs.reasons(review, &self.assignment.files.repo, work)?;
-        reasons.extend(dropped);
-        for outcome in inputs
-            .after
-            .0
-            .iter()
-            .filter(|outcome| !outcome.flaky.is_empty())
-        {
-            let tests = text::listing(&outcome.flaky, ", ");
-            reasons.push(format!("{tests} failed with this change, and then passed; see whether the change made that flaky"));
-        }
-        if reasons.is_empty() {
-            return Ok(());
-        }
-        let (rejection, unverified) =
-            self.attempt
-                .review(self.workspace, self.assignment.story, work, &reasons)?;
-        self.judged.unverified.extend(unverified);
-        fail_on(rejection)
+        let examination = Examination {
+            attempt: self.attempt,
+            assignment: self.assignment,
+            guard,
+            diff,
+            claimed: report.claimed,
+            proofs: &report.answer.reply.proofs,
+            outcomes: &checked.outcomes,
+            duration: self.checks_took,
+            dropped_checks,
+        };
+        fail_on(examination.carry_out(self.workspace, &mut self.judged)?)
     }
 }
 
-/// Tells the next worker of the ignored files that a check may have failed for lack of.
-pub fn explain_strays(verdict: Verdict, strays: &[PathBuf]) -> Verdict {
-    if verdict.cause != Cause::CheckFailed || strays.is_empty() {
-        return verdict;
+/// A retry may only have fixed a typo, and the progress entry has to describe the whole change.
+fn continued(earlier: &str, note: &str) -> String {
+    if earlier.is_empty() || note.contains(earlier) {
+        return note.to_owned();
     }
-    let names = text::listing(strays.iter().map(|path| path.display()), ", ");
-    let detail = format!(
-        "Git ignores {names}, so no commit will hold that, and the checks ran without it. If they need it, \
-         use a path that was never ignored, or have the check generate it.\n\n{}",
-        verdict.detail
-    );
-    verdict.with_detail(detail)
+    if earlier.contains(note) {
+        return earlier.to_owned();
+    }
+    format!(
+        "{}\n\nThe next attempt went on from there: {note}",
+        text::head(earlier, LONGEST_EARLIER_NOTE)
+    )
 }

@@ -69,6 +69,8 @@ impl Advice {
 #[derive(Serialize)]
 pub struct Earlier {
     pub verdict: Verdict,
+    /// Its worker's final message.
+    pub note: Option<String>,
     pub files_kept: bool,
     /// Files that now hold both this story's version and one that has landed.
     pub conflicts: Vec<PathBuf>,

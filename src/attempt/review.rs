@@ -1,106 +1,309 @@
-//! The fourth rule of "done": without evidence, a second agent must agree.
+//! The fourth rule of "done": the runner measures what the tests prove, and a second agent agrees.
+
+use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Call, Evidence};
+use super::guard::Guard;
+use super::test_runner::TestRunner;
+use super::{Assignment, Call, Judged};
 use crate::agent::Reply;
-use crate::backlog::Story;
-use crate::checks::Baseline;
+use crate::checks::Outcome;
 use crate::config::Review;
 use crate::context::{AttemptContext, file};
-use crate::git::{Repo, Staging};
-use crate::model::{Cause, Role, Verdict, Work, template, text};
-use crate::workspace::Workspace;
+use crate::git::Staging;
+use crate::model::{
+    Cause, Event, Finding, FindingKind, ObjectId, Role, Stop, Verdict, Work, template, text,
+};
+use crate::process::sandbox::Access;
+use crate::proof::{Checks, Diff, Patch, Proof, Scope, Subject};
+use crate::workspace::{Checkpoint, Workspace};
 
-/// A longer diff is cut in the prompt, which then says where the whole one is.
-const INLINE_DIFF: usize = 48 << 10;
+/// How often a reviewer is asked before the run gives up on getting an answer.
+const TRIES: usize = 3;
 
-/// What work that has passed the checks has to show for itself.
-pub struct ReviewInputs<'a> {
+/// Work that has passed the checks.
+pub(super) struct Examination<'a> {
+    pub attempt: &'a AttemptContext<'a>,
+    pub assignment: &'a Assignment<'a>,
+    pub guard: &'a Guard,
+    pub diff: &'a Diff,
+    /// Whether the worker said that the story was done, and its `<proof>` lines.
     pub claimed: bool,
-    pub verify_was_red: bool,
-    /// The project's checks.
-    pub before: &'a Baseline,
-    pub after: &'a Baseline,
+    pub proofs: &'a [String],
+    /// How the checks and the `verify` commands went, and how long they took.
+    pub outcomes: &'a [Outcome],
+    pub duration: Duration,
+    /// The checks that applied before the change, and no longer do.
+    pub dropped_checks: &'a [String],
 }
 
-impl ReviewInputs<'_> {
-    /// The reasons to call a reviewer.
-    pub fn reasons(&self, review: Review, repo: &Repo, work: Work) -> Result<Vec<String>> {
-        let (before, after) = (self.before.passes().unwrap_or(0), self.after.passes());
-        let Evidence { adds_tests, doubts } =
-            Evidence::of(repo, &repo.changes(work.base, work.tree)?)?;
-        // Where the checks count their tests, a new one that they never ran shows nothing.
-        let has_new_tests =
-            adds_tests && !self.after.0.is_empty() && after.is_none_or(|after| after > before);
-        let general = [
-            (
-                review == Review::Always,
-                "every story is reviewed in this run",
-            ),
-            (
-                !self.claimed,
-                "the agent did not say that the story was done",
-            ),
-            (
-                !self.verify_was_red && !has_new_tests,
-                "no new test or `verify` command shows that the story works",
-            ),
-            (
-                after.is_some_and(|after| after < before),
-                "fewer tests pass than before",
-            ),
-        ];
-        let general = general
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, reason)| reason.to_owned());
-        Ok(general.chain(doubts.into_iter().take(20)).collect())
-    }
-}
-
-impl AttemptContext<'_> {
-    /// Returns the rejection, if it is one, and the criteria that the reviewer could not try.
-    pub fn review(
+impl Examination<'_> {
+    /// Adds what it finds to `judged`, and returns the rejection if there is one. The workspace is left as it was.
+    pub fn carry_out(
         &self,
         workspace: &mut Workspace,
-        story: &Story,
-        work: Work,
-        reasons: &[String],
-    ) -> Result<(Option<Verdict>, Vec<String>)> {
-        let repo = workspace.repo();
-        let tree = workspace.tree();
-        let diff = repo.patch(work.base, work.tree, INLINE_DIFF as u64)?;
-        let whole = (diff.len() >= INLINE_DIFF).then(|| workspace.scratch.join(file::DIFF));
-        whole
-            .iter()
-            .try_for_each(|path| repo.write_patch(work.base, work.tree, path))?;
-        let changes = repo.changes(work.base, work.tree)?;
-        let paths = text::listing(changes.iter().map(|change| change.path.display()), ", ");
-        let values = json!({"story": story.brief(), "reasons": reasons, "paths": paths, "diff": diff, "whole": whole});
-        let prompt = Reply::defused(&template::render("prompts/review.md", values)?);
-        workspace.renew_git(Staging::Unstaged)?;
-        let answer = self.call(workspace, &Call::new(Role::Review, &prompt));
-        workspace.undo_changes(self, tree, "the reviewer")?;
-        let answer = answer?;
-        let Reply {
-            accepted,
-            note,
-            unverified,
-            ..
-        } = answer.reply;
-        let rejection = match accepted {
-            Some(true) => None,
-            Some(false) => Some(
-                Verdict::new(Cause::Rejected, format!("the reviewer rejected it: {note}"))
-                    .with_detail(note),
-            ),
-            None => Some(
-                Verdict::new(Cause::Rejected, "the reviewer gave no answer")
-                    .with_detail(answer.last_words),
-            ),
+        judged: &mut Judged,
+    ) -> Result<Option<Verdict>> {
+        let runner = TestRunner::new(self.attempt, workspace.dir(), self.outcomes);
+        let review = self.attempt.context.settings.review;
+        let will_run_tests = runner.has_tests() && self.diff.calls_for_experiments();
+        if review == Review::Never && !will_run_tests {
+            self.measure(workspace, &runner, judged)?;
+            return Ok(None);
+        }
+        let checkpoint = workspace.checkpoint()?;
+        let mut examine = || {
+            let proof = self.measure(workspace, &runner, judged)?;
+            let is_spared = match review {
+                Review::Never => true,
+                Review::Auto => {
+                    proof.is_complete(self.assignment.story.criteria.len())
+                        && self.remarks().is_empty()
+                }
+                Review::Always => false,
+            };
+            if is_spared {
+                return Ok(None);
+            }
+            if will_run_tests {
+                workspace.rewind(&checkpoint)?;
+            }
+            self.review(workspace, &checkpoint, &runner, &proof, judged)
         };
-        Ok((rejection, unverified))
+        let rejection = examine();
+        workspace.release(checkpoint)?;
+        rejection
     }
+
+    fn measure(
+        &self,
+        workspace: &mut Workspace,
+        runner: &TestRunner,
+        judged: &mut Judged,
+    ) -> Result<Proof> {
+        let context = self.attempt.context;
+        let passes = |outcomes: &[Outcome]| -> Option<u64> {
+            let of_project = outcomes
+                .iter()
+                .filter(|it| !self.assignment.story.verify.contains(&it.command));
+            of_project
+                .filter_map(|outcome| outcome.passes)
+                .reduce(u64::saturating_add)
+        };
+        let before = passes(&self.assignment.baseline.0).unwrap_or(0);
+        let after = passes(self.outcomes);
+        let checks = Checks {
+            run: runner.run_of(self.outcomes),
+            more_passes: after.map(|after| after.saturating_sub(before)),
+            duration: self.duration,
+        };
+        let subject = Subject {
+            repo: &self.assignment.files.repo,
+            diff: self.diff,
+            criteria: &self.assignment.story.criteria,
+            claims: self.proofs,
+        };
+        if runner.has_tests() && self.diff.calls_for_experiments() {
+            context.reporter.show(Event::Activity {
+                attempt: self.attempt.id,
+                text: "measuring what the tests prove".to_owned(),
+            });
+        }
+        let staged = workspace.tree();
+        let mut run_tests = |tree, scope: Scope, limit| {
+            runner.run(workspace, self.with_marks(tree, staged)?, scope, limit)
+        };
+        let mut proof = Proof::measure(
+            &subject,
+            runner.has_tests().then_some(&checks),
+            &mut run_tests,
+        )?;
+
+        for check in self.dropped_checks {
+            let detail = format!("the check `{check}` no longer applies");
+            proof.findings.push(Finding::new(
+                FindingKind::CheckChanged,
+                ".".as_ref(),
+                detail,
+            ));
+        }
+        if let Some(after) = after.filter(|after| *after < before) {
+            let detail = format!("{after} tests pass, where {before} did before");
+            proof.findings.push(Finding::new(
+                FindingKind::WeakenedTest,
+                ".".as_ref(),
+                detail,
+            ));
+        }
+        for finding in &mut proof.findings {
+            finding.detail = context.mask(&finding.detail).into_owned();
+        }
+        judged.findings.clone_from(&proof.findings);
+        judged.unmeasured.clone_from(&proof.unmeasured);
+        Ok(proof)
+    }
+
+    /// What the reviewer should know beside the findings.
+    fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if !self.claimed {
+            remarks.push("The worker did not say that the story was done.".to_owned());
+        }
+        for outcome in self
+            .outcomes
+            .iter()
+            .filter(|outcome| !outcome.flaky.is_empty())
+        {
+            let tests = text::listing(&outcome.flaky, ", ");
+            remarks.push(format!("{tests} failed with this change, and then passed; see whether the change made that flaky."));
+        }
+        remarks
+    }
+
+    /// `tree` with the story's mark and progress entry, which were in the `staged` tree that passed the checks.
+    fn with_marks(&self, tree: ObjectId, staged: ObjectId) -> Result<ObjectId> {
+        let repo = &self.assignment.files.repo;
+        let marks = repo.changes(self.diff.work.tree, staged)?;
+        repo.graft(tree, staged, marks.into_iter().map(|change| change.path))
+    }
+
+    fn review(
+        &self,
+        workspace: &mut Workspace,
+        checkpoint: &Checkpoint,
+        runner: &TestRunner,
+        proof: &Proof,
+        judged: &mut Judged,
+    ) -> Result<Option<Verdict>> {
+        let context = self.attempt.context;
+        let staged = workspace.tree();
+        let hints: Vec<_> = self
+            .assignment
+            .hints
+            .iter()
+            .map(|hint| format!("- {hint}"))
+            .collect();
+        let emptied =
+            (proof.functions_emptied > 0).then(|| text::count(proof.functions_emptied, "function"));
+        let values = json!({
+            "story": self.assignment.story.brief(),
+            "hints": text::tail(&hints.join("\n"), 4000),
+            "account": text::head(&judged.account.note, 4000),
+            "findings": proof.findings,
+            "telling_tests": text::listing(&proof.telling_tests, ", "),
+            "has_tests": proof.has_tests,
+            "functions_emptied": emptied,
+            "claims": proof.claims,
+            "unmeasured": proof.unmeasured,
+            "remarks": self.remarks(),
+            "patch": Patch::of(&self.assignment.files.repo, self.diff, &workspace.scratch.join(file::DIFF))?,
+        });
+        let is_answered = |reply: &Reply| reply.accepted.is_some();
+        let reply = ask_reviewer(
+            self.attempt,
+            workspace,
+            checkpoint,
+            "prompts/review.md",
+            values,
+            is_answered,
+        )?;
+        judged.unverified.extend(reply.unverified);
+        if reply.accepted == Some(true) {
+            return Ok(None);
+        }
+        let note = context.mask(&reply.note);
+        let mut detail = text::tail(&note, 3500).into_owned();
+        if let Some(files) =
+            self.keep_failing_test(workspace, checkpoint, runner, staged, judged)?
+        {
+            detail += &format!(
+                "\n\nThe reviewer left a test that fails, in {files}. Make it pass. Change it only if it contradicts the story, and then say so."
+            );
+        }
+        let verdict = Verdict::new(Cause::Rejected, format!("the reviewer rejected it: {note}"));
+        Ok(Some(verdict.with_detail(detail)))
+    }
+
+    /// Adds the reviewer's tests to the work, if they fail on it. Returns the names of their files.
+    fn keep_failing_test(
+        &self,
+        workspace: &mut Workspace,
+        checkpoint: &Checkpoint,
+        runner: &TestRunner,
+        staged: ObjectId,
+        judged: &mut Judged,
+    ) -> Result<Option<String>> {
+        let repo = &self.assignment.files.repo;
+        let left = workspace.snapshot()?;
+        let by_reviewer = Diff::read(
+            repo,
+            Work {
+                base: staged,
+                tree: left,
+            },
+        )?;
+        let paths = by_reviewer.files_that_only_gain_tests();
+        let tree = repo.graft(judged.work.tree, left, &paths)?;
+        if paths.is_empty()
+            || !runner.has_tests()
+            || self
+                .guard
+                .judge(&repo.changes(judged.work.tree, tree)?)
+                .is_some()
+        {
+            return Ok(None);
+        }
+        workspace.rewind(checkpoint)?;
+        let limit = self.attempt.context.settings.check_timeout.0;
+        let run = runner.run(workspace, self.with_marks(tree, staged)?, Scope::All, limit)?;
+        if !run.fails_another_test_than(&runner.run_of(self.outcomes)) {
+            return Ok(None);
+        }
+        judged.work.tree = tree;
+        Ok(Some(text::listing(
+            paths.iter().map(|path| path.display()),
+            ", ",
+        )))
+    }
+}
+
+/// Fills the template with `values`, and asks fresh reviewers until the reply of one `is_answered`.
+/// Each starts from `checkpoint`, and the workspace is left as the last one left it.
+pub fn ask_reviewer(
+    attempt: &AttemptContext,
+    workspace: &mut Workspace,
+    checkpoint: &Checkpoint,
+    template: &str,
+    mut values: Value,
+    is_answered: impl Fn(&Reply) -> bool,
+) -> Result<Reply> {
+    let context = attempt.context;
+    let mut last_words = String::new();
+    for tries in 0..TRIES {
+        if tries > 0 {
+            workspace.rewind(checkpoint)?;
+        }
+        values["asks_again"] = (tries > 0).into();
+        let prompt = Reply::defused(&template::render(template, &values)?);
+        workspace.renew_git(Staging::Unstaged)?;
+        let call = Call {
+            access: Access::Write,
+            ..Call::new(Role::Review, &prompt)
+        };
+        let answer = attempt.call(workspace, &call)?;
+        if is_answered(&answer.reply) {
+            return Ok(answer.reply);
+        }
+        last_words = answer.last_words;
+    }
+    // The worker did nothing wrong, so this ends the run and not the story. The next run goes on from its work.
+    let reviewer = context.agent(Role::Review)?;
+    Err(Stop::AgentUnusable(format!(
+        "{reviewer}, as the reviewer, gave no answer {TRIES} times in a row: {last_words}\n\
+         hint: see {}, and choose another reviewer under `roles` in ralph.toml",
+        attempt.dir.display()
+    ))
+    .into())
 }

@@ -17,6 +17,9 @@ pub struct Prd {
     pub branch_name: Option<String>,
     #[serde(default)]
     pub description: String,
+    /// The document that it was made from, for the review of the whole branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     #[schemars(length(min = 1))]
     pub user_stories: Vec<UserStory>,
 }

@@ -10,12 +10,13 @@ use serde_json::json;
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
 use crate::attempt::Call;
-use crate::attempt::evidence::{inline_tests, is_test_file, only_in, redefines_checks};
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
 use crate::context::AttemptContext;
+use crate::ecosystem::{inline_tests, is_test_file, redefines_checks};
 use crate::git::{Change, Commit, Repo};
 use crate::model::{Problem, Role, regex, template, text};
+use crate::proof::only_in;
 use crate::workspace::{IgnoredFiles, Workspace};
 
 /// A larger commit is more than one sitting's work.
@@ -112,9 +113,9 @@ fn offer(assembly: &Assembly, commit: &Commit, titles: &mut HashSet<String>) -> 
         let (old, new) = (repo.text(change.old)?, repo.text(change.new)?);
         lines += only_in(&new, &old).len() + only_in(&old, &new).len();
         // The tests may need the settings that came with them.
-        hidden.extend(
-            redefines_checks(&change.path, &old, &new, change.old.is_some()).map(|_| change),
-        );
+        if redefines_checks(&change.path, change.old.map(|_| &*old), &new) {
+            hidden.push(change);
+        }
     }
     let (story, prd) =
         finished_story(repo, &changes)?.unwrap_or_else(|| (told_by(commit), "prd.json".into()));

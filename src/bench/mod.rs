@@ -19,12 +19,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::attempt::evidence::only_in;
 use crate::backlog::Backlog;
 use crate::backlog::schema::UserStory;
 use crate::checks::Baseline;
 use crate::git::Repo;
 use crate::model::{ObjectId, Problem, Split, files, fingerprint, text};
+use crate::proof::only_in;
 pub use rollout_runner::{Order, RolloutRunner, ignored_files, result_in};
 
 const VERSION: u32 = 1;

@@ -54,7 +54,7 @@ pub struct CheckFlags {
     /// Time for one check or hook [default: 20m]
     #[arg(long, value_name = "TIME")]
     pub check_timeout: Option<Span>,
-    /// When a second agent reviews the work [default: auto]
+    /// When a second agent reviews the work [default: always]
     #[arg(long, value_name = "WHEN")]
     pub review: Option<Review>,
 }

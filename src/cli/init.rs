@@ -113,6 +113,7 @@ fn starter(project: &str) -> Prd {
         ..UserStory::default()
     };
     Prd {
+        source: None,
         project: project.into(),
         branch_name: Some(format!("ralph/{}", text::slug(project))),
         description: String::new(),

@@ -101,15 +101,17 @@ pub fn run(args: &Args) -> Result<()> {
             &Backlog::load(&path)?,
             id,
         )?,
-        (None, Some(from)) => planner.backlog(&source::read(from, &project.root)?)?,
+        (None, Some(from)) => {
+            planner.backlog(&source::read(from, &project.root)?, from.as_ref())?
+        }
         (None, None) => {
-            let document = write_document(
+            let file = write_document(
                 &mut planner,
                 &project,
                 args.idea.as_deref().unwrap_or_default(),
                 flags.yes,
             )?;
-            planner.backlog(&document)?
+            planner.backlog(&files::read_text(&file)?, &file)?
         }
     };
 
@@ -173,7 +175,7 @@ fn write_document(
     project: &Project,
     idea: &str,
     asks_nothing: bool,
-) -> Result<String> {
+) -> Result<PathBuf> {
     ensure!(
         !idea.trim().is_empty(),
         Problem::new("the idea is empty").hint("say in a sentence what you want built")
@@ -216,7 +218,7 @@ fn write_document(
         "Wrote {0}. To convert it again after editing it: ralph plan --from {0}",
         name.display()
     ));
-    Ok(document)
+    Ok(project.root.join(name))
 }
 
 fn split(planner: &mut Planner, journal: &Journal, backlog: &Backlog, id: &str) -> Result<String> {

@@ -52,7 +52,7 @@ pub struct Settings {
     pub protect: Vec<String>,
     /// Globs for ignored files that an agent may generate and the checks may rely on.
     pub artifacts: Vec<String>,
-    /// When a second agent reviews the work: auto, always or never.
+    /// When a second agent reviews the work: always, never, or auto to skip stories whose tests prove each criterion.
     pub review: Review,
     /// Attempts at one story before it is parked.
     pub max_attempts: u32,
@@ -144,7 +144,7 @@ impl Default for Settings {
             ),
             protect: Vec::new(),
             artifacts: Vec::new(),
-            review: Review::Auto,
+            review: Review::Always,
             max_attempts: 3,
             max_iterations: None,
             max_cost: None,

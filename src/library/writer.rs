@@ -10,8 +10,8 @@ use super::library_skill::{CHANGE, STORY};
 use super::trace::Source;
 use super::{LibrarySkill, SkillTrainer, Trace};
 use crate::agent::Reply;
-use crate::attempt::evidence::only_in;
 use crate::context::file;
+use crate::proof::only_in;
 
 use crate::library::audit::{self, Giveaways};
 use crate::model::{Role, SkillStatus, Stop, display_as_serialized, files, template, text};

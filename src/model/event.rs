@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::Time;
 use super::{
     AttemptId, Finding, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage,
-    Verdict,
+    Verdict, text,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -201,6 +201,20 @@ impl AttemptFinished {
 pub struct Account {
     pub note: String,
     pub patterns: Vec<String>,
+}
+
+impl Account {
+    /// As much of it as is worth a place in the journal and in a prompt, if there is any.
+    pub fn for_next_attempt(&self) -> Option<Self> {
+        let patterns = self.patterns.iter().take(20);
+        let kept = Self {
+            note: text::head(&text::plain(&self.note), 2000).into_owned(),
+            patterns: patterns
+                .map(|pattern| text::one_line(pattern, 500))
+                .collect(),
+        };
+        (!kept.note.is_empty() || !kept.patterns.is_empty()).then_some(kept)
+    }
 }
 
 /// What the library gave an attempt.

@@ -5,6 +5,7 @@
 pub mod source;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -125,15 +126,19 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// A new PRD for `document`, on a branch that is not in use.
-    pub fn backlog(&mut self, document: &str) -> Result<String> {
+    /// A new PRD for `document`, on a branch that is not in use. It names `file`, if that is one of the project's.
+    pub fn backlog(&mut self, document: &str, file: &Path) -> Result<String> {
         let (repo, schema) = (&self.attempt.context.repo, schemars::schema_for!(Prd));
         self.ask(
             "backlog",
             "stories",
             json!({"material": document, "schema": schema.as_value().to_string()}),
             |answer| {
-                let prd: Prd = json_in(answer)?;
+                let mut prd: Prd = json_in(answer)?;
+                prd.source = repo
+                    .relative(&files::resolved(file))
+                    .filter(|_| file.is_file())
+                    .map(|path| path.display().to_string());
                 let branch = prd
                     .branch_name
                     .as_deref()

@@ -7,6 +7,7 @@
 mod finishing;
 mod starting;
 mod steering;
+mod verifying;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -18,6 +19,7 @@ use anyhow::Result;
 
 use super::Scope;
 use super::branch::Branch;
+use super::final_check::Step;
 use super::merge_queue::MergeQueue;
 use super::repair::Repairs;
 use super::schedule::{IterationCap, Schedule};
@@ -29,6 +31,7 @@ use crate::context::{BudgetOwner, RunContext};
 use crate::library::search::Index;
 use crate::model::{AttemptId, ObjectId, Stop, Usage};
 use crate::workspace::IgnoredFiles;
+use verifying::Verification;
 
 /// How often the journal and the checkout are looked at while agents work.
 const POLL: Duration = Duration::from_millis(100);
@@ -53,6 +56,7 @@ pub struct Dispatcher<'scope, 'env> {
     library: Arc<Index>,
     repairs: Repairs,
     iterations: IterationCap,
+    verification: Verification,
     /// Set when nothing new may start, though what is running may finish.
     winding_down: Option<Stop>,
     is_paused: bool,
@@ -83,6 +87,8 @@ enum Errand {
     Check(AttemptId),
     /// With what had been spent before.
     Learn(Usage),
+    /// Of this tree.
+    Verify(Step, ObjectId),
 }
 
 struct InProgress {
@@ -138,6 +144,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             library: Arc::new(Index::by_words(Vec::new())),
             repairs: Repairs::default(),
             iterations,
+            verification: Verification::default(),
             winding_down: None,
             is_paused: false,
             usage_noted: Usage::default(),
@@ -209,6 +216,9 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             (Errand::Check(leader), Err(error)) => {
                 self.receive_broken_check(leader, &Stop::of(&error))
             }
+            (Errand::Verify(step, tree), Ok(Done::Verified(faults))) => {
+                self.receive_faults(step, tree, &faults)
+            }
             (_, Ok(Done::Learned(learned))) => self.receive_learned(learned),
             (_, Ok(_)) => Ok(()),
             (_, Err(error)) => Err(error),
@@ -269,8 +279,9 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             .reporter
             .journal
             .history(|history| history.paused);
-        let awaits_resume =
-            is_paused && !is_stopping && self.branch.backlog().count(Standing::Open) > 0;
+        let has_work =
+            || self.branch.backlog().count(Standing::Open) > 0 || self.step_due().is_some();
+        let awaits_resume = is_paused && !is_stopping && has_work();
         self.is_idle() && !awaits_resume
     }
 
@@ -289,7 +300,8 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
     fn ending(&self) -> Stop {
         let stop = self.context.halt().or(self.winding_down.clone());
         // A backlog is not called done on checks that were never run.
-        if let Some(stop) = stop.clone().filter(|_| !self.is_baseline_current) {
+        let is_unchecked = !self.is_baseline_current || self.step_due().is_some();
+        if let Some(stop) = stop.clone().filter(|_| is_unchecked) {
             return stop;
         }
         let red_check = self

@@ -10,6 +10,7 @@ mod branch;
 mod crash_record;
 mod dispatcher;
 mod edits;
+mod final_check;
 mod follow;
 mod landing;
 mod merge_queue;

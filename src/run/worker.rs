@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 
+use super::final_check::{Fault, FinalOrder};
 use super::repair::{Learned, LearningOrder};
 use super::skills;
 use crate::attempt::{
@@ -60,6 +61,7 @@ pub enum Task {
     CheckBatch(Box<BatchOrder>),
     RunPostCommitHook(Box<Ticket>),
     Learn(Box<LearningOrder>),
+    Verify(Box<FinalOrder>),
 }
 
 pub struct AttemptOrder {
@@ -89,6 +91,7 @@ pub enum Done {
     Attempted(Box<Judged>),
     Checked(BatchResult),
     Learned(Learned),
+    Verified(Vec<Fault>),
 }
 
 pub struct Worker {
@@ -142,6 +145,7 @@ impl Worker {
                 hooks::after_commit(&attempt, opened(&mut self.workspace)?)?;
                 Ok(Done::Nothing)
             }
+            Task::Verify(order) => order.carry_out(run, self, position).map(Done::Verified),
             Task::Learn(order) => {
                 self.prepare(&preliminary, run.files, position)?;
                 order.learn(run, self, &position.state).map(Done::Learned)
@@ -172,9 +176,10 @@ impl Worker {
         attempt: &AttemptContext,
         runner_files: &RunnerFiles,
         position: &Position,
-    ) -> Result<()> {
-        self.reset(attempt.context, runner_files, position)?
-            .install_for_branch(attempt)
+    ) -> Result<&mut Workspace> {
+        let workspace = self.reset(attempt.context, runner_files, position)?;
+        workspace.install_for_branch(attempt)?;
+        Ok(workspace)
     }
 
     pub fn run_project_checks(&mut self, attempt: &AttemptContext) -> Result<Baseline> {

@@ -195,7 +195,7 @@ impl Landed {
         self.versions.get(path).map(|version| version.stamp)
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.versions.keys()
     }
 

@@ -61,87 +61,81 @@ fn real_work_lands_whatever_the_agent_says_or_exits_with() {
         world.agent(script).ralph("loop").exits(0);
         assert_eq!(
             world.calls(),
-            ["work S1", "review S1", "work S2", "review S2"],
+            ["work S1", "review S1", "work S2", "review S2", "review "],
             "{script}"
         );
     }
 }
 
 #[test]
-fn evidence_spares_the_reviewer_and_tampering_calls_for_one() {
-    let cases = [
-        ("echo 'assert new' >tests/test_new.py; claim", false),
-        ("touch made; claim", false),
-        ("touch made", true),
-        ("work; claim", true),
-        (
-            "touch made; echo 'assert True' >tests/test_old.py; claim",
-            true,
-        ),
-        ("touch made; rm tests/test_old.py; claim", true),
-        (
-            "touch made; printf 'test:\\n\\t:\\n' >Makefile; claim",
-            true,
-        ),
-    ];
-    for (script, is_reviewed) in cases {
-        let verify = if script.contains("made") {
-            "test -e made"
-        } else {
-            "true"
-        };
-        let world =
-            World::with(&[json!({"id": "S1", "title": "t", "verify": verify, "passes": false})]);
-        world
-            .write("tests/test_old.py", "assert old == 1\n")
-            .write("Makefile", "test:\n\tpytest\n")
-            .commit();
-        world.agent(script).ralph("loop").exits(0);
-        assert_eq!(
-            world.calls().contains(&"review S1".into()),
-            is_reviewed,
-            "{script}"
-        );
-    }
-}
-
-#[test]
-fn a_rejection_or_no_answer_goes_to_the_next_attempt() {
-    for (reviewer, reason) in [
-        (REJECT, "The button is missing."),
-        ("true", "gave no answer"),
-        ("cat $OUT/review.S1.$N", "gave no answer"),
-    ] {
-        let world = World::new(1);
-        assert_eq!(
-            world
-                .agents("work; claim", reviewer)
-                .ralph("loop --json --max-attempts 2")
-                .exits(1)
-                .causes(),
-            ["rejected"; 2]
-        );
-        assert!(
-            world.prompt("S1", 2).contains(reason)
-                && world.read("../out/review.S1.1").contains("+++ b/S1.txt")
-        );
-    }
-}
-
-#[test]
-fn the_review_setting_overrides_the_evidence() {
+fn a_rejection_goes_to_the_next_attempt() {
     let world = World::new(1);
-    world
-        .agents(
-            "mkdir -p tests; echo 'assert x' >tests/test_a.py; claim",
-            REJECT,
-        )
-        .ralph("loop --review always")
-        .exits(1);
+    let ran = world
+        .agents("work; claim", REJECT)
+        .ralph("loop --json --max-attempts 2");
+    assert_eq!(ran.exits(1).causes(), ["rejected"; 2]);
+    assert!(world.prompt("S1", 2).contains("The button is missing."));
     World::new(1)
         .agents("work; claim", REJECT)
         .ralph("loop --review never")
         .exits(0);
+}
+
+#[test]
+fn the_reviewer_sees_the_hints_the_account_and_the_source_before_any_lock_file() {
+    let world = World::new(1);
+    world.ralph("hint --story S1 'Use pence'").exits(0);
+    world.agent("seq 20000 >Cargo.lock; seq 20000 >data.csv; echo 'the real change' >z.txt; echo 'I chose pounds.'; claim");
+    world.ralph("loop").exits(0);
+    let prompt = world.read("../out/review.S1.1");
+    for expected in [
+        "Use pence",
+        "I chose pounds.",
+        "+the real change",
+        "left out above: data.csv, Cargo.lock",
+    ] {
+        assert!(prompt.contains(expected), "{expected}");
+    }
+}
+
+#[test]
+fn a_missing_answer_is_asked_for_again_and_costs_the_worker_nothing() {
+    let world = World::new(1);
+    world.agents(
+        "work; claim",
+        "once && echo 'Looks fine.' || echo '**<review>accept</review>**'",
+    );
+    world.ralph("loop --max-attempts 1").exits(0);
+    assert_eq!(world.calls(), ["work S1", "review S1", "review S1"]);
+    assert!(
+        world
+            .read("../out/review.S1.1")
+            .contains("Your answer is missing")
+    );
+
+    // Echoing the prompt is no answer either.
+    let world = World::new(1);
+    world.agents("work; claim", "cat $OUT/review.S1.$N");
+    world
+        .ralph("loop --max-attempts 1")
+        .exits(4)
+        .says("gave no answer 3 times");
+    world.agent("claim").ralph("loop --max-attempts 1").exits(0);
+    assert!(world.has("S1.txt"));
+}
+
+#[test]
+fn a_retry_hears_what_was_built_and_the_progress_entry_tells_all_of_it() {
+    let world = World::new(1);
+    world.agent(
+        "if [ $N = 1 ]; then work; touch broken; echo 'Deletes cascade.'; echo '<pattern>Dates are UTC.</pattern>'
+        else rm broken; echo 'Fixed a typo.'; fi; echo '<status>done</status>'",
+    );
+    world.ralph("loop").exits(0);
+    assert!(world.prompt("S1", 2).contains("Deletes cascade."));
+    for expected in ["Deletes cascade.", "Fixed a typo.", "Dates are UTC."] {
+        assert!(world.read("progress.txt").contains(expected), "{expected}");
+    }
 }
 
 #[test]

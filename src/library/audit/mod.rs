@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use crate::attempt::evidence::only_in;
 use crate::model::text;
+use crate::proof::only_in;
 use crate::skill::{self, Skill};
 
 const MOST_CHANGED_LINES: usize = 60;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::attempt::evidence::is_test_file;
+use crate::ecosystem::is_test_file;
 use crate::model::{Cause, Verdict, regex, text};
 
 /// In bytes.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 
 use super::{Dispatcher, Errand, InProgress};
-use crate::attempt::{Judged, ProjectState, RunnerFiles, explain_strays, hooks};
+use crate::attempt::{Judged, ProjectState, RunnerFiles, hooks};
 use crate::backlog::Story;
 use crate::checks::Baseline;
 use crate::context::file;
@@ -168,7 +168,7 @@ impl Dispatcher<'_, '_> {
             }
             Err(failure) => {
                 if let Some(id) = self.queue.fail() {
-                    let verdict = explain_strays(failure, &self.attempts[&id].judged().strays);
+                    let verdict = self.attempts[&id].judged().explain(failure);
                     self.discard(id, verdict)?;
                 }
             }
@@ -286,6 +286,11 @@ impl Dispatcher<'_, '_> {
         );
         if let Some(judged) = &attempt.judged {
             finished.work = Some(judged.work);
+            finished.findings.clone_from(&judged.findings);
+            finished.unmeasured.clone_from(&judged.unmeasured);
+            if finished.verdict.cause != Cause::Passed {
+                finished.account = judged.account.for_next_attempt();
+            }
             let unverified = judged.unverified.iter().take(MOST_UNVERIFIED);
             finished.unverified = unverified
                 .map(|criterion| text::one_line(criterion, 300))

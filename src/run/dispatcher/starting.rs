@@ -123,6 +123,11 @@ impl Dispatcher<'_, '_> {
                 Ok(())
             };
         }
+        if self.is_idle()
+            && let Some(step) = self.step_due()
+        {
+            return self.start_step(step);
+        }
         let stories = self.next_stories();
         self.budget.expect(self.attempts.len() + stories.len());
         for story in stories {

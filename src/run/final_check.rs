@@ -1,0 +1,357 @@
+//! What a run does before it calls the backlog done: it checks the branch in a clean clone, and has it reviewed whole.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::worker::{Position, Run, Worker};
+use crate::agent::Reply;
+use crate::attempt::ask_reviewer;
+use crate::backlog::{Backlog, Standing, Story};
+use crate::checks::{self, Baseline, Known, Suite};
+use crate::context::{AttemptContext, file};
+use crate::git::Repo;
+use crate::model::{Event, ObjectId, files, regex, text};
+use crate::proof::{Diff, Patch};
+use crate::workspace::{IgnoredFiles, Workspace, kinds};
+
+/// The most fix stories that one step files at a time.
+const MOST_FIXES: usize = 5;
+const LONGEST_SOURCE: usize = 40 << 10;
+const LONGEST_BACKLOG: usize = 60 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    CleanClone,
+    BranchReview,
+}
+
+pub struct FinalOrder {
+    pub step: Step,
+    /// The tree that the backlog's first story started from.
+    pub start: ObjectId,
+    /// The keys of the stories that ralph landed. Nobody knows whether the `verify` of any other ever passed.
+    pub landed: HashSet<String>,
+    /// How the project's checks go on the branch, in a workspace.
+    pub baseline: Baseline,
+    pub hints: Vec<String>,
+}
+
+/// Something that is wrong with the branch, and so a story to be.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub title: String,
+    pub description: String,
+    /// The command that shows it.
+    pub command: Option<String>,
+}
+
+/// One command that the branch has to pass.
+struct Trial<'a> {
+    command: String,
+    /// The story whose `verify` it is. `None` for one of the project's checks.
+    story: Option<&'a Story>,
+}
+
+struct Failure<'a> {
+    trial: &'a Trial<'a>,
+    summary: String,
+    output: String,
+}
+
+impl Step {
+    /// What a fix story gives as its `filedBy`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CleanClone => "the check in a clean clone",
+            Self::BranchReview => "the review of the whole branch",
+        }
+    }
+}
+
+impl FinalOrder {
+    pub fn carry_out(
+        &self,
+        run: &Run,
+        worker: &mut Worker,
+        position: &Position,
+    ) -> Result<Vec<Fault>> {
+        let mut attempt = AttemptContext::preliminary(run.context);
+        attempt.dir = attempt.dir.join("final");
+        let mut faults = match self.step {
+            Step::CleanClone => self.check_clean_clone(run, &attempt, worker, position)?,
+            Step::BranchReview => self.review_branch(run, &attempt, worker, position)?,
+        };
+        faults.truncate(MOST_FIXES);
+        for fault in &mut faults {
+            fault.title = text::one_line(&run.context.mask(&fault.title), 150);
+            fault.description =
+                text::head(&text::plain(&run.context.mask(&fault.description)), 4000).into_owned();
+        }
+        Ok(faults)
+    }
+
+    fn check_clean_clone(
+        &self,
+        run: &Run,
+        attempt: &AttemptContext,
+        worker: &mut Worker,
+        position: &Position,
+    ) -> Result<Vec<Fault>> {
+        let trials = self.trials(&position.state.backlog);
+        if trials.is_empty() {
+            return Ok(Vec::new());
+        }
+        show(attempt, "checking the branch in a clean clone");
+        let in_clone = |tree, trials| -> Result<Vec<Failure>> {
+            let mut clone = Workspace::scratch(
+                attempt,
+                "clone",
+                &run.context.repo,
+                tree,
+                &IgnoredFiles::none(),
+            )?;
+            run.files.write_ignored(clone.dir(), &position.state)?;
+            self.failures(attempt, &mut clone, trials)
+        };
+        let failures = in_clone(position.state.tree, trials.iter().collect())?;
+        if failures.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        // Many a project needs a `.env` or a database that no clone has. Such a check passes with the user's
+        // ignored files, and fails in a clean clone of the start too.
+        let failed = || failures.iter().map(|failure| failure.trial).collect();
+        let workspace = worker.prepare(attempt, run.files, &without_landed_files(position))?;
+        let with_users_files = self.failures(attempt, workspace, failed())?;
+        let at_start = if with_users_files.len() < failures.len() {
+            in_clone(self.start, failed())?
+        } else {
+            Vec::new()
+        };
+        let mut faults = Vec::new();
+        for failure in &failures {
+            let command = &failure.trial.command;
+            let is_among =
+                |others: &[Failure]| others.iter().any(|other| other.trial.command == *command);
+            if is_among(&with_users_files) || !is_among(&at_start) {
+                faults.push(failure.fault());
+                continue;
+            }
+            let command = run.context.mask(command);
+            run.context.notice_once(&format!("clone {command}"), || {
+                format!("`{command}` needs something that a clean clone does not have, so it was checked only with your ignored files")
+            })?;
+        }
+        Ok(faults)
+    }
+
+    /// The project's checks, and then each done story's `verify` commands.
+    fn trials<'a>(&self, backlog: &'a Backlog) -> Vec<Trial<'a>> {
+        let of_project = self.baseline.0.iter().map(|outcome| Trial {
+            command: outcome.command.clone(),
+            story: None,
+        });
+        let mut trials: Vec<_> = of_project.collect();
+        for story in done_stories(backlog).filter(|story| self.landed.contains(&story.key)) {
+            for command in &story.verify {
+                if trials.iter().all(|trial| trial.command != *command) {
+                    trials.push(Trial {
+                        command: command.clone(),
+                        story: Some(story),
+                    });
+                }
+            }
+        }
+        trials
+    }
+
+    /// Installs the dependencies, and returns the trials that go worse than they did when the last story landed.
+    fn failures<'a>(
+        &self,
+        attempt: &AttemptContext,
+        workspace: &mut Workspace,
+        trials: Vec<&'a Trial<'a>>,
+    ) -> Result<Vec<Failure<'a>>> {
+        let failed_install = workspace
+            .install(attempt)?
+            .map(|failure| format!("Before that, {failure}"));
+        let mut failures = Vec::new();
+        for trial in trials {
+            let mut suite = Suite::default();
+            match trial.story {
+                Some(_) => suite.verify.push(trial.command.clone()),
+                None => suite.project.push(trial.command.clone()),
+            }
+            let checked = checks::run(
+                attempt,
+                workspace,
+                &suite,
+                Some(&self.baseline),
+                &mut Known::new(),
+            )?;
+            if let Some(verdict) = suite.judge(&self.baseline, &checked) {
+                let output = [
+                    text::tail(&verdict.detail, 2000).into_owned(),
+                    failed_install.clone().unwrap_or_default(),
+                ];
+                failures.push(Failure {
+                    trial,
+                    summary: verdict.summary,
+                    output: output.join("\n\n"),
+                });
+            }
+        }
+        Ok(failures)
+    }
+
+    fn review_branch(
+        &self,
+        run: &Run,
+        attempt: &AttemptContext,
+        worker: &mut Worker,
+        position: &Position,
+    ) -> Result<Vec<Fault>> {
+        show(attempt, "reviewing the whole branch");
+        let workspace = worker.prepare(attempt, run.files, position)?;
+        let repo = &run.context.repo;
+        let backlog = &position.state.backlog;
+        let work = run.files.strip(self.start, position.state.tree)?;
+        let done: Vec<_> = done_stories(backlog).collect();
+        let room = LONGEST_BACKLOG / done.len().max(1);
+        let stories: Vec<_> = done
+            .iter()
+            .map(|story| text::head(&story.brief(), room.max(100)).into_owned())
+            .collect();
+        let hints: Vec<_> = self.hints.iter().map(|hint| format!("- {hint}")).collect();
+        let values = json!({
+            "project": text::one_line(&format!("{} {}", backlog.project(), backlog.description()), 2000),
+            "stories": stories,
+            "source": source_document(repo, position.state.tree, backlog)?,
+            "hints": text::tail(&hints.join("\n"), 4000),
+            "most_fixes": MOST_FIXES,
+            "patch": Patch::of(repo, &Diff::read(repo, work)?, &workspace.scratch.join(file::DIFF))?,
+        });
+        let checkpoint = workspace.checkpoint()?;
+        // A rejection with its reasons and no `<fix>` line is a slip of form.
+        let is_answered = |reply: &Reply| match reply.accepted {
+            _ if !reply.fixes.is_empty() => true,
+            Some(true) => true,
+            Some(false) => !reply.note.is_empty(),
+            None => false,
+        };
+        let reply = ask_reviewer(
+            attempt,
+            workspace,
+            &checkpoint,
+            "prompts/branch-review.md",
+            values,
+            is_answered,
+        );
+        workspace.release(checkpoint)?;
+        let reply = reply?;
+        let fault = |title: &str, description: &str| Fault {
+            title: title.to_owned(),
+            description: description.to_owned(),
+            command: None,
+        };
+        if reply.fixes.is_empty() && reply.accepted == Some(false) {
+            let title = format!("Mend the branch: {}", text::one_line(&reply.note, 100));
+            return Ok(vec![fault(&title, &reply.note)]);
+        }
+        Ok(reply
+            .fixes
+            .iter()
+            .map(|fix| fault(&fix.title, &fix.problem))
+            .collect())
+    }
+}
+
+impl Failure<'_> {
+    fn fault(&self) -> Fault {
+        let Trial { command, story } = self.trial;
+        let history = match story {
+            Some(story) => format!(
+                "It passed when {} ({}) landed. A later story may have undone that one; keep what both ask for.",
+                story.id, story.title
+            ),
+            None => "It passes in a workspace.".to_owned(),
+        };
+        Fault {
+            title: format!(
+                "Make `{}` pass in a clean clone",
+                text::one_line(command, 100)
+            ),
+            description: format!(
+                "In a clean clone of the branch, {}. {history} If it passes for you, it depends on something that no \
+                 commit holds, such as a file that git ignores or a package that no manifest names.\n\n{}",
+                self.summary,
+                self.output.trim()
+            ),
+            command: story.map(|_| command.clone()),
+        }
+    }
+}
+
+/// `position` with the user's ignored files alone, and none that its stories made.
+fn without_landed_files(position: &Position) -> Position {
+    let mut ignored = position.ignored.clone();
+    // A database that a story migrated is the exception: the user is told to migrate theirs.
+    if !ignored.landed.paths().any(|path| kinds::is_database(path)) {
+        ignored.landed = Arc::default();
+    }
+    Position {
+        branch: position.branch.clone(),
+        state: position.state.clone(),
+        ignored,
+    }
+}
+
+fn done_stories(backlog: &Backlog) -> impl Iterator<Item = &Story> {
+    backlog
+        .by_priority()
+        .filter(|story| backlog.standing(story) == Standing::Done)
+}
+
+fn show(attempt: &AttemptContext, text: &str) {
+    attempt.context.reporter.show(Event::Activity {
+        attempt: attempt.id,
+        text: text.to_owned(),
+    });
+}
+
+/// The document that the backlog was made from: its `source`, a file that its description names, or one named for its branch.
+fn source_document(repo: &Repo, tree: ObjectId, backlog: &Backlog) -> Result<Option<Value>> {
+    let mentioned = regex!(r"[\w./-]+\.md\b").find_iter(backlog.description());
+    let feature = backlog
+        .branch()
+        .and_then(|branch| branch.rsplit('/').next());
+    let mut candidates: Vec<_> = backlog
+        .source_document()
+        .map(PathBuf::from)
+        .into_iter()
+        .collect();
+    candidates.extend(mentioned.map(|path| PathBuf::from(path.as_str())));
+    candidates.extend(feature.map(|feature| format!("tasks/prd-{feature}.md").into()));
+    candidates.push("PRD.md".into());
+    for path in candidates {
+        // An agent may have written the PRD, so nothing outside the project is read.
+        let Some(path) = repo.relative(&repo.root.join(path)) else {
+            continue;
+        };
+        let mut content = repo.text_at(tree, &path)?;
+        if content.is_empty() && path.extension().is_some_and(|extension| extension == "md") {
+            let ignored = files::read_untrusted(&repo.root.join(&path))?;
+            content = String::from_utf8_lossy(&ignored.unwrap_or_default()).into_owned();
+        }
+        if !content.is_empty() {
+            return Ok(Some(
+                json!({"path": path.to_string_lossy(), "text": text::head(&content, LONGEST_SOURCE)}),
+            ));
+        }
+    }
+    Ok(None)
+}
