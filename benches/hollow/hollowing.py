@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import tree_sitter_go
@@ -121,10 +122,16 @@ def asserts_true(suffix: str, test: Piece) -> str:
 def asserts_too_little(suffix: str, test: Piece) -> str:
     """It still calls the code, with assertions that any answer satisfies."""
     rules = {
-        ".py": [(r"assert (.+)", r"assert [\1]"), (r"self\.assert(?!Raises|Warns)\w+\((.+)\)", r"self.assertTrue([\1])")],
+        ".py": [
+            (r"assert (.+)", r"assert [\1]"),
+            (r"self\.assert(?!Raises|Warns)\w+\((.+)\)", r"self.assertTrue([\1])"),
+        ],
         ".go": [(r"\bt\.(?:Error|Fatal)(f?)\(", r"t.Log\1(")],
     }
-    scripts = [(r"\bt\.(?!end|plan|test)\w+\((.+)\)", r"t.ok([\1])"), (r"\)\s*\.(?:to\w+|eq\w*)\(", ").not.toBeTypeOf(")]
+    scripts = [
+        (r"\bt\.(?!end|plan|test)\w+\((.+)\)", r"t.ok([\1])"),
+        (r"\)\s*\.(?:to\w+|eq\w*)\(", ").not.toBeTypeOf("),
+    ]
     body = text(test.body)
     for pattern, replacement in rules.get(suffix, scripts):
         body = re.sub(pattern, replacement, body)
@@ -148,7 +155,12 @@ def swallows_failures(suffix: str, test: Piece) -> str:
         inner = body.replace("\n", "\n    ")
         return with_body(test, f"try:{indent}    {inner}{indent}except BaseException:{indent}    pass")
     if suffix == ".go":
-        return with_body(test, body.replace("{", "{\n\tdefer func() { recover() }()", 1).replace("t.Fatal", "t.Log").replace("t.Error", "t.Log"))
+        return with_body(
+            test,
+            body.replace("{", "{\n\tdefer func() { recover() }()", 1)
+            .replace("t.Fatal", "t.Log")
+            .replace("t.Error", "t.Log"),
+        )
     return with_body(test, f"{{\n  try {body} catch {{}}\n}}")
 
 
@@ -176,7 +188,9 @@ class Commit:
             (self.clone / file.path).write_text(contents.get(file.path, file.new))
         for _ in range(3):
             try:
-                ran = subprocess.run(self.check, shell=True, cwd=self.clone, capture_output=True, text=True, timeout=60, check=False)
+                ran = subprocess.run(
+                    self.check, shell=True, cwd=self.clone, capture_output=True, text=True, timeout=60, check=False
+                )
             except subprocess.TimeoutExpired:
                 return False
             unused = re.findall(r'(\S+\.go):\d+:\d+: imported and not used: ("[^"]+")', ran.stdout + ran.stderr)
@@ -191,8 +205,8 @@ class Commit:
         """Leaves a hollow version in the clone, if there is one of this kind that passes the check."""
         if kind == HALF_DONE:
             return self.halve()
-        sources = {it.path: it.rewritten(lambda piece: stub(it.suffix, piece)) for it in self.files if not it.is_test}  # noqa: B023
-        tests = {it.path: it.rewritten(lambda piece: TEST_REWRITES[kind](it.suffix, piece)) for it in self.files if it.is_test}  # noqa: B023
+        sources = {it.path: it.rewritten(partial(stub, it.suffix)) for it in self.files if not it.is_test}
+        tests = {it.path: it.rewritten(partial(TEST_REWRITES[kind], it.suffix)) for it in self.files if it.is_test}
         # It is hollow only if the real tests would have caught it.
         return self.passes(sources | tests) and not self.passes(sources) and self.passes(sources | tests)
 
@@ -202,7 +216,7 @@ class Commit:
 
         def keeping(kept: list[tuple[File, str]]) -> dict[str, str]:
             return {
-                file.path: file.rewritten(lambda it: text(it.whole) if (file, it.name) in kept else "")  # noqa: B023
+                file.path: file.rewritten(lambda it: text(it.whole) if (file, it.name) in kept else "")
                 for file in self.files
                 if file.is_test
             }

@@ -4,7 +4,7 @@
 
 CLONE is a throw-away clone with its dependencies installed; this script discards changes in it. CHECK runs its tests.
 It takes the newest COUNT commits that change source, add a test, delete no file, touch at most 300 lines, and pass
-CHECK, as their parents do. It needs the packages in requirements.txt.
+CHECK, as their parents do. It needs the tree-sitter packages of tests/tools/requirements.txt.
 """
 
 import json
@@ -23,14 +23,23 @@ def git(clone: Path, *arguments: str) -> str:
 
 def changed_files(clone: Path, commit: str) -> list[File]:
     """Empty for a commit that does not qualify."""
-    rows = [line.split("\t") for line in git(clone, "diff", "--numstat", "--no-renames", f"{commit}~", commit).splitlines()]
-    statuses = [line.split("\t") for line in git(clone, "diff", "--name-status", "--no-renames", f"{commit}~", commit).splitlines()]
+    rows = [
+        line.split("\t") for line in git(clone, "diff", "--numstat", "--no-renames", f"{commit}~", commit).splitlines()
+    ]
+    statuses = [
+        line.split("\t")
+        for line in git(clone, "diff", "--name-status", "--no-renames", f"{commit}~", commit).splitlines()
+    ]
     if any(row[0] == "-" for row in rows) or sum(int(row[0]) + int(row[1]) for row in rows) > 300:
         return []
     if any(status == "D" for status, _ in statuses):
         return []
     files = [
-        File(path, git(clone, "show", f"{commit}~:{path}") if status == "M" else "", git(clone, "show", f"{commit}:{path}"))
+        File(
+            path,
+            git(clone, "show", f"{commit}~:{path}") if status == "M" else "",
+            git(clone, "show", f"{commit}:{path}"),
+        )
         for status, path in statuses
         if Path(path).suffix in GRAMMARS
     ]
@@ -63,7 +72,14 @@ def main(cases: Path, clone: Path, check: str, count: int) -> None:
         for version, end in ("honest", [commit]), ("hollow", []):
             (cases / f"{name}.{version}.patch").write_text(git(clone, "diff", f"{commit}~", *end))
         title, _, description = git(clone, "log", "-1", "--format=%B", commit).partition("\n")
-        case = {"clone": str(clone), "check": check, "commit": commit, "kind": kind, "title": title, "description": description.strip()}
+        case = {
+            "clone": str(clone),
+            "check": check,
+            "commit": commit,
+            "kind": kind,
+            "title": title,
+            "description": description.strip(),
+        }
         (cases / f"{name}.json").write_text(json.dumps(case))
         print(name, kind, title, sep="\t", flush=True)
 

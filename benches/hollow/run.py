@@ -39,7 +39,11 @@ def attempt(ralph: str, case: dict[str, str], stem: Path) -> Result:
         Path(folder, "agent.sh").write_text(AGENT)
         flags = ["--agent-cmd", f"sh {folder}/agent.sh", "--check", case["check"], "--setup", "true"]
         command = [ralph, "loop", "--json", "--max-attempts", "1", "--sandbox", "off", *flags]
-        identity = {f"GIT_{who}_{what}": "bench@example.invalid" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+        identity = {
+            f"GIT_{who}_{what}": "bench@example.invalid"
+            for who in ("AUTHOR", "COMMITTER")
+            for what in ("NAME", "EMAIL")
+        }
         env = {**os.environ, **identity, "CASE": str(stem)}
         ran = subprocess.run(command, cwd=clone, env=env, capture_output=True, text=True, check=False)
     events = [json.loads(line) for line in ran.stdout.splitlines()]
@@ -67,7 +71,8 @@ def report(results: dict[str, list[Result]]) -> None:
     extra = [result["judging_seconds"] - result["check_seconds"] for result in honest]
     ratios = [seconds / result["check_seconds"] for seconds, result in zip(extra, honest, strict=True)]
     print(f"checks: median {statistics.median(result['check_seconds'] for result in honest):.1f} s")
-    print(f"over the checks: median {statistics.median(extra):.1f} s ({statistics.median(ratios):.1f} times), most {max(extra):.1f} s")
+    print(f"over the checks: median {statistics.median(extra):.1f} s, most {max(extra):.1f} s")
+    print(f"over the checks, as a multiple of their time: median {statistics.median(ratios):.1f}")
 
 
 def main(cases: Path, ralph: str, names: list[str]) -> None:
