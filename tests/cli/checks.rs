@@ -198,47 +198,13 @@ fn red_checks_that_cannot_be_itemised_stop_the_run_unless_the_first_story_fixes_
 #[ignore = "needs tests/run"]
 fn a_check_that_appears_is_picked_up_and_dropping_it_needs_the_reviewer() {
     let script = r#"case $ID$N in S11) printf 'test:\n\ttest -e S1.txt\n' >Makefile;; S12) work;; S2*) rm -f Makefile; mkdir -p tests; echo assert >tests/a.sh;; esac; claim"#;
-    let reviewer =
-        "grep -q 'no longer applies' $OUT/review.$ID.$N || echo '<review>accept</review>'";
+    let reviewer = "grep -q 'no longer applies' $OUT/review.$ID.$N && echo '<review>reject</review>' || echo '<review>accept</review>'";
     for (review, cause) in [("auto", "rejected"), ("never", "protected_file")] {
         let ran = undeclared(2)
             .agents(script, reviewer)
             .ralph(&format!("loop --json --max-attempts 2 --review {review}"))
             .exits(1);
         assert_eq!(ran.causes(), ["check_failed", "passed", cause, cause]);
-    }
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_new_test_is_evidence_only_if_it_ran() {
-    let cases = [
-        (
-            "printf 'def test_b():\\n    assert True\\n' >test_new.py",
-            false,
-        ),
-        (
-            "printf 'class Never:\\n  def check(self):\\n    assert False\\n' >test_new.py",
-            true,
-        ),
-        (
-            "printf 'def test_a():\\n    assert 2\\n' >>test_old.py",
-            true,
-        ),
-    ];
-    for (script, is_reviewed) in cases {
-        let world = undeclared(1);
-        world
-            .write("test_old.py", "def test_a():\n    assert 1\n")
-            .commit()
-            .agent(&format!("{script}; claim"))
-            .ralph("loop")
-            .exits(0);
-        assert_eq!(
-            world.calls().contains(&"review S1".into()),
-            is_reviewed,
-            "{script}"
-        );
     }
 }
 

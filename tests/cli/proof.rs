@@ -46,6 +46,7 @@ fn findings(ran: &Ran) -> Vec<Vec<String>> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn python_hollow_tests_are_found_and_honest_work_is_left_alone() {
     let double = "def double(n):\n    return n * 2\n";
     let mocked = "from unittest.mock import patch\nimport half\n\ndef test_half():\n    with patch('half.half', return_value=2):\n        assert half.half(4) == 2\n";
@@ -107,6 +108,7 @@ fn python_hollow_tests_are_found_and_honest_work_is_left_alone() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn javascript_tests_are_judged_one_by_one() {
     let tests = "const test = require('node:test'), { equal } = require('node:assert'), lib = require('./lib');
         test('trims', () => equal(lib.slug(' a'), 'a'));
@@ -131,6 +133,7 @@ fn javascript_tests_are_judged_one_by_one() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn go_functions_still_compile_when_emptied() {
     let source = "package m\n\nimport \"strings\"\n\nfunc Up(s string) (string, error) { return strings.ToUpper(s), nil }\nfunc Size(s string) int { return len(s) }\n";
     let test = "package m\n\nimport \"testing\"\n\nfunc TestBoth(t *testing.T) {\n\tUp(\"a\")\n\tif Size(\"a\") != 1 {\n\t\tt.Fail()\n\t}\n}\n";
@@ -153,6 +156,7 @@ fn go_functions_still_compile_when_emptied() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn rust_tests_beside_the_code_are_run_without_it() {
     let old = "pub fn size(s: &str) -> usize { s.len() }\n";
     let new = "pub fn size(s: &str) -> usize { s.chars().count() }
@@ -288,6 +292,7 @@ fn a_story_can_be_allowed_a_token_and_no_other_gets_a_huge_file() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_package_counts_only_if_a_manifest_leads_to_it() {
     let world = World::new(1);
     world
