@@ -215,11 +215,10 @@ class Commit:
         tests = [(file, name) for file in self.files if file.is_test for name in file.new_pieces()]
 
         def keeping(kept: list[tuple[File, str]]) -> dict[str, str]:
-            return {
-                file.path: file.rewritten(lambda it: text(it.whole) if (file, it.name) in kept else "")
-                for file in self.files
-                if file.is_test
-            }
+            def if_kept(file: File, test: Piece) -> str:
+                return text(test.whole) if (file, test.name) in kept else ""
+
+            return {file.path: file.rewritten(partial(if_kept, file)) for file in self.files if file.is_test}
 
         changed = [
             (file, text(piece.whole), text(old[name].whole))
