@@ -34,8 +34,14 @@ runs:
       env:
         INSTALL: ${{ inputs.install }}
       run: |
-        # Where the runner forbids user namespaces, bubblewrap cannot start and ralph uses Landlock.
-        command -v bwrap || sudo apt-get install -y -qq bubblewrap || true
+        # If bubblewrap still cannot start, ralph uses Landlock, and says what that does not enforce.
+        if [ "$RUNNER_OS" = Linux ]; then
+          command -v bwrap || { sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap; } || true
+          if ! bwrap --unshare-user --unshare-net --ro-bind / / true; then
+            echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap || true
+            sudo apparmor_parser -r /etc/apparmor.d/bwrap || true
+          fi
+        fi
         command -v ralph || bash -c "${INSTALL:-cargo install --locked --path \"\$GITHUB_ACTION_PATH\"}"
 
     - name: Work through the backlog

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Adapter, Failure, Home, Transcript, words};
+use super::{Account, Adapter, Failure, Home, Transcript, words};
 use crate::config::{Builtin, Prices};
 use crate::model::Usage;
 
@@ -20,6 +20,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     reports_cost: false,
     reports_late: false,
     home: Home::default,
+    account: |_| Account::default(),
 };
 
 /// It travels as a file, because any process in a sandbox can read the environment that the sandbox began with.
@@ -46,6 +47,16 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn account(&self, settings: &Builtin) -> Account {
+        let mut account = Account::default();
+        account.reach(&self.url);
+        account.payer = self
+            .key
+            .as_ref()
+            .map(|_| format!("the API key in {}", settings.key_variable));
+        account
+    }
+
     pub fn of(settings: &Builtin, model: Option<&String>) -> Result<Self> {
         let variable = |name: &str| {
             std::env::var(name)

@@ -1,14 +1,22 @@
 //! Claude Code.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::home::Cloud;
+use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
+use super::home::NewHome;
 use super::transcript::{string, total};
 use super::{Adapter, Failure, FailureClass, Home, Launch, Transcript, words};
 use crate::model::clock::Time;
 use crate::model::{Usage, files};
+use crate::process::Child;
+use crate::process::sandbox::Access;
+
+/// Moves its login, and its lock on renewing that.
+const LOGIN_FOLDER: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "@anthropic-ai/claude-code",
@@ -18,6 +26,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     reports_cost: true,
     reports_late: false,
     home,
+    account,
 };
 
 fn arguments(launch: &Launch) -> Vec<OsString> {
@@ -147,29 +156,28 @@ fn usage(counts: &Value) -> Usage {
 }
 
 fn home() -> Home {
-    let home = Home {
-        dir: files::in_home("CLAUDE_CONFIG_DIR", ".claude"),
+    let dir = files::in_home("CLAUDE_CONFIG_DIR", ".claude");
+    Home {
+        dir,
         variable: ("CLAUDE_CONFIG_DIR", ""),
         settings: &[
             "settings.json",
-            "CLAUDE.md",
-            "hooks/",
-            "agents/",
-            "commands/",
-            "skills/",
-            "plugins/",
-            "rules/",
-        ],
-        optional_settings: &[
             "settings.local.json",
+            "*.md",
+            "*.sh",
+            "*.py",
+            "hooks",
+            "agents",
+            "commands",
+            "skills",
+            "plugins",
+            "rules",
             "output-styles",
-            "local",
             "scripts",
-            "statusline.sh",
-            "statusline-command.sh",
         ],
-        logins: &[".credentials.json"],
-        companions: vec![files::in_home("CLAUDE_CONFIG_DIR", "").join(".claude.json")],
+        logins: vec![login_file()],
+        login_variable: Some(LOGIN_FOLDER),
+        prepare: Some(prepare),
         project_settings: &[
             ".claude/settings.json",
             ".claude/settings.local.json",
@@ -177,7 +185,130 @@ fn home() -> Home {
             ".mcp.json",
         ],
         ..Home::default()
-    };
-    home.with_cloud("CLAUDE_CODE_USE_BEDROCK", Cloud::Amazon)
-        .with_cloud("CLAUDE_CODE_USE_VERTEX", Cloud::Google)
+    }
+}
+
+fn login_file() -> PathBuf {
+    let is_moved = std::env::var_os(LOGIN_FOLDER).is_some();
+    files::in_home(
+        if is_moved {
+            LOGIN_FOLDER
+        } else {
+            "CLAUDE_CONFIG_DIR"
+        },
+        ".claude",
+    )
+    .join(".credentials.json")
+}
+
+/// `.claude.json`, which holds its account and its MCP servers, without what it knows of other projects.
+fn state(root: &std::path::Path) -> Value {
+    let file = files::in_home("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+    let mut state = files::read_json::<Value>(&file)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    if let Some(projects) = state.get_mut("projects").and_then(Value::as_object_mut) {
+        projects.retain(|path, _| root.starts_with(path));
+    }
+    state
+}
+
+fn prepare(home: &NewHome, child: &mut Child) -> Result<()> {
+    let state = state(home.root);
+    if state.is_object() {
+        files::write(&home.dir.join(".claude.json"), state.to_string())?;
+    }
+    if cfg!(target_os = "macos") && !login_file().exists() {
+        // The login is in the Keychain, under a name that follows from this variable. Empty, it gives the usual name,
+        // and the lock is then in the private home, which the jobs of a run share.
+        let chosen =
+            std::env::var_os(LOGIN_FOLDER).or_else(|| std::env::var_os("CLAUDE_CONFIG_DIR"));
+        child.set(LOGIN_FOLDER, chosen.unwrap_or_default());
+        if let Some(policy) = &mut child.policy {
+            policy.set(Access::Write, [files::home().join("Library/Keychains")]);
+        }
+    }
+    Ok(())
+}
+
+fn account(mut given: Circumstances) -> Account {
+    let mut account = Account::with_hosts(
+        "api.anthropic.com platform.claude.com console.anthropic.com claude.ai mcp-proxy.anthropic.com",
+    );
+    let files = [
+        home().dir.join("settings.json"),
+        given.root.join(".claude/settings.json"),
+        given.root.join(".claude/settings.local.json"),
+        given.root.join(".mcp.json"),
+    ];
+    let mut all_settings: Vec<_> = files.iter().map(|file| read_settings(file)).collect();
+    for named in ["--settings", "--mcp-config"]
+        .iter()
+        .filter_map(|name| given.option(&[name]))
+    {
+        all_settings.push(if named.starts_with('{') {
+            parse_json(named)
+        } else {
+            read_settings(&given.root.join(named))
+        });
+    }
+    for folder in [
+        "/etc/claude-code",
+        "/Library/Application Support/ClaudeCode",
+    ] {
+        all_settings.push(read_settings(
+            &PathBuf::from(folder).join("managed-settings.json"),
+        ));
+    }
+    for settings in &all_settings {
+        account.heed(settings);
+        for (name, value) in settings["env"].as_object().into_iter().flatten() {
+            given.variables.insert(
+                name.clone(),
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+            );
+        }
+    }
+    let state = state(given.root);
+    account.heed(&state["mcpServers"]);
+    account.heed(&state["projects"][&*given.root.to_string_lossy()]["mcpServers"]);
+    account.reach_base_urls(&given, &["ANTHROPIC_", "CLAUDE_"]);
+
+    if given.is_on("CLAUDE_CODE_USE_BEDROCK") || given.is_on("CLAUDE_CODE_USE_MANTLE") {
+        account.use_cloud(Cloud::Amazon, &given);
+    } else if given.is_on("CLAUDE_CODE_USE_VERTEX") {
+        account.use_cloud(Cloud::Google, &given);
+    } else if given.is_on("CLAUDE_CODE_USE_FOUNDRY") {
+        account.use_cloud(Cloud::Microsoft, &given);
+        if let Some(resource) = given.variable("ANTHROPIC_FOUNDRY_RESOURCE") {
+            account.reach(&format!("https://{resource}.services.ai.azure.com"));
+        }
+    } else if given.variable("ANTHROPIC_AUTH_TOKEN").is_some() {
+        account.payer = Some("the token in ANTHROPIC_AUTH_TOKEN".to_owned());
+    } else if all_settings
+        .iter()
+        .any(|settings| settings["apiKeyHelper"].is_string())
+    {
+        account.payer = Some("the API key from its `apiKeyHelper`".to_owned());
+    } else {
+        let has_stored_key = state["primaryApiKey"].is_string();
+        let is_subscriber = given.variable("CLAUDE_CODE_OAUTH_TOKEN").is_some()
+            || !string(&read_settings(&login_file())["claudeAiOauth"]["accessToken"]).is_empty()
+            || cfg!(target_os = "macos")
+                && string(&state["oauthAccount"]["billingType"]).contains("subscription");
+        account.choose(
+            &given,
+            is_subscriber.then_some("Claude"),
+            &["ANTHROPIC_API_KEY"],
+        );
+        if has_stored_key {
+            account
+                .payer
+                .get_or_insert("the API key that it has stored".to_owned());
+        }
+    }
+    account
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::transcript::{inclusive_usage, string};
 use super::{Adapter, Failure, Home, Transcript, words};
 use crate::model::files;
@@ -23,30 +24,111 @@ pub(super) static ADAPTER: Adapter = Adapter {
     tool_server: |server, child| server.codex(child),
     reports_cost: false,
     reports_late: true,
-    home: || Home {
-        dir: files::in_home("CODEX_HOME", ".codex"),
+    home,
+    account,
+};
+
+fn home() -> Home {
+    let dir = files::in_home("CODEX_HOME", ".codex");
+    Home {
+        logins: vec![dir.join("auth.json"), dir.join(".credentials.json")],
+        dir,
         variable: ("CODEX_HOME", ""),
+        // `--profile NAME` reads `NAME.config.toml`.
         settings: &[
-            "config.toml",
+            "*.toml",
+            "*.md",
             "hooks.json",
-            "AGENTS.md",
-            "rules/",
-            "prompts/",
-        ],
-        optional_settings: &[
-            "AGENTS.override.md",
             ".env",
+            "rules",
+            "prompts",
             "hooks",
+            "agents",
             "skills",
             "plugins",
-            "packages",
-            "bin",
         ],
-        logins: &["auth.json"],
+        other_settings: vec![".agents".into()],
         project_settings: &[".codex"],
         ..Home::default()
-    },
-};
+    }
+}
+
+fn account(mut given: Circumstances) -> Account {
+    let mut account = Account::with_hosts("api.openai.com auth.openai.com chatgpt.com");
+    let dir = home().dir;
+    given.read_variables(&dir.join(".env"));
+    let base = read_settings(&dir.join("config.toml"));
+    let profile = given
+        .option(&["--profile", "-p"])
+        .or(base["profile"].as_str())
+        .unwrap_or_default();
+    // The first that has a setting decides.
+    let mut layers: Vec<Value> = given
+        .arguments
+        .iter()
+        .filter_map(|word| read_override(word))
+        .collect();
+    layers.push(read_settings(&dir.join(format!("{profile}.config.toml"))));
+    layers.push(base["profiles"][profile].clone());
+    layers.push(read_settings(&given.root.join(".codex/config.toml")));
+    layers.push(base.clone());
+    for layer in &layers {
+        account.heed(layer);
+    }
+    account.reach_base_urls(&given, &["OPENAI_", "CODEX_"]);
+    let setting = |pointer: &str| {
+        layers
+            .iter()
+            .find_map(|layer| layer.pointer(pointer)?.as_str())
+    };
+
+    match setting("/model_provider").unwrap_or("openai") {
+        provider
+            if given.arguments.iter().any(|word| word == "--oss")
+                || ["ollama", "lmstudio"].contains(&provider) =>
+        {
+            account.reach("http://localhost:11434 http://localhost:1234");
+        }
+        "amazon-bedrock" => account.use_cloud(Cloud::Amazon, &given),
+        provider => {
+            let key = setting(&format!("/model_providers/{provider}/env_key"));
+            let login = read_settings(&dir.join("auth.json"));
+            let is_subscriber = !string(&login["tokens"]["access_token"]).is_empty()
+                && login["auth_mode"] != "apikey";
+            let uses_login = provider == "openai"
+                || layers.iter().any(|layer| {
+                    layer["model_providers"][provider]["requires_openai_auth"] == true
+                });
+            if let Some(key) = key {
+                account.variables.push(key.to_owned());
+                account.payer = Some(format!("the API key in {key}"));
+            } else if uses_login {
+                account.choose(
+                    &given,
+                    is_subscriber.then_some("ChatGPT"),
+                    &["CODEX_API_KEY"],
+                );
+                if login["OPENAI_API_KEY"].is_string() {
+                    account
+                        .payer
+                        .get_or_insert("the API key that it has stored".to_owned());
+                }
+            }
+        }
+    }
+    account
+}
+
+/// The value of `-c KEY=VALUE`, which is TOML or else plain text.
+fn read_override(word: &str) -> Option<Value> {
+    let (key, value) = word
+        .trim_start_matches("--config=")
+        .split_once('=')
+        .filter(|(key, _)| !key.starts_with('-'))?;
+    toml::from_str(&format!("{key}={value}"))
+        .or_else(|_| toml::from_str(&format!("{key}='{value}'")))
+        .ok()
+}
 
 fn read(event: &Value, transcript: &mut Transcript) {
     let item = &event["item"];

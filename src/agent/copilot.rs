@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::account::{Account, Circumstances, read_settings};
 use super::transcript::{inclusive_usage, string};
 use super::{Adapter, Failure, FailureClass, Home, Transcript, words};
 use crate::model::files;
@@ -21,6 +22,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     reports_cost: false,
     reports_late: true,
     home,
+    account,
 };
 
 fn read(event: &Value, transcript: &mut Transcript) {
@@ -60,37 +62,64 @@ fn read(event: &Value, transcript: &mut Transcript) {
 }
 
 fn home() -> Home {
-    let mut home = Home {
+    Home {
         dir: files::in_home("COPILOT_HOME", ".copilot"),
         variable: ("COPILOT_HOME", ""),
         settings: &[
             "settings.json",
-            "copilot-instructions.md",
-            "hooks/",
-            "agents/",
-            "skills/",
+            "mcp-config.json",
+            "*.md",
+            "instructions",
+            "hooks",
+            "agents",
+            "skills",
+            "installed-plugins",
         ],
-        optional_settings: &["mcp-config.json", "installed-plugins", "pkg"],
-        logins: &["config.json"],
+        other_settings: vec![".agents".into()],
+        // Its token is never renewed, and the same file holds settings, so no change to it goes back.
+        prepare: Some(
+            |home, _| match files::read(&home.real.join("config.json"))? {
+                Some(content) => files::write(&home.dir.join("config.json"), content),
+                None => Ok(()),
+            },
+        ),
         project_settings: &[".github/hooks", ".github/copilot", ".mcp.json"],
         ..Home::default()
-    };
-    // It gets the first login that it would use, and no other: a forge token is more than it needs.
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    match [
-        "COPILOT_PROVIDER_BASE_URL",
-        "COPILOT_GITHUB_TOKEN",
-        "GH_TOKEN",
-        "GITHUB_TOKEN",
-    ]
-    .into_iter()
-    .find(is_set)
-    {
-        Some(name) => home.login_variables.push(name),
-        None => home.login_paths.extend([
-            files::in_home("XDG_CONFIG_HOME", ".config").join("gh"),
-            places::session_sockets(),
-        ]),
     }
-    home
+}
+
+fn account(given: Circumstances) -> Account {
+    let mut account = Account::with_hosts("*.githubcopilot.com");
+    account.heed(&read_settings(&home().dir.join("mcp-config.json")));
+    account.heed(&read_settings(&given.root.join(".mcp.json")));
+    account.reach_base_urls(&given, &["COPILOT_"]);
+    if let Some(host) = given
+        .variable("COPILOT_GH_HOST")
+        .or(given.variable("GH_HOST"))
+    {
+        account.reach(&format!(
+            "https://{host} https://api.{host} https://copilot-api.{host}"
+        ));
+    }
+    if given.variable("COPILOT_PROVIDER_BASE_URL").is_some() {
+        account.choose(&given, None, &["COPILOT_PROVIDER_API_KEY"]);
+        return account;
+    }
+    account.payer = Some("your GitHub Copilot subscription".to_owned());
+    // It gets the first login that it would use, and no other: a forge token is more than it needs.
+    match ["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"]
+        .into_iter()
+        .find(|name| given.variable(name).is_some())
+    {
+        Some(name) => account.variables.push(name.to_owned()),
+        None => {
+            let keychains = files::home().join("Library/Keychains");
+            account.paths.extend([
+                places::of_user(".config/gh"),
+                places::session_sockets(),
+                keychains,
+            ]);
+        }
+    }
+    account
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::home::Cloud;
+use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::transcript::{inclusive_usage, string, total};
 use super::{Adapter, Failure, Home, Transcript, words};
 use crate::model::files;
@@ -22,6 +22,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     reports_cost: false,
     reports_late: true,
     home,
+    account,
 };
 
 fn read(event: &Value, transcript: &mut Transcript) {
@@ -49,27 +50,68 @@ fn read(event: &Value, transcript: &mut Transcript) {
 }
 
 fn home() -> Home {
-    let home = Home {
-        dir: files::in_home("GEMINI_CLI_HOME", "").join(".gemini"),
+    let dir = files::in_home("GEMINI_CLI_HOME", "").join(".gemini");
+    Home {
+        logins: [
+            "oauth_creds.json",
+            "google_accounts.json",
+            "gemini-credentials.json",
+        ]
+        .map(|name| dir.join(name))
+        .into(),
+        dir,
         variable: ("GEMINI_CLI_HOME", ".gemini"),
         settings: &[
             "settings.json",
             "trustedFolders.json",
-            "GEMINI.md",
-            "extensions/",
-            "commands/",
-            "hooks/",
-            "policies/",
-        ],
-        optional_settings: &[".env", "skills", "agents"],
-        logins: &[
-            "oauth_creds.json",
-            "google_accounts.json",
-            "gemini-credentials.json",
+            "*.md",
+            ".env",
+            "extensions",
+            "commands",
+            "hooks",
+            "policies",
+            "skills",
+            "agents",
         ],
         project_settings: &[".gemini/settings.json", ".gemini/hooks"],
         names_tool_servers: true,
         ..Home::default()
-    };
-    home.with_cloud("GOOGLE_GENAI_USE_VERTEXAI", Cloud::Google)
+    }
+}
+
+fn account(mut given: Circumstances) -> Account {
+    let hosts = "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com www.googleapis.com";
+    let mut account = Account::with_hosts(hosts);
+    let dir = home().dir;
+    given.read_variables(&dir.join(".env"));
+    let layers = [
+        given.root.join(".gemini/settings.json"),
+        dir.join("settings.json"),
+    ]
+    .map(|file| read_settings(&file));
+    for layer in &layers {
+        account.heed(layer);
+    }
+    account.reach_base_urls(
+        &given,
+        &[
+            "GOOGLE_GEMINI_",
+            "GOOGLE_VERTEX_",
+            "GEMINI_",
+            "CODE_ASSIST_",
+        ],
+    );
+    // Its settings choose among its logins, whatever keys there are.
+    match layers
+        .iter()
+        .find_map(|layer| layer["security"]["auth"]["selectedType"].as_str())
+    {
+        Some("oauth-personal") => account.choose(&given, Some("Google"), &[]),
+        Some("vertex-ai") => account.use_cloud(Cloud::Google, &given),
+        None if given.is_on("GOOGLE_GENAI_USE_VERTEXAI") => {
+            account.use_cloud(Cloud::Google, &given)
+        }
+        _ => account.choose(&given, None, &["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
+    }
+    account
 }

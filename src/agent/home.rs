@@ -1,166 +1,168 @@
-//! An agent's own folder: it must write its state there, and must not write its settings or hooks.
+//! An agent's own folder. Each call gets a new one, so that no agent can leave settings, hooks or memories for the next.
 
-use std::ffi::OsString;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::model::files;
-use crate::process::sandbox::{Access, Policy};
+use crate::model::{files, fingerprint};
+use crate::process::sandbox::{Access, Backend, Policy, places};
+use crate::process::{Child, Login, home};
 
 #[derive(Default)]
 pub struct Home {
+    /// The user's own.
     pub dir: PathBuf,
     /// The variable that moves `dir`, and the name that the CLI adds to it.
     pub(super) variable: (&'static str, &'static str),
-    /// Entries of `dir` that decide what later sessions run. Folders end in `/`.
+    /// The entries of `dir` that it may read. A `*` in front stands for any name with that ending.
     pub(super) settings: &'static [&'static str],
-    /// The same, for entries that cannot be stood in for by an empty one.
-    pub(super) optional_settings: &'static [&'static str],
-    pub(super) logins: &'static [&'static str],
-    /// Files from elsewhere that it looks for in `dir` once that has moved.
-    pub(super) companions: Vec<PathBuf>,
-    pub(super) other_state: Vec<PathBuf>,
-    /// A file among its settings elsewhere that it must either find or write, and what it would hold.
-    pub(super) prerequisite: Option<(PathBuf, &'static str)>,
+    /// Its settings elsewhere, by their usual place in the home folder.
+    pub(super) other_settings: Vec<PathBuf>,
+    /// The files that it renews.
+    pub logins: Vec<PathBuf>,
+    /// Makes it keep its login, and its lock on that, in a folder other than `dir`.
+    pub(super) login_variable: Option<&'static str>,
+    /// What else its new folder and its process need.
+    pub(super) prepare: Option<fn(&NewHome, &mut Child) -> Result<()>>,
     /// Its settings and hooks within a project.
     pub project_settings: &'static [&'static str],
     /// Only its settings here can name one more MCP server.
     pub names_tool_servers: bool,
-    /// Credentials that are otherwise withheld, and that it logs in with.
-    pub login_variables: Vec<&'static str>,
-    pub login_paths: Vec<PathBuf>,
+}
+
+pub(super) struct NewHome<'a> {
+    pub dir: &'a Path,
+    /// The user's own.
+    pub real: &'a Path,
+    /// The project, as the user's settings know it.
+    pub root: &'a Path,
 }
 
 impl Home {
-    pub fn login_files(&self) -> impl Iterator<Item = PathBuf> {
-        self.logins.iter().map(|name| self.dir.join(name))
-    }
-
-    /// Lets it log in through Bedrock or Vertex, if `switch` says that it does.
-    pub(super) fn with_cloud(mut self, switch: &str, cloud: Cloud) -> Self {
-        if std::env::var(switch).is_ok_and(|value| !["", "0", "false"].contains(&value.as_str())) {
-            let (prefix, folder) = match cloud {
-                Cloud::Amazon => ("AWS_", ".aws"),
-                Cloud::Google => ("GOOGLE_", ".config/gcloud"),
+    fn settings_entries(&self) -> Vec<PathBuf> {
+        let is_setting = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let fits = |pattern: &&str| {
+                pattern
+                    .strip_prefix('*')
+                    .map_or(name == *pattern, |ending| name.ends_with(ending))
             };
-            self.login_variables.extend(
-                crate::process::sandbox::places::CREDENTIAL_VARIABLES
-                    .iter()
-                    .filter(|name| name.starts_with(prefix)),
-            );
-            self.login_paths.push(files::home().join(folder));
-        }
-        self
+            self.settings.iter().any(fits)
+        };
+        files::children(&self.dir)
+            .into_iter()
+            .filter(is_setting)
+            .collect()
     }
 
-    fn all_settings(&self) -> impl Iterator<Item = &'static str> {
-        self.settings
-            .iter()
-            .chain(self.optional_settings)
-            .map(|name| name.trim_end_matches('/'))
-    }
-
-    fn open_other_state(&self, policy: &mut Policy) -> Result<()> {
-        self.other_state
-            .iter()
-            .chain([&self.dir])
-            .try_for_each(|dir| files::make_private(dir))?;
-        if let Some((path, content)) = self
-            .prerequisite
-            .as_ref()
-            .filter(|(path, _)| !path.exists())
-        {
-            files::write(path, content)?;
-        }
-        policy.set(Access::Write, &self.other_state);
-        Ok(())
-    }
-
-    /// Opens the real folder, but for its settings. Those that are missing are made empty, so that the agent cannot make them.
-    pub fn share(&self, policy: &mut Policy) -> Result<()> {
-        self.open_other_state(policy)?;
-        for (name, path) in self
-            .settings
-            .iter()
-            .map(|name| (name, self.dir.join(name)))
-            .filter(|(_, path)| !files::is_present(path))
-        {
-            match name.rsplit_once('.') {
-                _ if name.ends_with('/') => files::make_private(&path)?,
-                Some((_, "json")) => files::write(&path, "{}\n")?,
-                _ => files::write(&path, "")?,
-            }
-        }
-        policy.set(Access::Write, [&self.dir]).set(
-            Access::Read,
-            self.all_settings().map(|name| self.dir.join(name)),
-        );
-        Ok(())
-    }
-
-    /// Gives it a new folder under `parent`, with links to its login and its settings and nothing else.
-    pub fn isolate(&self, parent: &Path, policy: &mut Policy) -> Result<PrivateHome> {
-        self.open_other_state(policy)?;
+    /// Gives `child` a new folder under `parent`, with links to the user's settings and to the shared login.
+    pub fn give(
+        &self,
+        child: &mut Child,
+        parent: &Path,
+        root: &Path,
+        backend: Backend,
+    ) -> Result<()> {
         let (variable, added) = self.variable;
         let dir = parent.join(added);
         files::remove(parent)?;
         files::make_private(&dir)?;
-        for name in self
-            .all_settings()
-            .chain(self.logins.iter().copied())
-            .filter(|name| self.dir.join(name).exists())
-        {
-            std::os::unix::fs::symlink(self.dir.join(name), dir.join(name))?;
+        let mut policy = child.policy.take().unwrap_or_default();
+        policy.set(Access::Write, [parent]);
+        for entry in self.settings_entries() {
+            symlink(&entry, dir.join(entry.file_name().unwrap_or_default()))?;
+            show_setting(&mut policy, &entry);
         }
-        for file in self.companions.iter().filter(|file| file.is_file()) {
-            files::copy_all(
-                &files::resolved(file),
-                &dir.join(file.file_name().unwrap_or_default()),
-            )?;
+        for usual in &self.other_settings {
+            home::show_in_usual_place(&mut policy, usual);
+            show_setting(&mut policy, &places::of_user(usual));
         }
-        policy.set(
-            Access::Read,
-            self.all_settings().map(|name| self.dir.join(name)),
-        );
-        policy
-            .set(Access::Write, [parent])
-            .set(Access::Write, self.login_files());
-        let logins = self
-            .logins
-            .iter()
-            .map(|name| (dir.join(name), self.dir.join(name)))
-            .collect();
-        Ok(PrivateHome {
-            variable: (variable, parent.into()),
-            logins,
-        })
-    }
-}
-
-pub(super) enum Cloud {
-    Amazon,
-    Google,
-}
-
-pub struct PrivateHome {
-    pub variable: (&'static str, OsString),
-    /// Each login file's link, and the real file.
-    logins: Vec<(PathBuf, PathBuf)>,
-}
-
-impl PrivateHome {
-    /// A renewed login may have replaced its link. The old token no longer works, so the new one must be kept.
-    pub fn keep_login(&self) -> Result<()> {
-        for (renewed, real) in self
-            .logins
-            .iter()
-            .filter(|(link, real)| !link.is_symlink() && real.is_file())
-        {
-            if let Some(content) = files::read(renewed)? {
-                files::replace(&files::resolved(real), content)?;
+        if let Some(first) = self.logins.first() {
+            let unique = fingerprint([files::resolved(first).as_os_str().as_encoded_bytes()]);
+            let store = places::state().join("logins").join(unique);
+            for real in &self.logins {
+                let link = dir.join(real.file_name().unwrap_or_default());
+                let mut login = Login::new(real.clone(), &store, link)?;
+                login
+                    .synchronize()
+                    .context("cannot share the agent's login")?;
+                if real.exists() {
+                    symlink(&login.copy, &login.link)?;
+                }
+                child.logins.push(login);
+            }
+            policy.set(Access::Write, [Login::copies(&store)]);
+            if let Some(variable) = self.login_variable {
+                child.set(variable, Login::copies(&store));
             }
         }
-        Ok(())
+        if variable == "XDG_DATA_HOME" {
+            share_data_folder(child, &mut policy, &dir, backend)?;
+        } else {
+            child.set(variable, parent);
+        }
+        child.policy = Some(policy);
+        match self.prepare {
+            Some(prepare) => prepare(
+                &NewHome {
+                    dir: &dir,
+                    real: &self.dir,
+                    root,
+                },
+                child,
+            ),
+            None => Ok(()),
+        }
     }
+}
+
+/// Skills and hooks are often links into a folder of dotfiles, and instructions name more files with `@`.
+fn show_setting(policy: &mut Policy, entry: &Path) {
+    policy.keep_links_to(entry);
+    policy.set(Access::Read, [entry]);
+    for link in files::children(entry)
+        .iter()
+        .filter(|child| child.is_symlink())
+    {
+        policy.show(link);
+    }
+    if entry.extension().is_some_and(|ending| ending == "md") {
+        let text = files::read_text(entry).unwrap_or_default();
+        for import in text.split_whitespace().filter(|word| word.starts_with('@')) {
+            home::show_files_named_in(policy, import);
+        }
+    }
+}
+
+/// Moving `XDG_DATA_HOME` moves the data of every tool that the agent starts, so `dir` gets those as neighbours.
+fn share_data_folder(
+    child: &mut Child,
+    policy: &mut Policy,
+    dir: &Path,
+    backend: Backend,
+) -> Result<()> {
+    let name = dir.file_name().unwrap_or_default();
+    if let Some((_, place)) = policy.mounted_home(backend) {
+        let place = place.join(".local/share").join(name);
+        policy.mount(Access::Write, dir, &place);
+        child.env.push(("XDG_DATA_HOME".to_owned(), None));
+        return Ok(());
+    }
+    let private = policy.home.as_ref().filter(|_| backend != Backend::Off);
+    let data = private.map_or_else(
+        || places::of_user(".local/share"),
+        |home| home.dir().join(".local/share"),
+    );
+    for neighbour in files::children(&data)
+        .iter()
+        .filter(|path| !path.ends_with(name))
+    {
+        symlink(
+            neighbour,
+            dir.with_file_name(neighbour.file_name().unwrap_or_default()),
+        )?;
+    }
+    child.set("XDG_DATA_HOME", dir.parent().unwrap_or(dir));
+    Ok(())
 }

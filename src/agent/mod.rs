@@ -1,5 +1,6 @@
 //! Agent CLIs: how to start each, and how to read what it prints.
 
+mod account;
 mod amp;
 mod builtin;
 mod claude;
@@ -14,6 +15,7 @@ mod reset;
 mod tool_server;
 mod transcript;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
@@ -21,12 +23,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::config::{AgentChoice, Prices};
-use crate::model::{AgentKind, text};
+use crate::config::{AgentChoice, Prices, Settings};
+use crate::model::{AgentKind, files, fingerprint, text};
 use crate::process::{self, Child};
+pub use account::Account;
+use account::Circumstances;
 pub use builtin::{Brief, Endpoint, Report};
 pub use failure::{Failure, FailureClass};
-pub use home::{Home, PrivateHome};
+pub use home::Home;
 pub use reply::{Fix, Reply, Status};
 pub use tool_server::ToolServer;
 pub use transcript::Transcript;
@@ -43,6 +47,7 @@ struct Adapter {
     /// Its usage comes only at its end, so it cannot be stopped at a cap.
     reports_late: bool,
     home: fn() -> Home,
+    account: fn(Circumstances) -> Account,
 }
 
 fn adapter(kind: AgentKind) -> &'static Adapter {
@@ -215,6 +220,55 @@ impl Agent {
 
     pub fn reports_late(&self) -> bool {
         self.format.is_some_and(|kind| adapter(kind).reports_late)
+    }
+
+    /// How it logs in, for the project at `root`.
+    pub fn account(&self, settings: &Settings, root: &Path) -> Result<Account> {
+        let own = &settings.builtin;
+        if self.is_builtin() {
+            return Ok(Endpoint::of(own, self.model.as_ref())?.account(own));
+        }
+        let mut given = Circumstances {
+            root,
+            arguments: Vec::new(),
+            model: self.model.as_deref(),
+            passed: &settings.pass_env,
+            variables: BTreeMap::new(),
+        };
+        if let Program::Shell(command) = &self.program {
+            given.arguments = shlex::split(command).unwrap_or_default();
+            let assignments = given
+                .arguments
+                .iter()
+                .filter_map(|word| word.split_once('='));
+            given.variables = assignments
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect();
+        }
+        given.arguments.extend(self.arguments.clone());
+        let command = given.arguments.join(" ");
+        let mut account = match self.kind() {
+            Some(kind) => (adapter(kind).account)(given),
+            None => Account::of_any_command(&given),
+        };
+        account.reach(&command);
+        if settings.worker_tools && own.model.is_some() {
+            account.reach(&Endpoint::of(own, None)?.url);
+        }
+        Ok(account)
+    }
+
+    /// Changes whenever its stored login does.
+    pub fn login_stamp(&self) -> String {
+        let logins = self
+            .kind()
+            .map(|kind| home(kind).logins)
+            .unwrap_or_default();
+        fingerprint(
+            logins
+                .iter()
+                .map(|file| files::read_text(file).unwrap_or_default()),
+        )
     }
 
     /// The CLI behind this agent, as far as can be told. It gets its own state and login.

@@ -2,10 +2,13 @@
 
 use serde_json::Value;
 
+use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
 use super::transcript::{string, total};
 use super::{Adapter, Failure, FailureClass, Home, Transcript, words};
+use crate::model::Usage;
 use crate::model::clock::Time;
-use crate::model::{Usage, files};
+use crate::process::network::HostPattern;
+use crate::process::sandbox::places;
 
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "opencode-ai",
@@ -21,16 +24,25 @@ pub(super) static ADAPTER: Adapter = Adapter {
     tool_server: |server, child| server.opencode(child),
     reports_cost: true,
     reports_late: false,
-    home: || Home {
-        dir: files::in_home("XDG_DATA_HOME", ".local/share").join("opencode"),
+    home,
+    account,
+};
+
+/// The entries of its folder of settings. It writes to that folder too, so they are shown one by one.
+const SETTINGS: &str = "opencode.json opencode.jsonc config.json AGENTS.md agent agents command commands mode modes plugin plugins \
+    skill skills tool tools";
+
+fn home() -> Home {
+    let dir = places::of_user(".local/share/opencode");
+    let settings = SETTINGS
+        .split_whitespace()
+        .map(|name| format!(".config/opencode/{name}"));
+    let borrowed = [".claude/CLAUDE.md", ".claude/skills", ".agents"].map(str::to_owned);
+    Home {
+        logins: vec![dir.join("auth.json"), dir.join("mcp-auth.json")],
+        dir,
         variable: ("XDG_DATA_HOME", "opencode"),
-        optional_settings: &["bin"],
-        logins: &["auth.json", "mcp-auth.json"],
-        other_state: vec![files::in_home("XDG_STATE_HOME", ".local/state").join("opencode")],
-        prerequisite: Some((
-            files::in_home("XDG_CONFIG_HOME", ".config").join("opencode/.gitignore"),
-            "node_modules\n",
-        )),
+        other_settings: settings.chain(borrowed).map(Into::into).collect(),
         project_settings: &[
             "opencode.json",
             "opencode.jsonc",
@@ -38,8 +50,56 @@ pub(super) static ADAPTER: Adapter = Adapter {
             ".opencode/plugins",
         ],
         ..Home::default()
-    },
-};
+    }
+}
+
+fn account(given: Circumstances) -> Account {
+    let mut account = Account::of_any_command(&given);
+    account
+        .hosts
+        .extend(HostPattern::list("opencode.ai *.opencode.ai models.dev"));
+    let mut layers = vec![parse_json(
+        &given
+            .variable("OPENCODE_CONFIG_CONTENT")
+            .unwrap_or_default(),
+    )];
+    for folder in [given.root.to_owned(), places::of_user(".config/opencode")] {
+        layers.extend(
+            ["opencode.json", "opencode.jsonc"].map(|name| read_settings(&folder.join(name))),
+        );
+    }
+    if let Some(file) = given.variable("OPENCODE_CONFIG") {
+        layers.push(read_settings(file.as_ref()));
+        account.paths.push(file.into());
+    }
+    for layer in &layers {
+        account.heed(layer);
+    }
+    let model = given
+        .model
+        .or_else(|| layers.iter().find_map(|layer| layer["model"].as_str()));
+    let Some((provider, _)) = model.and_then(|model| model.split_once('/')) else {
+        return account;
+    };
+    let login = &read_settings(&home().dir.join("auth.json"))[provider];
+    let keys: &[&str] = match provider {
+        "anthropic" => &["ANTHROPIC_API_KEY"],
+        "openai" => &["OPENAI_API_KEY"],
+        "google" => &["GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY"],
+        "openrouter" => &["OPENROUTER_API_KEY"],
+        _ => &[],
+    };
+    if provider == "amazon-bedrock" {
+        account.use_cloud(Cloud::Amazon, &given);
+    } else if provider.starts_with("google-vertex") {
+        account.use_cloud(Cloud::Google, &given);
+    } else if login["type"] == "api" {
+        account.payer = Some(format!("the API key that it has stored for {provider}"));
+    } else {
+        account.choose(&given, (login["type"] == "oauth").then_some(provider), keys);
+    }
+    account
+}
 
 fn read(event: &Value, transcript: &mut Transcript) {
     let part = &event["part"];

@@ -61,7 +61,15 @@ impl ToolServer<'_> {
     }
 
     pub(super) fn codex(&self, child: &mut Child) -> Result<()> {
-        let inherited = ["TMPDIR", "RALPH_ROLE", "VIRTUAL_ENV", "PYTHONPATH"];
+        let inherited = [
+            "TMPDIR",
+            "RALPH_ROLE",
+            "VIRTUAL_ENV",
+            "PYTHONPATH",
+            "HTTP_PROXY",
+            "HTTPS_PROXY",
+            "NO_PROXY",
+        ];
         let entry =
             self.entry(json!({"required": true, "tool_timeout_sec": LONGEST_CALL_SECONDS, "env_vars": inherited}));
         child.argv.push(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::worker_tools;
-use crate::agent::{self, Agent, Failure, FailureClass, Launch, PrivateHome, Reply, Transcript};
+use crate::agent::{self, Agent, Failure, FailureClass, Launch, Reply, Transcript};
 use crate::context::{AttemptContext, file};
 use crate::model::clock::Stopwatch;
 use crate::model::{Event, Role, Stop, Usage, files, template};
@@ -80,14 +80,16 @@ impl AttemptContext<'_> {
             context.agent_over(call.role, self.choice(call.role))?,
             workspace.tree(),
         );
+        let first_prompt = self.with_refused_hosts(call)?;
         files::write(
             &self.dir.join(call.file(file::PROMPT)),
-            &*context.mask(call.prompt),
+            &*context.mask(&first_prompt),
         )?;
-        let (mut false_starts, mut prompt) = (0, call.prompt.to_owned());
+        let (mut false_starts, mut prompt) = (0, first_prompt.clone());
         loop {
             context.meter.exhausted().map_or(Ok(()), Err)?;
             let agent = self.available(&wanted)?;
+            let login = agent.login_stamp();
             let Turn {
                 transcript,
                 ending,
@@ -107,6 +109,12 @@ impl AttemptContext<'_> {
             match (&transcript.failure, class) {
                 (Some(failure), Some(FailureClass::Overload | FailureClass::UsageLimit(_))) => {
                     context.outages.begin(&agent, failure)?
+                }
+                // Another job renewed the login first, and so spent the token that this one held.
+                (_, Some(FailureClass::Login))
+                    if agent.login_stamp() != login && false_starts + 1 < FALSE_STARTS =>
+                {
+                    false_starts += 1;
                 }
                 (Some(failure), Some(FailureClass::Login)) => {
                     return unusable(format!(
@@ -162,12 +170,21 @@ impl AttemptContext<'_> {
             }
             if call.role == Role::Work && workspace.snapshot()? != before {
                 prompt = format!(
-                    "{}\n{}",
-                    call.prompt,
+                    "{first_prompt}\n{}",
                     template::render("prompts/restart.md", ())?
                 );
             }
         }
+    }
+
+    /// The prompt, and for a worker the hosts that are not worth trying. On a bench, each rollout must get the same prompt.
+    fn with_refused_hosts(&self, call: &Call) -> Result<String> {
+        let hosts = self.context.refused_hosts();
+        if hosts.is_empty() || call.role != Role::Work || self.context.is_sealed {
+            return Ok(call.prompt.to_owned());
+        }
+        let note = template::render("prompts/refused.md", serde_json::json!({"hosts": hosts}))?;
+        Ok(format!("{}\n{note}", call.prompt))
     }
 
     fn turn(&self, workspace: &mut Workspace, call: &Call, agent: &Agent) -> Result<Turn> {
@@ -185,7 +202,7 @@ impl AttemptContext<'_> {
             max_cost: allowance,
             has_web: !context.is_sealed,
         })?;
-        let (mut child, private_home) = self.agent_child(workspace, call, agent, argv)?;
+        let mut child = self.agent_child(workspace, call, agent, argv)?;
         let has_tools = self.equip(workspace, call, agent, allowance, &mut child)?;
         let mut listener = Listener {
             attempt: self,
@@ -194,16 +211,18 @@ impl AttemptContext<'_> {
             silence: Stopwatch::start(),
             reported: Usage::default(),
             is_idle: false,
-            denial: None,
             tools: has_tools.then(|| workspace.brief_file()),
         };
         let mut log = Log::open(&self.dir.join(call.file(file::TRACE)))?;
-        let ending = context.supervisor.run(&child, &mut log, &mut listener);
+        let ended = context
+            .supervisor
+            .run_watching_sandbox(&child, &mut log, &mut listener);
+        let ending =
+            ended.and_then(|(ending, obstacles)| context.explain(obstacles).map(|()| ending));
         listener.show_activity();
         let Listener {
             mut transcript,
             is_idle,
-            denial,
             ..
         } = listener;
         let reported = files::read_untrusted(&usage_file)
@@ -240,8 +259,6 @@ impl AttemptContext<'_> {
                 .meter
                 .ensure_measured(agent, &priced(agent, transcript.usage))?;
         }
-        private_home.iter().try_for_each(PrivateHome::keep_login)?;
-        self.explain_denial(denial)?;
         log.finish()?;
         let ending = if is_idle { Ending::TimedOut } else { ending? };
         Ok(Turn {
@@ -258,9 +275,11 @@ impl AttemptContext<'_> {
         call: &Call,
         agent: &Agent,
         argv: Vec<std::ffi::OsString>,
-    ) -> Result<(Child, Option<PrivateHome>)> {
-        let home = agent.kind().map(agent::home);
-        let mut child = Child::new(argv, workspace.dir(), self.context.settings.timeout.0);
+    ) -> Result<Child> {
+        let context = self.context;
+        let settings = &context.settings;
+        context.mention_terms(agent)?;
+        let mut child = Child::new(argv, workspace.dir(), settings.timeout.0);
         child.stdin = call.prompt.into();
         child.set("RALPH_ROLE", call.role.to_string());
         if let Some(model) = &agent.model {
@@ -269,35 +288,28 @@ impl AttemptContext<'_> {
         if let Some(dir) = call.skill_dir {
             child.set("RALPH_SKILL_DIR", dir);
         }
-        // Another agent may log in with the same key as the built-in one.
-        let shared =
-            (!agent.is_builtin()).then_some(self.context.settings.builtin.key_variable.as_str());
-        let logins: Vec<_> = home
-            .iter()
-            .flat_map(|home| home.login_variables.clone())
-            .chain(shared)
-            .collect();
+        let account = agent.account(settings, &context.repo.root)?;
+        let mut logins: Vec<_> = account.variables.iter().map(String::as_str).collect();
+        if !agent.is_builtin() {
+            // Another agent may log in with the same key as the built-in one.
+            logins.push(&settings.builtin.key_variable);
+        }
         let policy = workspace.confine(self, &mut child, call.access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
-        let Some(home) = home else {
-            return Ok((child, None));
-        };
-        for path in home.login_files().chain(home.login_paths.clone()) {
-            policy.reveal(&path);
+        account.admit(policy);
+        account.withhold_keys(&mut child);
+        if let Some(home) = agent.kind().map(agent::home) {
+            let needs_own_settings = home.names_tool_servers && settings.worker_tools;
+            if context.backend() != Backend::Off || context.is_sealed || needs_own_settings {
+                home.give(
+                    &mut child,
+                    &workspace.agent_home(),
+                    &context.repo.root,
+                    context.backend(),
+                )?;
+            }
         }
-        // On a bench it must remember nothing; and Landlock cannot keep settings read-only in a folder where new files are made.
-        let needs_own_settings = home.names_tool_servers && self.context.settings.worker_tools;
-        if self.context.is_sealed
-            || self.context.backend() == Backend::Landlock
-            || needs_own_settings
-        {
-            let private = home.isolate(&workspace.agent_home(), policy)?;
-            child.set(private.variable.0, &private.variable.1);
-            return Ok((child, Some(private)));
-        } else if self.context.backend() != Backend::Off {
-            home.share(policy)?;
-        }
-        Ok((child, None))
+        Ok(child)
     }
 
     pub fn charge(&self, role: Role, agent: String, mut usage: Usage, seconds: f64) -> Result<()> {
@@ -355,7 +367,6 @@ struct Listener<'a> {
     /// What the budget has been told.
     reported: Usage,
     is_idle: bool,
-    denial: Option<String>,
     /// The brief of the tool server, if the agent has one.
     tools: Option<PathBuf>,
 }
@@ -400,10 +411,6 @@ impl Observer for Listener<'_> {
         {
             self.silence = Stopwatch::start();
         }
-        self.denial = self
-            .denial
-            .take()
-            .or_else(|| self.attempt.context.backend().denial(lines));
         self.update_meter();
     }
 

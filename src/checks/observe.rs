@@ -64,9 +64,8 @@ pub(super) fn watch(
         attempt,
         digest: Digest::default(),
         reader: Reader::new(&roots),
-        denial: None,
     };
-    let ending = context.supervisor.run(child, &mut log, &mut watcher)?;
+    let ending = attempt.supervise(child, &mut log, &mut watcher)?;
     log.finish()?;
     attempt.go_on()?;
 
@@ -78,7 +77,6 @@ pub(super) fn watch(
         .collect();
     let digest = watcher.digest.finish();
     if matches!(ending, Ending::Exited(1..)) {
-        attempt.explain_denial(watcher.denial)?;
         explain_withheld_variable(attempt, name, child, &digest)?;
     }
     let globs = Globs::new(&context.settings.junit)?;
@@ -166,7 +164,6 @@ struct Watcher<'a> {
     attempt: &'a AttemptContext<'a>,
     digest: Digest,
     reader: Reader,
-    denial: Option<String>,
 }
 
 impl Observer for Watcher<'_> {
@@ -178,9 +175,6 @@ impl Observer for Watcher<'_> {
         };
         self.digest.read(&lines);
         self.reader.read(&lines);
-        if self.denial.is_none() {
-            self.denial = self.attempt.context.backend().denial(&lines);
-        }
     }
 
     fn has_seen_enough(&mut self) -> bool {

@@ -151,6 +151,10 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
             ("prd", prd),
         ]
     });
+    let account = endpoint
+        .as_ref()
+        .map(|endpoint| endpoint.account(&settings.builtin))
+        .unwrap_or_default();
     let brief = Brief {
         prices,
         limits,
@@ -195,9 +199,11 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
             .into_iter()
             .chain([project.root.join(config::FILE)])
             .filter(|_| backend != Backend::Landlock);
+        let folder = RunContext::state_folder(&project.root, &project.root.join(".git"));
         let policy = child
             .policy
-            .insert(base_policy(settings, &project.root, &[])?);
+            .insert(base_policy(settings, backend, &project.root, &folder)?);
+        account.admit(policy);
         policy
             .set(Access::Hidden, scratch.path().parent())
             .set(Access::Write, [&project.root, scratch.path()])
@@ -209,5 +215,10 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
                 .filter(|program| !program.starts_with(&project.root)),
         );
     }
-    Supervisor::new(backend, Secrets::known_in(&project.root)?).run_attached(&child)
+    let (status, obstacles) =
+        Supervisor::new(backend, Secrets::known_in(&project.root)?).run_attached(&child)?;
+    for obstacle in obstacles {
+        print_error(format!("note: {}", obstacle.explanation()));
+    }
+    Ok(status)
 }

@@ -6,8 +6,8 @@ use crate::backlog::Standing;
 use crate::checks;
 use crate::config::{Sandbox, Settings};
 use crate::context::RunContext;
-use crate::model::{Role, text};
-use crate::process::sandbox::{Backend, places};
+use crate::model::{Role, files, text};
+use crate::process::sandbox::{Access, Backend};
 use crate::process::signals;
 use crate::project::Project;
 use crate::report::print;
@@ -96,12 +96,17 @@ fn of_agent(project: &Project) -> Result<String> {
         .fallback()?
         .map(|agent| format!("; falls back to {agent}"))
         .unwrap_or_default();
+    let payers: String = context
+        .payers()?
+        .iter()
+        .map(|line| format!("{line}\n"))
+        .collect();
     let version = worker
         .version()?
         .map(|version| format!(", version {version}"))
         .unwrap_or_default();
     Ok(format!(
-        "{worker}{version}; reviewed by {reviewer}{fallback}\nits login is not tried, since that would cost tokens"
+        "{worker}{version}; reviewed by {reviewer}{fallback}\n{payers}its login is not tried, since that would cost tokens"
     ))
 }
 
@@ -111,34 +116,43 @@ fn of_sandbox(project: &Project) -> Result<String> {
     if backend == Backend::Off {
         return Ok("off: agents and checks can do all that you can; only credential variables are withheld".to_owned());
     }
-    let paths = |paths: Vec<std::path::PathBuf>| {
-        paths
+    let context = RunContext::new(settings.clone(), project.repo()?, project.reporter()?)?;
+    let policy = &context.policy;
+    let mut lines = vec![match backend {
+        Backend::Bubblewrap => format!(
+            "{backend}: attempts run in a private copy of this checkout, which they see at its path"
+        ),
+        _ => format!("{backend}: attempts run in a private copy of this checkout"),
+    }];
+    let mut writable = vec!["the workspace".to_owned(), "a temporary folder".to_owned()];
+    writable.extend(
+        policy
+            .home
             .iter()
-            .filter(|path| path.exists())
-            .map(|path| format!(", {}", path.display()))
-            .collect::<String>()
-    };
-    let is_passed = |path: &std::path::PathBuf| {
-        settings
-            .allow_read
-            .iter()
-            .any(|allowed| path.starts_with(allowed))
-    };
-    let hidden = places::credentials(&settings.pass_env)
-        .into_iter()
-        .filter(|path| !is_passed(path))
-        .collect::<std::collections::BTreeSet<_>>();
-    let place = match backend {
-        Backend::Bubblewrap => "a private copy of this checkout, which they see at its path",
-        _ => "a private copy of this checkout",
-    };
-    Ok(format!(
-        "{backend}: attempts run in {place}\nwritable: the workspace, a temporary folder, the agent's state{}{}\n\
-         read-only: all else, including this checkout and the agent's settings\nhidden: other agents' logins{}\nnot confined: the network",
-        paths(places::caches()),
-        paths(settings.allow_write.clone()),
-        paths(hidden.into_iter().collect()),
-    ))
+            .map(|home| format!("a private home ({})", home.dir().display())),
+    );
+    writable.extend(
+        policy
+            .paths_with(Access::Write)
+            .map(|path| path.display().to_string()),
+    );
+    lines.push(format!("writable: {}", writable.join(", ")));
+    let user_home = files::resolved(&files::home());
+    let mut shown: Vec<_> = policy
+        .paths_with(Access::Read)
+        .filter_map(|path| path.strip_prefix(&user_home).ok())
+        .collect();
+    shown.dedup_by(|inner, outer| inner.starts_with(outer));
+    let shown: String = shown
+        .iter()
+        .map(|path| format!(", ~/{}", path.display()))
+        .collect();
+    lines.push(format!("of your home folder they can read: the settings of git, of package managers and of the agent{shown}"));
+    if policy.network.is_some() {
+        lines.push("network: the agent's hosts, package registries and local databases".to_owned());
+    }
+    lines.extend(context.network_terms()?);
+    Ok(lines.join("\n"))
 }
 
 fn of_checks(project: &Project) -> Result<String> {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::builder::{BoolValueParser, TypedValueParser};
 use serde::Serialize;
 
-use crate::config::{Executor, Review, Sandbox, Span};
+use crate::config::{Executor, NetworkMode, Review, Sandbox, Span};
 use crate::library::exchange::OnConflict;
 use crate::model::AgentKind;
+use crate::process::network::{HostPattern, LocalPort};
 use crate::report::Output;
 
 #[derive(clap::Args, Serialize)]
@@ -68,12 +69,21 @@ pub struct SandboxFlags {
     /// Another path that they may write to; may be repeated
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
-    /// A credential path that they may read; may be repeated
+    /// Another path that they may read; may be repeated
     #[arg(long, value_name = "PATH")]
     pub allow_read: Vec<PathBuf>,
     /// A credential variable that they may have; may be repeated
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
+    /// Whether they reach only the hosts on a list [default: listed]
+    #[arg(long, value_name = "MODE")]
+    pub network: Option<NetworkMode>,
+    /// Another host that they may reach; may be repeated
+    #[arg(long = "allow-host", alias = "allow-hosts", value_name = "HOST")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// Another port of this machine that they may reach; may be repeated
+    #[arg(long = "allow-port", alias = "allow-ports", value_name = "PORT")]
+    pub allow_ports: Vec<LocalPort>,
 }
 
 #[derive(clap::Args, Serialize)]

@@ -30,6 +30,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::model::Stop;
+use crate::process::network::bridge;
 use crate::process::reaper;
 use crate::report::print_error;
 
@@ -113,6 +114,7 @@ pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match arguments.get(1) {
         Some(first) if first == reaper::ARGUMENT => reaper::main(&arguments[2..]),
+        Some(first) if first == bridge::ARGUMENT => bridge::main(&arguments[2..]),
         _ => {
             crate::git::tune_libgit2();
             run(Cli::parse_from(arguments).command)

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{AgentKind, Role, Usage, display_as_serialized};
+use crate::process::network::{HostPattern, LocalPort};
 use crate::process::sandbox::Backend;
 
 pub const DEFAULT_EMBEDDING_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
@@ -100,10 +101,16 @@ pub struct Settings {
     pub sandbox: Sandbox,
     /// More paths that agents and checks may write to.
     pub allow_write: Vec<PathBuf>,
-    /// Credential paths that they may read after all.
+    /// More paths that they may read, such as in your home folder.
     pub allow_read: Vec<PathBuf>,
     /// Credential variables that they get after all.
     pub pass_env: Vec<String>,
+    /// listed or open: whether they reach only the agent's hosts, package registries and local databases, or everything.
+    pub network: NetworkMode,
+    /// More hosts that they may reach, such as `example.com`, `*.example.com` or `example.com:8443`.
+    pub allow_hosts: Vec<HostPattern>,
+    /// More ports of this machine that they may reach.
+    pub allow_ports: Vec<LocalPort>,
     /// US dollars for a million tokens, and for a call, where the agent reports no cost.
     #[schemars(example = serde_json::json!({"input": 1.25, "cached": 0.125, "output": 10.0, "per_call": 0.0}))]
     pub prices: Option<Prices>,
@@ -167,6 +174,9 @@ impl Default for Settings {
             allow_write: Vec::new(),
             allow_read: Vec::new(),
             pass_env: Vec::new(),
+            network: NetworkMode::Listed,
+            allow_hosts: Vec::new(),
+            allow_ports: Vec::new(),
             prices: None,
             worker_tools: false,
             builtin: Builtin::default(),
@@ -342,6 +352,15 @@ pub enum Sandbox {
 pub enum Executor {
     Local,
     Slurm,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkMode {
+    Listed,
+    Open,
 }
 
 display_as_serialized!(Review, Sandbox);

@@ -113,15 +113,4 @@ impl<'a> AttemptContext<'a> {
             None => Ok(()),
         }
     }
-
-    /// `line` is from a child's output, and looks like the sandbox refusing a write.
-    pub fn explain_denial(&self, line: Option<String>) -> Result<()> {
-        let Some(line) = line else { return Ok(()) };
-        self.context.notice_once("denial", || {
-            format!(
-                "the sandbox may have refused a write: {line}\n\
-                 hint: if that path should be writable, pass `--allow-write PATH` or set `allow_write`"
-            )
-        })
-    }
 }

@@ -5,9 +5,11 @@ mod budget;
 mod meter;
 mod outage;
 mod run;
+mod sandbox;
 pub mod scripts;
 
 pub use attempt::{AttemptContext, file};
 pub use budget::{Budget, WORST_CASE};
 pub use meter::{BudgetOwner, BudgetRequest, Meter};
-pub use run::{RunContext, base_policy};
+pub use run::RunContext;
+pub use sandbox::base_policy;

@@ -1,15 +1,15 @@
 //! What all the attempts of one run share.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Meter;
 use super::outage::Outages;
 use super::scripts::scripts_in;
+use super::{Meter, base_policy};
 use crate::agent::{self, Agent, Endpoint};
 use crate::config::{AgentChoice, Settings};
 use crate::git::Repo;
@@ -37,6 +37,8 @@ pub struct RunContext {
     /// Whoever sets it ends every attempt.
     pub stop: Arc<OnceLock<Stop>>,
     said: Mutex<HashSet<String>>,
+    /// The hosts that the sandbox has refused.
+    pub(super) refused: Mutex<BTreeSet<String>>,
 }
 
 impl RunContext {
@@ -54,12 +56,9 @@ impl RunContext {
     ) -> Result<Self> {
         let backend = settings.sandbox.backend()?;
         let scratch = Self::new_scratch()?;
-        let mut policy = base_policy(
-            &settings,
-            &repo.root,
-            &[&repo.common_dir, &reporter.journal.dir],
-        )?;
+        let mut policy = base_policy(&settings, backend, &repo.root, &Self::workspaces_of(&repo))?;
         policy
+            .set(Access::Read, [&repo.common_dir, &reporter.journal.dir])
             .set(Access::Hidden, scratch.path().parent())
             .set(Access::Read, [scratch.path()]);
         // What an agent reads of hidden tests could end up in a skill, or in AGENTS.md.
@@ -99,6 +98,7 @@ impl RunContext {
             policy,
             stop: Arc::default(),
             said: Mutex::default(),
+            refused: Mutex::default(),
             settings,
             repo,
             reporter,
@@ -122,12 +122,16 @@ impl RunContext {
         self.scratch.path()
     }
 
-    /// Where a checkout's workspaces live: outside it, and outside every writable cache.
+    /// Where a checkout's workspaces and its private home live.
     pub fn workspaces_of(repo: &Repo) -> PathBuf {
-        let name = text::slug(&repo.root.file_name().unwrap_or_default().to_string_lossy());
-        let unique = fingerprint([repo.git_dir.as_os_str().as_encoded_bytes()]);
-        files::resolved(&files::in_home("XDG_STATE_HOME", ".local/state"))
-            .join(format!("ralph/{name}-{}", &unique[..8]))
+        Self::state_folder(&repo.root, &repo.git_dir)
+    }
+
+    /// The folder for the project at `root`, which `identity` tells from others of its name.
+    pub fn state_folder(root: &Path, identity: &Path) -> PathBuf {
+        let name = text::slug(&root.file_name().unwrap_or_default().to_string_lossy());
+        let unique = fingerprint([identity.as_os_str().as_encoded_bytes()]);
+        places::state().join(format!("{name}-{}", &unique[..8]))
     }
 
     /// Why everything must end now, if it must.
@@ -157,6 +161,10 @@ impl RunContext {
             Self::workspaces_of(&self.repo),
         ];
         let memories = AgentKind::all().iter().map(|kind| agent::home(*kind).dir);
+        // Those in the home folder are out of sight already.
+        let memories: Vec<_> = memories
+            .filter(|dir| self.policy.access(&files::resolved(dir)) != Some(Access::Hidden))
+            .collect();
         let hidden = self
             .repo
             .all_worktrees()
@@ -217,10 +225,14 @@ impl RunContext {
         self.supervisor.secrets.mask(text)
     }
 
+    /// Whether this is the first time that `topic` comes up.
+    pub(super) fn is_news(&self, topic: &str) -> bool {
+        lock(&self.said).insert(topic.to_owned())
+    }
+
     /// Says something the first time that `topic` comes up.
     pub fn notice_once(&self, topic: &str, text: impl FnOnce() -> String) -> Result<()> {
-        let is_new = lock(&self.said).insert(topic.to_owned());
-        if is_new {
+        if self.is_news(topic) {
             self.reporter.notice(text())
         } else {
             Ok(())
@@ -260,39 +272,4 @@ fn scratch_of_all_runs() -> Result<PathBuf> {
         folder.display()
     );
     Ok(folder)
-}
-
-/// The rules for anything that runs for the project at `root`. `records` can be read, wherever they are.
-pub fn base_policy(settings: &Settings, root: &Path, records: &[&Path]) -> Result<Policy> {
-    let mut policy = Policy::default();
-    let logins = AgentKind::all()
-        .iter()
-        .flat_map(|kind| agent::home(*kind).login_files().collect::<Vec<_>>());
-    let programs = std::env::var_os("PATH")
-        .map(|path| std::env::split_paths(&path).collect::<Vec<_>>())
-        .unwrap_or_default();
-    policy
-        .set(Access::Write, places::caches())
-        .set(
-            Access::Read,
-            programs.iter().filter(|folder| {
-                folder.is_absolute() && !files::resolved(folder).starts_with(root)
-            }),
-        )
-        .set(Access::Read, [root].iter().chain(records))
-        .set(
-            Access::Hidden,
-            places::credentials(&settings.pass_env)
-                .into_iter()
-                .chain(logins),
-        );
-    for path in &settings.allow_read {
-        policy.reveal(path).set(Access::Read, [path]);
-    }
-    for path in settings.allow_write.iter().filter(|path| !path.exists()) {
-        files::make_private(path)
-            .context("`--allow-write` needs a path that exists or can be made")?;
-    }
-    policy.set(Access::Write, &settings.allow_write);
-    Ok(policy)
 }

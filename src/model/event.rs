@@ -128,6 +128,9 @@ pub struct RunStarted {
     pub agent: String,
     pub checks: Vec<String>,
     pub sandbox: String,
+    /// Who pays, and what the network lets through, a line for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<String>,
     pub jobs: usize,
     pub total: usize,
     pub done: usize,

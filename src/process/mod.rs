@@ -1,6 +1,10 @@
 //! The only door to agents, checks and hooks: each runs confined, under a reaper that leaves no process behind.
 
 mod capture;
+mod confinement;
+pub mod home;
+mod login;
+pub mod network;
 pub mod process_tree;
 pub mod reaper;
 pub mod sandbox;
@@ -9,8 +13,9 @@ pub mod signals;
 mod supervisor;
 
 pub use capture::Log;
+pub use login::Login;
 pub use secrets::Secrets;
-pub use supervisor::{Child, Ending, Observer, Stream, Supervisor};
+pub use supervisor::{Child, Ending, Observer, RegistryLogins, Stream, Supervisor};
 
 /// What a short, trusted command prints.
 pub fn output_of(name: &str, command: &duct::Expression, advice: &str) -> anyhow::Result<String> {

@@ -79,6 +79,13 @@ pub fn end_marked(token: &str) -> usize {
 
 fn marked(token: &str) -> Vec<Pid> {
     let marker = format!("{MARKER}={token}");
+    if !cfg!(target_os = "linux") {
+        // With `-E`, each command is followed by its environment.
+        let rows = ps(&["-E", "-ww", "-o", "pid=", "-o", "command="]).into_iter();
+        let marked =
+            rows.filter(|(pid, rest)| *pid != getpid() && rest.contains(&format!(" {marker}")));
+        return marked.map(|(pid, _)| pid).collect();
+    }
     let is_marked = |pid: &Pid| {
         let environment =
             std::fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
@@ -116,11 +123,27 @@ fn parents() -> Vec<(Pid, Pid)> {
             .filter_map(entry)
             .collect()
     } else {
-        let table = duct::cmd!("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=")
-            .read()
-            .unwrap_or_default();
-        let rows = table.lines().filter_map(|row| row.trim().split_once(' '));
-        rows.filter_map(|(child, parent)| Some((pid(child)?, pid(parent)?)))
+        let rows = ps(&["-o", "pid=", "-o", "ppid="]).into_iter();
+        rows.filter_map(|(child, parent)| Some((child, pid(&parent)?)))
             .collect()
     }
+}
+
+/// Each process with the rest of its row, where there is no `/proc`.
+fn ps(options: &[&str]) -> Vec<(Pid, String)> {
+    // Without the marker, or it would find itself.
+    let listing = duct::cmd("/bin/ps", ["-A"].iter().chain(options)).env_remove(MARKER);
+    let output = listing
+        .stdout_capture()
+        .run()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    let row = |line: &str| {
+        let (pid, rest) = line.trim().split_once(' ')?;
+        Some((Pid::from_raw(pid.parse().ok()?)?, rest.to_owned()))
+    };
+    String::from_utf8_lossy(&output)
+        .lines()
+        .filter_map(row)
+        .collect()
 }

@@ -18,8 +18,9 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process_group, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::process_tree;
+use super::login::LoginKeeper;
 use super::sandbox::{Backend, Policy};
+use super::{Login, process_tree};
 
 /// The first argument that makes the `ralph` binary a reaper.
 pub const ARGUMENT: &str = "__warden";
@@ -36,6 +37,7 @@ pub(super) struct Orders {
     pub backend: Backend,
     /// Present when the reaper, not a wrapper, applies it.
     pub policy: Option<Policy>,
+    pub logins: Vec<Login>,
 }
 
 impl Orders {
@@ -80,7 +82,9 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
     let orders = given.map_or_else(Orders::receive, |given| {
         Ok(serde_json::from_slice(given.as_encoded_bytes())?)
     })?;
-    let Some(orders) = orders else { return Ok(0) };
+    let Some(mut orders) = orders else {
+        return Ok(0);
+    };
     std::env::set_current_dir(&orders.dir)
         .with_context(|| format!("cannot start a process in {}", orders.dir.display()))?;
     let mut command = Command::new(&orders.argv[0]);
@@ -95,6 +99,7 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
             None => command.env_remove(name),
         };
     }
+    let mut logins = LoginKeeper::start(std::mem::take(&mut orders.logins));
     let child = match &orders.policy {
         Some(policy) => super::sandbox::spawn_restricted(&mut command, policy),
         None => command.spawn().map_err(Into::into),
@@ -114,6 +119,11 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
             // Without a subreaper (macOS), the group is the only trace of an orphan.
             let _ = kill_process_group(child, Signal::KILL);
             if !any_left {
+                if !cfg!(target_os = "linux") {
+                    // Those that left the group still carry the marker.
+                    process_tree::end_marked(&std::env::var(process_tree::MARKER)?);
+                }
+                logins.finish();
                 return Ok(status.unwrap_or(1));
             }
             // Bubblewrap's own namespace dies with it; listing processes would only cost time.
@@ -122,6 +132,7 @@ async fn watch(runner: i32, given: Option<&OsString>) -> Result<u8> {
             }
             deadline = Some(Instant::now());
         }
+        logins.look();
         tokio::select! {
             _ = ended.recv() => {}
             _ = asked.recv() => {

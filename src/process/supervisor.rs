@@ -15,9 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::MissedTickBehavior;
 
 use super::capture::{Lines, Log};
-use super::reaper::{self, Orders};
-use super::sandbox::{Backend, Policy, places};
-use super::{Secrets, process_tree, signals};
+use super::confinement::Confinement;
+use super::sandbox::{Backend, Clues, Obstacle, Policy, places};
+use super::{Login, Secrets, home, process_tree, reaper, signals};
 use crate::model::clock::Stopwatch;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -35,6 +35,15 @@ pub struct Child {
     /// `None` is for the user's own programs, which run unconfined.
     pub policy: Option<Policy>,
     pub timeout: Duration,
+    /// An agent's logins, which are kept up to date while it runs.
+    pub logins: Vec<Login>,
+    pub registry_logins: RegistryLogins,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RegistryLogins {
+    Withheld,
+    Granted,
 }
 
 impl Child {
@@ -51,6 +60,8 @@ impl Child {
             stdin: Vec::new(),
             policy: None,
             timeout,
+            logins: Vec::new(),
+            registry_logins: RegistryLogins::Withheld,
         }
     }
 
@@ -69,11 +80,27 @@ impl Child {
     }
 
     pub fn withhold_credentials(&mut self, passed: &[String]) {
-        let withheld = places::CREDENTIAL_VARIABLES
-            .iter()
-            .filter(|name| !passed.iter().any(|it| it == *name));
-        self.env
-            .extend(withheld.map(|name| ((*name).to_owned(), None)));
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            if passed.contains(&name) {
+                continue;
+            }
+            if places::CREDENTIAL_VARIABLES.contains(&name.as_str())
+                || places::is_registry_login(&name)
+            {
+                self.env.push((name, None));
+            } else if places::names_a_registry(&name) {
+                self.set(&name, home::without_user(&value.to_string_lossy()));
+            }
+        }
+    }
+
+    /// For the install step alone. Call it after [`Self::withhold_credentials`].
+    pub fn grant_registry_logins(&mut self) {
+        self.env.retain(|(name, _)| {
+            !places::is_registry_login(name) && !places::names_a_registry(name)
+        });
+        self.registry_logins = RegistryLogins::Granted;
     }
 }
 
@@ -146,36 +173,63 @@ impl Supervisor {
 
     /// Returns when the child and all that it started are gone.
     pub fn run(&self, child: &Child, log: &mut Log, observer: &mut dyn Observer) -> Result<Ending> {
+        Ok(self.run_watching_sandbox(child, log, observer)?.0)
+    }
+
+    /// Like [`Self::run`], and also returns what the sandbox kept from the child.
+    pub fn run_watching_sandbox(
+        &self,
+        child: &Child,
+        log: &mut Log,
+        observer: &mut dyn Observer,
+    ) -> Result<(Ending, Vec<Obstacle>)> {
         ensure!(
             child.dir.is_dir(),
             "cannot start a process in {}: there is no such folder",
             child.dir.display()
         );
         let mut reaper = self.start_reaper()?;
+        let confinement = Confinement::of(child, self.backend)?;
         let mut stdin = reaper.process.stdin.take().expect("it is piped");
         stdin
-            .write_all(&self.orders(child).framed()?)
+            .write_all(&confinement.orders(child).framed()?)
             .context("cannot start a process")?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        runtime.block_on(self.attend(&mut reaper.process, stdin, child, log, observer))
+        let mut clues = Clues::new(confinement.backend);
+        let ending = runtime.block_on(self.attend(
+            &mut reaper.process,
+            stdin,
+            child,
+            log,
+            observer,
+            &mut clues,
+        ))?;
+        drop(reaper);
+        let obstacles = confinement.obstacles(child, &clues, ending);
+        confinement.end()?;
+        Ok((ending, obstacles))
     }
 
-    /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status.
-    pub fn run_attached(&self, child: &Child) -> Result<u8> {
+    /// Runs `child` on this process's own stdin, stdout and stderr. Returns its exit status, and what it was refused.
+    pub fn run_attached(&self, child: &Child) -> Result<(u8, Vec<Obstacle>)> {
+        let confinement = Confinement::of(child, self.backend)?;
         let mut reaper = reaper_command(process_tree::token())?
-            .arg(serde_json::to_string(&self.orders(child))?)
+            .arg(serde_json::to_string(&confinement.orders(child))?)
             .spawn()?;
         while signals::received().is_none() {
             if let Some(status) = reaper.try_wait()? {
-                return Ok(status.code().unwrap_or(137) as u8);
+                return Ok((status.code().unwrap_or(137) as u8, confinement.refusals()));
             }
             std::thread::sleep(TICK / 10);
         }
         process_tree::signal(&[Pid::from_child(&reaper)], Signal::TERM);
         reaper.wait()?;
-        Ok(128 + signals::received().unwrap_or_default())
+        Ok((
+            128 + signals::received().unwrap_or_default(),
+            confinement.refusals(),
+        ))
     }
 
     fn start_reaper(&self) -> Result<Reaper> {
@@ -195,34 +249,6 @@ impl Supervisor {
         })
     }
 
-    fn orders(&self, child: &Child) -> Orders {
-        let backend = if child.policy.is_some() {
-            self.backend
-        } else {
-            Backend::Off
-        };
-        let policy = child
-            .policy
-            .as_ref()
-            .map(|policy| policy.settled(child, backend));
-        let wrapper = policy
-            .as_ref()
-            .map(|policy| backend.wrapper(policy, &child.dir))
-            .unwrap_or_default();
-        let (argv, dir, env) = (
-            [wrapper, child.argv.clone()].concat(),
-            child.dir.clone().into(),
-            child.env.clone(),
-        );
-        Orders {
-            argv,
-            dir,
-            env,
-            backend,
-            policy: policy.filter(|_| backend == Backend::Landlock),
-        }
-    }
-
     async fn attend(
         &self,
         reaper: &mut std::process::Child,
@@ -230,6 +256,7 @@ impl Supervisor {
         child: &Child,
         log: &mut Log,
         observer: &mut dyn Observer,
+        clues: &mut Clues,
     ) -> Result<Ending> {
         let (stdout, stderr) = reaper
             .stdout
@@ -281,6 +308,7 @@ impl Supervisor {
             if let Some(lines) = lines {
                 let lines = self.secrets.mask(&lines);
                 log.write(&lines)?;
+                clues.read(&lines);
                 observer.output(stream, &lines);
             }
         }

@@ -134,6 +134,7 @@ fn opening(run: &RunStarted) -> String {
     } else {
         String::new()
     };
+    let terms: String = run.terms.iter().map(|line| format!("\n{line}")).collect();
     let RunStarted {
         done,
         total,
@@ -144,7 +145,7 @@ fn opening(run: &RunStarted) -> String {
     } = run;
     format!(
         "{}: {done} of {total} done, on {branch}\nagent: {agent}{jobs}\nchecks: \
-         {checks}\nsandbox: {sandbox}",
+         {checks}\nsandbox: {sandbox}{terms}",
         run.prd.display()
     )
 }

@@ -8,8 +8,8 @@ use super::Workspace;
 use crate::context::AttemptContext;
 use crate::git::{self, Repo};
 use crate::model::{AgentKind, Globs, files, fingerprint};
-use crate::process::Child;
 use crate::process::sandbox::{Access, Backend, Policy, StandIn};
+use crate::process::{Child, home};
 
 impl Workspace {
     /// Gives `child` its environment and its sandbox. `access` is what it may do to the files, and
@@ -25,8 +25,6 @@ impl Workspace {
         self.redirect_tools(child);
         files::make_private(&self.temporary_dir())?;
         child.set("TMPDIR", self.temporary_dir());
-        // nyc would otherwise write in the home folder.
-        child.set("SPAWN_WRAP_SHIM_ROOT", self.temporary_dir());
         child.set("RALPH_ATTEMPT", attempt.number.to_string());
         child.set(
             "RALPH_STORY_ID",
@@ -42,6 +40,9 @@ impl Workspace {
             .set(Access::Read, [&self.scratch])
             .set(access, [self.dir()])
             .set(Access::Write, [self.temporary_dir()]);
+        if attempt.context.is_sealed {
+            home::start_afresh(policy, &self.scratch.join("home"))?;
+        }
         // Under Landlock a read-only hole would stop new files beside it. There the guard alone
         // catches a change to these.
         if attempt.context.backend() != Backend::Landlock {

@@ -230,20 +230,20 @@ impl Workspace {
         let mut child = Child::shell(command, self.dir(), context.settings.check_timeout.0);
         child.set("CI", "1");
         self.confine(attempt, &mut child, Access::Write, &[])?;
+        child.grant_registry_logins();
         let mut log = Log::open(&attempt.dir.join(file::CHECKS))?;
         log.write(&context.mask(&format!("$ {command}\n")))?;
         let mut output = OutputEnd {
             attempt,
             text: String::new(),
         };
-        let ending = context.supervisor.run(&child, &mut log, &mut output)?;
+        let ending = attempt.supervise(&child, &mut log, &mut output)?;
         log.finish()?;
         self.snapshot()?;
         attempt.go_on()?;
         if ending == Ending::Exited(0) {
             return Ok(None);
         }
-        attempt.explain_denial(context.backend().denial(&output.text))?;
         Ok(Some(SetupFailed {
             command: context.mask(command).into_owned(),
             output: text::plain(output.text.trim_end()).into_owned(),

@@ -126,7 +126,8 @@ fn doctor_says_what_is_enforced_and_what_would_stop_a_run() {
         .ralph("doctor")
         .exits(0)
         .says("`sh check.sh` passes")
-        .says("home/.ssh")
+        .says("of your home folder they can read")
+        .never_says(".ssh")
         .says("1 story, 1 open");
     world
         .write("broken", "no linker")

@@ -75,15 +75,12 @@ fn the_command_reference() {
 }
 
 #[test]
-fn the_safety_page_lists_every_withheld_credential() {
-    let page = read("docs/safety.md");
-    for name in places::CREDENTIAL_PATHS
-        .iter()
-        .chain(places::CREDENTIAL_VARIABLES)
-    {
+fn the_sandbox_page_lists_the_withheld_variables() {
+    let page = read("docs/sandbox.md");
+    for name in places::CREDENTIAL_VARIABLES {
         assert!(
             page.contains(&format!("`{name}`")),
-            "docs/safety.md does not list {name}"
+            "docs/sandbox.md does not list {name}"
         );
     }
 }

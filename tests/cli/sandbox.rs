@@ -8,7 +8,7 @@ try() { name=$1; shift; (eval "$*") >/dev/null 2>&1 && printf '%s ' $name; }
 try workspace 'touch made && rm made'
 try temp 'touch $TMPDIR/t'
 try cache 'mkdir -p ~/.cache/tool && touch ~/.cache/tool/c'
-try home 'touch ~/escaped'
+try home 'touch ~/escaped && test -e $ROOT/home/.bash_history -a -e $ROOT/home/escaped'
 try beside 'touch $ROOT/escaped'
 try bin 'touch ~/.cache/bin/git'
 try git 'touch $ROOT/repo/.git/x && test -e $ROOT/repo/.git/ralph/journal.jsonl'
@@ -25,7 +25,13 @@ echo
 
 fn furnished() -> World {
     let world = World::new(1);
-    for secret in [".ssh/id", ".aws/credentials", ".netrc", ".codex/auth.json"] {
+    for secret in [
+        ".bash_history",
+        ".ssh/id",
+        ".aws/credentials",
+        ".netrc",
+        ".codex/auth.json",
+    ] {
         world.write(&format!("../home/{secret}"), "secret");
     }
     let root = world.root.display().to_string();

@@ -1,10 +1,36 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Access, Policy};
+use super::{Access, Backend, Policy};
 
 const BASE: &str = "bwrap --unshare-user --cap-drop ALL --unshare-pid --die-with-parent --new-session \
                     --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp";
+
+/// Ubuntu 24.04 gives user namespaces only to programs with an AppArmor profile that says so. `action.yml` does the same.
+const ALLOW_NAMESPACES: &str = "echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' \
+    | sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap";
+
+/// What would make it work here.
+pub fn remedy() -> String {
+    let restriction =
+        std::fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+    let mut commands = Vec::new();
+    if which::which("bwrap").is_err() {
+        commands.push("sudo apt-get install bubblewrap");
+    }
+    if restriction.is_ok_and(|setting| setting.trim() == "1") {
+        commands.push(ALLOW_NAMESPACES);
+    }
+    if commands.is_empty() {
+        return format!(
+            "bubblewrap needs user namespaces, which most containers forbid; on Ubuntu 24.04, run:\n  {ALLOW_NAMESPACES}"
+        );
+    }
+    format!(
+        "to make bubblewrap work on Debian or Ubuntu, run:\n  {}",
+        commands.join("\n  ")
+    )
+}
 
 pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
     let mut argv: Vec<OsString> = BASE.split_whitespace().map(Into::into).collect();
@@ -12,6 +38,10 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
         argv.push(option.into());
         argv.extend(paths.iter().map(Into::into));
     };
+    if policy.network.is_some() {
+        add("--unshare-net", &[]);
+    }
+    let home = policy.mounted_home(Backend::Bubblewrap);
     let bind = |access| {
         if access == Access::Write {
             "--bind"
@@ -26,14 +56,16 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
         if stand_in.is_some_and(|stand_in| path.starts_with(&stand_in.place)) {
             continue;
         }
-        // Each mount costs time, so skip those that change nothing.
-        let outside = path.parent().and_then(|parent| policy.access(parent));
-        if outside.unwrap_or(if path.starts_with("/tmp") {
-            Access::Hidden
-        } else {
-            Access::Read
-        }) == access
-        {
+        if let Some((private, _)) = home.filter(|(_, place)| place == path) {
+            add("--bind", &[private, path]);
+            continue;
+        }
+        // Each mount costs time, so skip those that change nothing. A hidden folder in the private home
+        // is still emptied if parts of it are given, so that their mount points do not stay behind.
+        let parent = path.parent().unwrap_or(path);
+        let keeps_home_tidy =
+            home.is_some() && policy.is_veiled(parent) && policy.gives_part_of(path);
+        if access_so_far(policy, parent) == access && !keeps_home_tidy {
             continue;
         }
         match access {
@@ -50,6 +82,15 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
             add(bind(access), &[path, &place]);
         }
     }
+    for (link, target) in &policy.links {
+        // Those in the private home have been made there.
+        let is_in_home =
+            home.is_some_and(|(_, place)| link.starts_with(place)) && policy.is_veiled(link);
+        let is_replaced = stand_in.is_some_and(|stand_in| link.starts_with(&stand_in.place));
+        if access_so_far(policy, link) == Access::Hidden && !is_in_home && !is_replaced {
+            add("--symlink", &[target, link]);
+        }
+    }
     for (source, target, access) in &policy.mounts {
         add(bind(*access), &[source, target]);
     }
@@ -62,9 +103,29 @@ pub fn arguments(policy: &Policy, dir: &Path) -> Vec<OsString> {
     argv
 }
 
+/// What the sandbox makes of `path` with no further mount.
+fn access_so_far(policy: &Policy, path: &Path) -> Access {
+    let unruled = if path.starts_with("/tmp") {
+        Access::Hidden
+    } else {
+        Access::Read
+    };
+    policy.access(path).unwrap_or(unruled)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_action_runs_the_commands_that_doctor_gives() {
+        for command in ALLOW_NAMESPACES.split(" && ") {
+            assert!(
+                include_str!("../../../action.yml").contains(command),
+                "{command}"
+            );
+        }
+    }
 
     #[test]
     fn folders_are_mounted_before_what_is_in_them() {

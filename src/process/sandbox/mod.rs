@@ -3,6 +3,7 @@
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod obstacle;
 pub mod places;
 mod policy;
 mod seatbelt;
@@ -15,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
 pub(super) use self::landlock::spawn_restricted;
-use crate::model::{display_as_serialized, regex, text};
+use crate::model::{Problem, display_as_serialized};
+pub(super) use obstacle::Clues;
+pub use obstacle::Obstacle;
 pub use policy::{Access, Policy, StandIn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,10 +42,13 @@ impl Backend {
                 Err(why) => refusals.push(format!("{backend}: {why:#}")),
             }
         }
-        bail!(
-            "no sandbox works here ({})\nhint: install bubblewrap, or pass `--sandbox off` to let agents do all that you can",
-            refusals.join("; ")
-        )
+        let mut problem = Problem::new(format!("no sandbox works here ({})", refusals.join("; ")));
+        if candidates.contains(&Self::Bubblewrap) {
+            problem = problem.hint(bubblewrap::remedy());
+        }
+        Err(problem
+            .hint("`--sandbox off` lets agents do all that you can")
+            .into())
     }
 
     fn probe(self) -> Result<()> {
@@ -54,7 +60,11 @@ impl Backend {
             Self::Landlock => bail!("it needs Linux"),
             Self::Bubblewrap | Self::Seatbelt => {}
         }
-        let argv = self.wrapper(&Policy::default(), Path::new("/"));
+        let mut argv = self.wrapper(&Policy::default(), Path::new("/"));
+        if self == Self::Bubblewrap {
+            // Some systems allow all but this.
+            argv.insert(1, "--unshare-net".into());
+        }
         let Ok(program) = which::which(&argv[0]) else {
             bail!("{} is not installed", argv[0].display())
         };
@@ -84,24 +94,29 @@ impl Backend {
         }
     }
 
-    /// The first line of `output` that looks like this back end refusing a write.
-    pub fn denial(self, output: &str) -> Option<String> {
-        let phrases: &[&str] = match self {
-            Self::Bubblewrap => &["ead-only file system"],
-            Self::Landlock => &["ermission denied"],
-            Self::Seatbelt => &["peration not permitted"],
-            Self::Off => &[],
-        };
-        let at = phrases
-            .iter()
-            .find_map(|phrase| memchr::memmem::find(output.as_bytes(), phrase.as_bytes()))?;
-        let nearby = &output[output.floor_char_boundary(at.saturating_sub(200))
-            ..output.ceil_char_boundary(at + 200)];
-        // An agent's tool output sits inside a line of JSON.
-        let mut lines = regex!(r#"\n|\\n|":"|",""#).split(nearby);
-        let line = lines.find(|line| phrases.iter().any(|phrase| line.contains(phrase)))?;
-        // Git's directory is read-only on purpose, and no setting should change that.
-        (!line.contains(".git/")).then(|| text::one_line(line, 200))
+    /// Whether it can hold a child to a list of hosts.
+    pub fn confines_network(self) -> bool {
+        matches!(self, Self::Bubblewrap | Self::Seatbelt)
+    }
+
+    /// What it does not enforce, of all that bubblewrap does.
+    pub fn shortfall(self) -> Option<Problem> {
+        match self {
+            Self::Landlock => {
+                let problem = Problem::new(
+                    "Landlock cannot confine the network: agents and checks can reach any host, and every port and socket of this machine",
+                );
+                Some(if Self::Bubblewrap.probe().is_ok() {
+                    problem
+                } else {
+                    problem.hint(bubblewrap::remedy())
+                })
+            }
+            Self::Seatbelt => Some(Problem::new(
+                "Seatbelt is untested, and lets agents and checks reach every port of this machine",
+            )),
+            Self::Bubblewrap | Self::Off => None,
+        }
     }
 }
 

@@ -1,16 +1,20 @@
-//! Where caches and credentials live. `docs/safety.md` lists these, and a test holds it to that.
+//! Where credentials live, and how the home folder is laid out.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use crate::model::files::{self, home, in_home};
+use crate::model::regex;
 
-/// Files and folders in the home folder.
-pub const CREDENTIAL_PATHS: &[&str] = &[
+/// Files and folders in the home folder that stay hidden even where a command names them, or what holds them is shown.
+const CREDENTIAL_PATHS: &[&str] = &[
     ".ssh",
     ".gnupg",
     ".password-store",
     ".local/share/keyrings",
     ".netrc",
+    ".pgpass",
+    ".my.cnf",
     ".git-credentials",
     ".config/git/credentials",
     ".git-credential-cache",
@@ -30,6 +34,7 @@ pub const CREDENTIAL_PATHS: &[&str] = &[
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".gem/credentials",
+    ".local/share/gem/credentials",
 ];
 
 pub const CREDENTIAL_VARIABLES: &[&str] = &[
@@ -78,15 +83,100 @@ const CREDENTIAL_POINTERS: &[&str] = &[
     "KUBECONFIG",
 ];
 
+/// Folders in the home folder where unrelated programs, or one program's cache and logins, lie side by side.
+const MIXED_FOLDERS: &str = ".cache .config .local .local/share .local/state .cargo .m2 .gradle .bun .npm .yarn .nuget .dotnet go .local/share/pnpm Library/pnpm \
+    Library Library/Caches Library/Preferences";
+
+const PERSONAL_FOLDERS: [&str; 3] = ["Desktop", "Documents", "Downloads"];
+
+/// Variables that move a folder which tools write to, each with its usual place. Children get none of them, and so use
+/// that place in their private home.
+pub const MOVED_FOLDERS: [(&str, &str); 15] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("CARGO_HOME", ".cargo"),
+    ("GOPATH", "go"),
+    ("GOMODCACHE", "go/pkg/mod"),
+    ("GRADLE_USER_HOME", ".gradle"),
+    ("NUGET_PACKAGES", ".nuget/packages"),
+    ("npm_config_cache", ".npm"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("npm_config_userconfig", ".npmrc"),
+    ("PIP_CONFIG_FILE", ".config/pip/pip.conf"),
+    ("GIT_CONFIG_GLOBAL", ".gitconfig"),
+    ("NETRC", ".netrc"),
+];
+
+/// Whether `name` is a variable that moves a cache which a child could not write to.
+pub fn moves_a_cache(name: &str) -> bool {
+    regex!(r"^(?:GOCACHE|PRE_COMMIT_HOME|S?CCACHE_DIR|NPM_CONFIG_CACHE|DENO_DIR|HF_HOME|COREPACK_HOME|(?:PIP|UV|POETRY|YARN|COMPOSER|BUN_INSTALL)_CACHE_(?:DIR|FOLDER))$").is_match(name)
+}
+
+/// Where the user keeps what is usually at `usual` in the home folder.
+pub fn of_user(usual: impl AsRef<Path>) -> PathBuf {
+    let usual = usual.as_ref();
+    // The more particular variables come later.
+    for (variable, folder) in MOVED_FOLDERS.iter().rev() {
+        if let Ok(rest) = usual.strip_prefix(folder)
+            && let Some(moved) = std::env::var_os(variable).filter(|moved| !moved.is_empty())
+        {
+            return Path::new(&moved)
+                .components()
+                .chain(rest.components())
+                .collect();
+        }
+    }
+    home().join(usual)
+}
+
+/// Whether showing `folder` for the sake of one thing in it would give away much else.
+pub fn holds_many_things(folder: &Path) -> bool {
+    static HOME: LazyLock<PathBuf> = LazyLock::new(|| files::resolved(&home()));
+    static MIXED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        let names = MIXED_FOLDERS.split_whitespace().chain(PERSONAL_FOLDERS);
+        let spellings = names.flat_map(|name| [HOME.join(name), files::resolved(&of_user(name))]);
+        spellings.chain(["/tmp".into()]).collect()
+    });
+    HOME.starts_with(folder) || MIXED.iter().any(|mixed| mixed == folder)
+}
+
+pub fn is_written_by_tools(folder: &Path) -> bool {
+    holds_many_things(folder) && !PERSONAL_FOLDERS.iter().any(|name| folder.ends_with(name))
+}
+
+/// Where ralph keeps workspaces, private homes and shared logins.
+pub fn state() -> PathBuf {
+    files::resolved(&in_home("XDG_STATE_HOME", ".local/state")).join("ralph")
+}
+
+/// Whether `name` is a variable that a package manager logs in to a registry with.
+pub fn is_registry_login(name: &str) -> bool {
+    regex!(
+        r"(?xi)^(?: NPM_TOKEN | NPM_AUTH_TOKEN | NODE_AUTH_TOKEN | npm_config_.*(?:_auth|_authtoken|_password)
+        | YARN_NPM_AUTH_\w+ | CARGO_REGISTRIES_\w+_TOKEN | POETRY_HTTP_BASIC_\w+ | UV_INDEX_\w+_PASSWORD
+        | COMPOSER_AUTH | HEX_API_KEY | NuGetPackageSourceCredentials_\w+ | BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV) )$"
+    )
+    .is_match(name)
+}
+
+/// Whether `name` is a variable that tells a package manager where its registry is.
+pub fn names_a_registry(name: &str) -> bool {
+    regex!(
+        r"(?xi)^(?: (?:npm_config_|yarn_|corepack_|bun_config_).*(?:registry|registry_server|mirror|disturl)
+        | (?:PIP|UV)_(?:\w+_)?(?:INDEX|INDEX_URL|FIND_LINKS|MIRROR) | CARGO_REGISTRIES_\w+_INDEX | RUSTUP_DIST_SERVER
+        | GOPROXY | GOSUMDB | HEX_MIRROR | PUB_HOSTED_URL | CONDA_CHANNEL_ALIAS | HF_ENDPOINT | MVNW_REPOURL
+        | BUNDLE_MIRROR__\w+ | PLAYWRIGHT_DOWNLOAD_HOST )$"
+    )
+    .is_match(name)
+}
+
 /// The credentials on disk, and the sockets that would run a command outside the sandbox.
 pub fn credentials(passed_variables: &[String]) -> Vec<PathBuf> {
-    let in_config = |path: &str| {
-        Some(in_home("XDG_CONFIG_HOME", ".config").join(path.strip_prefix(".config/")?))
-    };
     let listed = CREDENTIAL_PATHS
         .iter()
-        .flat_map(|path| [Some(home().join(path)), in_config(path)])
-        .flatten();
+        .flat_map(|path| [home().join(path), of_user(path)]);
     let withheld = CREDENTIAL_POINTERS
         .iter()
         .filter(|name| !passed_variables.iter().any(|passed| passed == *name));
@@ -104,55 +194,4 @@ pub fn credentials(passed_variables: &[String]) -> Vec<PathBuf> {
 /// Holds the desktop's keyring and message bus.
 pub fn session_sockets() -> PathBuf {
     format!("/run/user/{}", rustix::process::getuid().as_raw()).into()
-}
-
-/// The package caches, made first where their tool is installed: a sandbox can only open up what exists.
-pub fn caches() -> Vec<PathBuf> {
-    let cargo = in_home("CARGO_HOME", ".cargo");
-    let by_tool = [
-        ("sh", in_home("XDG_CACHE_HOME", ".cache")),
-        ("cargo", cargo.join("registry")),
-        ("cargo", cargo.join("git")),
-        ("npm", in_home("npm_config_cache", ".npm")),
-        ("pnpm", home().join(".local/share/pnpm/store")),
-        ("yarn", home().join(".yarn/berry")),
-        ("bun", home().join(".bun/install/cache")),
-        ("go", in_home("GOPATH", "go").join("pkg")),
-        ("mvn", home().join(".m2/repository")),
-        ("gradle", home().join(".gradle/caches")),
-    ];
-    for (tool, cache) in &by_tool {
-        if !cache.exists() && home().is_dir() && which::which(tool).is_ok() {
-            // A read-only home is no reason to stop.
-            let _ = files::make_private(cache);
-        }
-    }
-    let moved = [
-        "PIP_CACHE_DIR",
-        "UV_CACHE_DIR",
-        "GOCACHE",
-        "GOMODCACHE",
-        "PRE_COMMIT_HOME",
-        "SCCACHE_DIR",
-        "CARGO_TARGET_DIR",
-    ];
-    let locks = [".package-cache", ".package-cache-mutate"].map(|name| cargo.join(name));
-    let others = [
-        "Library/Caches",
-        "Library/pnpm/store",
-        ".gradle/wrapper",
-        ".gradle/daemon",
-        ".gradle/native",
-    ];
-    (by_tool.into_iter().map(|(_, cache)| cache))
-        .chain(
-            moved
-                .iter()
-                .filter_map(std::env::var_os)
-                .map(PathBuf::from)
-                .inspect(|cache| drop(files::make_private(cache))),
-        )
-        .chain(locks)
-        .chain(others.map(|path| home().join(path)))
-        .collect()
 }

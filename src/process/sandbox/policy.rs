@@ -1,11 +1,17 @@
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Backend;
+use super::{Backend, places};
 use crate::model::{files, regex};
 use crate::process::Child;
+use crate::process::home::{self, PrivateHome};
+use crate::process::network::{Network, services};
+
+/// As many as Linux follows on the way to one file.
+const MOST_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
@@ -18,13 +24,23 @@ pub enum Access {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Policy {
     /// Sorted, so a folder comes before what is in it.
-    pub(super) rules: BTreeMap<PathBuf, Access>,
+    pub(in crate::process) rules: BTreeMap<PathBuf, Access>,
     /// Shows the first path at the second. Only bubblewrap can.
     pub mounts: Vec<(PathBuf, PathBuf, Access)>,
     /// Shows a folder in another's place, with the rules within it. Only bubblewrap can.
     pub stand_in: Option<StandIn>,
     /// Under Landlock, hides the names in hidden folders too. The folders above them then cannot be listed.
     pub hides_names: bool,
+    /// The user's home folder, if it is hidden. [`Self::show`] brings parts of it back.
+    pub(in crate::process) hidden_home: Option<PathBuf>,
+    /// The links on the way to what is shown, each with its target. Their own folders may be hidden.
+    pub(in crate::process) links: BTreeMap<PathBuf, PathBuf>,
+    /// The home folder that children get in place of the user's.
+    #[serde(skip)]
+    pub home: Option<Arc<PrivateHome>>,
+    /// `None` leaves the network open.
+    #[serde(skip)]
+    pub network: Option<Network>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,9 +72,87 @@ impl Policy {
         self
     }
 
+    /// Hides the user's home folder, unless that would hide the system or the project at `root` is that folder.
+    pub fn hide_home(&mut self, root: &Path) -> &mut Self {
+        let home = files::resolved(&files::home());
+        let holds_system = ["/usr/bin", "/tmp", "/var/tmp"]
+            .iter()
+            .any(|path| Path::new(path).starts_with(&home));
+        if home.is_dir() && !holds_system && !home.starts_with(root) {
+            self.set(Access::Hidden, [&home]);
+            self.hidden_home = Some(home);
+        }
+        self
+    }
+
+    /// Lets `path` be read, by that name, if all that keeps it out of sight is the private home or the private `/tmp`.
+    /// What a rule of its own hides stays hidden, and so does a folder that holds many unrelated things.
+    pub fn show(&mut self, path: &Path) -> &mut Self {
+        if let Some(real) = self.keep_links_to(path)
+            && self.is_veiled(&real)
+            && !places::holds_many_things(&real)
+        {
+            self.rules.insert(real, Access::Read);
+        }
+        self
+    }
+
+    /// Keeps `path` leading where it does outside the sandbox. Returns where that is.
+    pub fn keep_links_to(&mut self, path: &Path) -> Option<PathBuf> {
+        let real = path.canonicalize().ok()?;
+        let mut path = std::path::absolute(path).ok()?;
+        for _ in 0..MOST_LINKS {
+            if path == real {
+                break;
+            }
+            let Some(next) = self.keep_first_link(&path) else {
+                break;
+            };
+            path = next;
+        }
+        Some(real)
+    }
+
+    /// Returns `path` with its first link replaced by the target, or `None` if it has no link.
+    fn keep_first_link(&mut self, path: &Path) -> Option<PathBuf> {
+        let mut rest = path.components();
+        let mut link = PathBuf::new();
+        let mut target = loop {
+            match rest.next()? {
+                Component::ParentDir => drop(link.pop()),
+                step => link.push(step),
+            }
+            if let Ok(target) = link.read_link() {
+                break link.parent()?.join(target);
+            }
+        };
+        // A link such as `~/.cache` would take the private folder of that name with it, so go one step further.
+        while places::holds_many_things(&link) && link != files::home() {
+            let Some(step) = rest.next() else {
+                return Some(target);
+            };
+            link.push(step);
+            target.push(step);
+        }
+        self.links.insert(link, target.clone());
+        Some(target.components().chain(rest).collect())
+    }
+
+    /// Whether `path` is out of sight, though no rule hides it in particular.
+    pub(in crate::process) fn is_veiled(&self, path: &Path) -> bool {
+        match self.nearest_rule(path) {
+            Some((ruled, access)) => {
+                access == Access::Hidden && Some(ruled) == self.hidden_home.as_deref()
+            }
+            None => path.starts_with("/tmp"),
+        }
+    }
+
     /// Takes back every rule that hides `path` or something in it.
     pub fn reveal(&mut self, path: &Path) -> &mut Self {
+        self.keep_links_to(path);
         let path = files::resolved(path);
+        self.hidden_home.take_if(|home| home.starts_with(&path));
         self.rules
             .retain(|ruled, access| *access != Access::Hidden || !ruled.starts_with(&path));
         if self.access(&path) == Some(Access::Hidden) {
@@ -73,19 +167,47 @@ impl Policy {
         self
     }
 
+    /// What is hidden in particular, which the home folder as a whole is not.
     pub fn hidden_paths(&self) -> impl Iterator<Item = &PathBuf> {
-        let hidden = self
+        self.paths_with(Access::Hidden)
+            .filter(|path| Some(*path) != self.hidden_home.as_ref())
+    }
+
+    pub fn paths_with(&self, wanted: Access) -> impl Iterator<Item = &PathBuf> {
+        let ruled = self
             .rules
             .iter()
-            .filter(|(_, access)| **access == Access::Hidden);
-        hidden.map(|(path, _)| path)
+            .filter(move |(_, access)| **access == wanted);
+        ruled.map(|(path, _)| path)
     }
 
     /// What the nearest rule says of `path`.
-    pub(super) fn access(&self, path: &Path) -> Option<Access> {
+    pub fn access(&self, path: &Path) -> Option<Access> {
+        self.nearest_rule(path).map(|(_, access)| access)
+    }
+
+    fn nearest_rule<'p>(&self, path: &'p Path) -> Option<(&'p Path, Access)> {
         path.ancestors()
-            .find_map(|path| self.rules.get(path))
-            .copied()
+            .find_map(|path| Some((path, *self.rules.get(path)?)))
+    }
+
+    /// Whether anything below `folder` is given to the child.
+    pub(in crate::process) fn gives_part_of(&self, folder: &Path) -> bool {
+        let ruled = self
+            .rules
+            .iter()
+            .filter(|(_, access)| **access != Access::Hidden);
+        let mut given = ruled
+            .map(|(path, _)| path)
+            .chain(self.mounts.iter().map(|(_, target, _)| target));
+        given.any(|path| path.starts_with(folder))
+    }
+
+    /// The private home, and the user's home folder, if `backend` shows the first in place of the second.
+    pub fn mounted_home(&self, backend: Backend) -> Option<(&Path, &Path)> {
+        let (private, place) = (self.home.as_ref()?, self.hidden_home.as_ref()?);
+        let is_hidden = self.rules.get(place) == Some(&Access::Hidden);
+        (backend == Backend::Bubblewrap && is_hidden).then_some((private.dir(), place))
     }
 
     /// The policy as it applies to `child`.
@@ -93,26 +215,47 @@ impl Policy {
         let mut policy = self.clone();
         policy.rules.retain(|path, _| path.exists());
         if backend == Backend::Bubblewrap {
-            // /tmp is private there, so bring back the parts that the command is known to need.
-            let inherited =
-                std::env::vars_os().filter(|(name, _)| name != "OLDPWD" && name != "TMPDIR");
-            let mentions = child
-                .argv
-                .iter()
-                .cloned()
-                .chain(inherited.map(|(_, value)| value));
-            for mention in mentions.chain(self.rules.keys().map(Into::into)) {
-                for found in regex!(r#"(?:^|[ \t\n:='"<])(/tmp/[^/ \t\n:;'"]+)"#)
-                    .captures_iter(&mention.to_string_lossy())
-                {
-                    if policy.access(found[1].as_ref()).is_none()
-                        && !Path::new(&found[1]).is_symlink()
-                    {
-                        policy.set(Access::Read, [&found[1]]);
-                    }
+            policy.show_needed_parts_of_tmp(child);
+        }
+        let dir = self
+            .stand_in
+            .as_ref()
+            .and_then(|stand_in| stand_in.place_of(&child.dir));
+        for argument in &child.argv {
+            home::show_named_in(
+                &mut policy,
+                &argument.to_string_lossy(),
+                dir.as_ref().unwrap_or(&child.dir),
+            );
+        }
+        policy
+    }
+
+    /// `/tmp` is private under bubblewrap.
+    fn show_needed_parts_of_tmp(&mut self, child: &Child) {
+        let inherited =
+            std::env::vars_os().filter(|(name, _)| name != "OLDPWD" && name != "TMPDIR");
+        let mut mentions = child.argv.clone();
+        mentions.extend(inherited.map(|(_, value)| value));
+        mentions.extend(self.rules.keys().map(Into::into));
+        let shared_ports = self
+            .network
+            .iter()
+            .flat_map(|network| network.ports.keys().copied());
+        mentions.extend(
+            services::sockets(shared_ports.chain([5432]))
+                .into_iter()
+                .map(Into::into),
+        );
+        for mention in mentions {
+            for found in regex!(r#"(?:^|[ \t\n:='"<])(/tmp/[^/ \t\n:;'"]+)"#)
+                .captures_iter(&mention.to_string_lossy())
+            {
+                let path = Path::new(&found[1]);
+                if self.access(path).is_none() && !path.is_symlink() {
+                    self.set(Access::Read, [path]);
                 }
             }
         }
-        policy
     }
 }

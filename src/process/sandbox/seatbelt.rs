@@ -1,46 +1,177 @@
 //! macOS. The profile is tested as a value only.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use super::{Access, Policy};
+use crate::process::network::services;
+
+/// Unlike the profiles of Codex and of Anthropic's sandbox runtime, this starts from "allow", since it must also run
+/// browsers and compilers that nobody has listed the needs of. So it names the ways to have another process act for it.
+const BASE: &str = r#"(version 1)
+(allow default)
+(deny appleevent-send lsopen job-creation)
+(deny signal)
+(allow signal (target same-sandbox))
+(deny user-preference-write)
+(deny file-write*)
+(allow file-write* (subpath "/dev"))
+"#;
+
+/// There is one loopback for the whole machine, and tests start servers on any port of it.
+const LOOPBACK_ONLY: &str = r#"(deny network-outbound)
+(allow network-outbound (remote ip "localhost:*"))
+"#;
 
 pub fn arguments(policy: &Policy) -> Vec<OsString> {
-    let mut argv: Vec<OsString> = vec!["/usr/bin/sandbox-exec".into()];
-    let mut profile =
-        r#"(version 1)(allow default)(deny file-write*)(allow file-write* (subpath "/dev"))"#
-            .to_owned();
-    // The last rule that matches wins. Paths go in as parameters, so that none is read as profile text.
-    for (index, (path, access)) in policy.rules.iter().enumerate() {
-        let mut parameter = OsString::from(format!("-DP{index}="));
-        parameter.push(path);
-        argv.push(parameter);
-        let (read, write) = match access {
-            Access::Write => ("allow", "allow"),
-            Access::Read => ("allow", "deny"),
-            Access::Hidden => ("deny", "deny"),
-        };
-        let place = format!(r#"(subpath (param "P{index}"))"#);
-        profile += &format!("({read} file-read-data {place})({write} file-write* {place})");
+    let mut profile = Profile {
+        text: BASE.to_owned(),
+        parameters: Vec::new(),
+    };
+    // Apple's tools ask the system for this folder, whatever `$TMPDIR` says.
+    if let Some(folder) = system_temporary_folder() {
+        profile.add("allow file-write*", "subpath", &folder);
     }
-    argv.extend(["-p".into(), profile.into()]);
-    argv
+    // The last rule that matches wins.
+    for (path, access) in &policy.rules {
+        let read = if *access == Access::Hidden {
+            "deny"
+        } else {
+            "allow"
+        };
+        let write = if *access == Access::Write {
+            "allow"
+        } else {
+            "deny"
+        };
+        profile.add(&format!("{read} file-read-data"), "subpath", path);
+        profile.add(&format!("{write} file-write*"), "subpath", path);
+    }
+    // Finding the working directory reads each folder above it. That shows their names, and nothing in them.
+    let given = policy
+        .rules
+        .iter()
+        .filter(|(_, access)| **access != Access::Hidden);
+    let above: BTreeSet<_> = given
+        .flat_map(|(path, _)| path.ancestors().skip(1))
+        .collect();
+    for folder in above {
+        if policy.access(folder) == Some(Access::Hidden) && !policy.hides_names {
+            profile.add("allow file-read-data", "literal", folder);
+        }
+    }
+    // Rules go by path, so renaming a folder would take what is protected in it out from under its rule.
+    let protected = policy
+        .rules
+        .iter()
+        .filter(|(_, access)| **access != Access::Write);
+    let above: BTreeSet<_> = protected
+        .flat_map(|(path, _)| path.ancestors().skip(1))
+        .collect();
+    for folder in above {
+        profile.add("deny file-write-unlink", "literal", folder);
+    }
+    if let Some(network) = &policy.network {
+        profile.text += LOOPBACK_ONLY;
+        let sockets = services::sockets(network.ports.keys().copied());
+        let sockets = sockets
+            .iter()
+            .filter_map(|socket| socket.canonicalize().ok());
+        let given = policy
+            .rules
+            .iter()
+            .filter(|(_, access)| **access != Access::Hidden);
+        for path in given.map(|(path, _)| path.clone()).chain(sockets) {
+            profile.add("allow network-outbound", "subpath", &path);
+        }
+    }
+    profile.into_arguments()
+}
+
+fn system_temporary_folder() -> Option<PathBuf> {
+    let folder = std::env::temp_dir().canonicalize().ok()?;
+    folder.starts_with("/private/var/folders").then_some(folder)
+}
+
+struct Profile {
+    text: String,
+    /// Paths go in as parameters, so that none is read as profile text.
+    parameters: Vec<PathBuf>,
+}
+
+impl Profile {
+    fn add(&mut self, rule: &str, filter: &str, path: &Path) {
+        let known = self.parameters.iter().position(|known| known == path);
+        let index = known.unwrap_or(self.parameters.len());
+        if known.is_none() {
+            self.parameters.push(path.to_owned());
+        }
+        self.text += &format!("({rule} ({filter} (param \"P{index}\")))\n");
+    }
+
+    fn into_arguments(self) -> Vec<OsString> {
+        let mut argv: Vec<OsString> = vec!["/usr/bin/sandbox-exec".into()];
+        for (index, path) in self.parameters.iter().enumerate() {
+            let mut parameter = OsString::from(format!("-DP{index}="));
+            parameter.push(path);
+            argv.push(parameter);
+        }
+        argv.extend(["-p".into(), self.text.into(), "--".into()]);
+        argv
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::process::network::Network;
+
+    /// The profile with its parameters filled in.
+    fn profile(policy: &Policy) -> String {
+        let argv: Vec<_> = arguments(policy)
+            .into_iter()
+            .map(|word| word.into_string().unwrap())
+            .collect();
+        let mut text = argv[argv.len() - 2].clone();
+        assert!(!text.contains("/me"), "{text}");
+        for (name, path) in argv
+            .iter()
+            .filter_map(|word| word.strip_prefix("-D")?.split_once('='))
+        {
+            text = text.replace(&format!("(param \"{name}\")"), path);
+        }
+        text
+    }
 
     #[test]
     fn deeper_rules_come_later_and_paths_stay_out_of_the_profile() {
-        let rules = [("/w\")/key", Access::Hidden), ("/w\")", Access::Write)];
-        let policy = Policy {
+        let rules = [
+            ("/me/w\")/a/key", Access::Hidden),
+            ("/me/w\")", Access::Write),
+            ("/me", Access::Hidden),
+        ];
+        let mut policy = Policy {
             rules: rules.map(|(path, access)| (path.into(), access)).into(),
             ..Policy::default()
         };
-        let argv = arguments(&policy);
-        assert_eq!(argv[1..3], ["-DP0=/w\")", "-DP1=/w\")/key"]);
-        assert!(argv[4].to_str().unwrap().ends_with(
-            r#"(allow file-write* (subpath (param "P0")))(deny file-read-data (subpath (param "P1")))(deny file-write* (subpath (param "P1")))"#
-        ));
+        assert!(!profile(&policy).contains("network"));
+
+        policy.network = Some(Network::new(None).unwrap());
+        let text = profile(&policy);
+        let in_order = [
+            "(deny file-read-data (subpath /me))",
+            "(allow file-write* (subpath /me/w\")))",
+            "(deny file-read-data (subpath /me/w\")/a/key))",
+            "(allow file-read-data (literal /me))",
+            "(deny file-write-unlink (literal /me/w\")/a))",
+            "(deny network-outbound)",
+            "(allow network-outbound (subpath /me/w\")))",
+        ];
+        let places = in_order.map(|rule| {
+            text.find(rule)
+                .unwrap_or_else(|| panic!("no {rule} in {text}"))
+        });
+        assert!(places.is_sorted(), "{text}");
     }
 }

@@ -54,6 +54,7 @@ impl Dispatcher<'_, '_> {
                 .map(|check| context.mask(check).into_owned())
                 .collect(),
             sandbox: context.backend().to_string(),
+            terms: context.terms()?,
             jobs: settings.jobs,
             total: backlog.stories().len(),
             done: backlog.count(Standing::Done),
