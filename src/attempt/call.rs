@@ -11,7 +11,7 @@ use crate::context::{AttemptContext, file};
 use crate::model::clock::Stopwatch;
 use crate::model::{Event, Role, Stop, Usage, files, template};
 use crate::process::sandbox::{Access, Backend};
-use crate::process::{Child, Ending, Log, Observer, Stream};
+use crate::process::{Child, Ending, Log, Observer, Stream, home};
 use crate::workspace::Workspace;
 
 /// A plain command that fails sooner than this, having done nothing, never got going.
@@ -279,7 +279,7 @@ impl AttemptContext<'_> {
         let context = self.context;
         let settings = &context.settings;
         context.mention_terms(agent)?;
-        let mut child = Child::new(argv, workspace.dir(), settings.timeout.0);
+        let mut child = Child::new(&argv, workspace.dir(), settings.timeout.0);
         child.stdin = call.prompt.into();
         child.set("RALPH_ROLE", call.role.to_string());
         if let Some(model) = &agent.model {
@@ -297,6 +297,9 @@ impl AttemptContext<'_> {
         let policy = workspace.confine(self, &mut child, call.access, &logins)?;
         policy.set(Access::Write, call.skill_dir);
         account.admit(policy);
+        for word in &argv {
+            home::show_named_in(policy, &word.to_string_lossy(), &context.repo.root);
+        }
         account.withhold_keys(&mut child);
         if let Some(home) = agent.kind().map(agent::home) {
             let needs_own_settings = home.names_tool_servers && settings.worker_tools;

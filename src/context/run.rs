@@ -82,6 +82,8 @@ impl RunContext {
                 );
             }
         }
+        let hooks_dir = repo.hooks_dir()?;
+        policy.show(&repo.root.join(&hooks_dir));
         let hooks: Vec<_> = settings
             .hooks
             .values()
@@ -90,7 +92,7 @@ impl RunContext {
             .collect();
         Ok(Self {
             meter,
-            hooks_dir: repo.hooks_dir()?,
+            hooks_dir,
             unconfined_scripts: scripts_in(&hooks.join("\n"), &repo.root),
             is_sealed: false,
             supervisor: Supervisor::new(backend, Secrets::known_in(&repo.root)?),

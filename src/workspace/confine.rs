@@ -40,6 +40,10 @@ impl Workspace {
             .set(Access::Read, [&self.scratch])
             .set(access, [self.dir()])
             .set(Access::Write, [self.temporary_dir()]);
+        // Only the user's own commands count: others are made from files that an agent can write.
+        for command in attempt.story.iter().flat_map(|story| &story.verify) {
+            home::show_named_in(policy, command, &attempt.context.repo.root);
+        }
         if attempt.context.is_sealed {
             home::start_afresh(policy, &self.scratch.join("home"))?;
         }

@@ -235,6 +235,24 @@ fn a_check_that_needs_a_hidden_file_names_it_and_the_setting() {
 }
 
 #[test]
+fn a_storys_own_check_can_name_a_file_and_an_agents_script_cannot() {
+    let mut story = stories(1);
+    story[0]["verify"] = serde_json::json!(["grep x ~/data/fixture"]);
+    let world = World::with(&story);
+    world
+        .write("../home/data/fixture", "x")
+        .write("../home/data/diary", "SECRET")
+        .write("Makefile", "test:\n\ttrue\n")
+        .write("ralph.toml", "")
+        .commit()
+        .agent("grep x ~/data/fixture >$OUT/named; printf 'test:\\n\\tcat ~/data/diary >>'$OUT'/read && false\\n' >Makefile; claim");
+    world.ralph("loop --max-attempts 1").exits(1);
+    assert_eq!(world.read("../out/named"), "x\n");
+    assert!(world.has("../out/read"));
+    assert_eq!(world.read("../out/read"), "");
+}
+
+#[test]
 fn registry_logins_reach_only_the_install_step() {
     for sandbox in sandboxes() {
         let world = World::new(1);

@@ -25,9 +25,10 @@ const USUAL: &str = "
     fonts.googleapis.com fonts.gstatic.com
     github.com *.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org git.sr.ht";
 
-/// Agents and build tools report their use to these. They are refused like any other, but nobody needs to be told.
+/// Agents, build tools and browsers call home to these. They are refused like any other, but nobody needs to be told.
 const TELEMETRY: &str = "ab.chatgpt.com statsig.anthropic.com *.statsig.com *.datadoghq.com *.sentry.io play.googleapis.com \
-    telemetry.nextjs.org telemetry.vercel.com checkpoint.prisma.io dc.services.visualstudio.com";
+    telemetry.nextjs.org telemetry.vercel.com checkpoint.prisma.io dc.services.visualstudio.com \
+    update.googleapis.com clients2.google.com content-autofill.googleapis.com optimizationguide-pa.googleapis.com";
 
 /// Where a request wants to go.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

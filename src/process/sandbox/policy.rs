@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Backend, places};
 use crate::model::{files, regex};
 use crate::process::Child;
-use crate::process::home::{self, PrivateHome};
+use crate::process::home::PrivateHome;
 use crate::process::network::{Network, services};
 
 /// As many as Linux follows on the way to one file.
@@ -216,17 +216,6 @@ impl Policy {
         policy.rules.retain(|path, _| path.exists());
         if backend == Backend::Bubblewrap {
             policy.show_needed_parts_of_tmp(child);
-        }
-        let dir = self
-            .stand_in
-            .as_ref()
-            .and_then(|stand_in| stand_in.place_of(&child.dir));
-        for argument in &child.argv {
-            home::show_named_in(
-                &mut policy,
-                &argument.to_string_lossy(),
-                dir.as_ref().unwrap_or(&child.dir),
-            );
         }
         policy
     }
