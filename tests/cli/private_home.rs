@@ -62,7 +62,10 @@ fn what_the_user_keeps_at_home_cannot_be_read() {
         agent(&world, &format!("({search}) >$OUT/agent"));
         world
             .write(".env", "OWN=1\n")
-            .write("check.sh", &format!("({search}) >$OUT/check"))
+            .write(
+                "check.sh",
+                &format!("[ ! -e .env ] || ({search}) >$OUT/check"),
+            )
             .commit();
 
         world.ralph(&format!("loop --sandbox {sandbox}")).exits(0);
@@ -158,7 +161,7 @@ fn toolchains_are_followed_through_their_links_and_cannot_be_changed() {
             &world,
             "echo changed | tee ~/.manager/versions/1/data ~/.local/bin/new ~/scripts/check",
         );
-        let check = "(shimmed; global; .venv/bin/python; cat ~/.cache/ms-playwright/*/data; ~/scripts/check) >$OUT/check";
+        let check = "[ ! -e .venv ] || (shimmed; global; .venv/bin/python; cat ~/.cache/ms-playwright/*/data; ~/scripts/check) >$OUT/check";
 
         world
             .ralph(&format!("loop --sandbox {sandbox} --check '{check}'"))

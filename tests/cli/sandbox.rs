@@ -70,7 +70,10 @@ fn agents_checks_and_hooks_are_all_confined() {
                 "{sandbox} {who}"
             );
         }
-        assert_eq!(world.read("../out/reviewer").trim(), "temp cache variable");
+        assert_eq!(
+            world.read("../out/reviewer").trim(),
+            "workspace temp cache variable"
+        );
     }
 }
 
