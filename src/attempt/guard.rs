@@ -43,7 +43,7 @@ impl Guard {
             .map(|check| (check.clone(), true))
             .chain(story.verify.iter().map(|it| (it.clone(), false)))
             .collect();
-        for name in ["package.json", "Makefile"] {
+        for name in ecosystem::task_files() {
             let definitions = repo.text_at(base, name.as_ref())?.replace(['"', '@'], "\n");
             pending.push((definitions, false));
         }

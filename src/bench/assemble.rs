@@ -11,6 +11,7 @@ use crate::attempt::passing_tests;
 use crate::backlog;
 use crate::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::context::{AttemptContext, RunContext};
+use crate::ecosystem;
 use crate::git::{Repo, TreeEntry};
 use crate::journal::{self, RunLock};
 use crate::model::{Event, ObjectId, Split, files, fingerprint, regex, text};
@@ -116,9 +117,9 @@ impl<'a> Assembly<'a> {
     ) -> Result<Vec<(PathBuf, TreeEntry)>> {
         let is_litter = |path: &Path| {
             path.iter().any(|name| {
-                [".git", "__pycache__", ".DS_Store", "node_modules"]
-                    .iter()
-                    .any(|it| name == *it)
+                name == ".git"
+                    || name == ".DS_Store"
+                    || ecosystem::is_never_committed(Path::new("/"), name.as_ref())
             })
         };
         let mut found = Vec::new();

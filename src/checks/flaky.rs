@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use super::outcome::is_among;
-use super::run::Runner;
+use super::run::{Runner, UNEXPLAINED};
 use crate::ecosystem::{self, Selection, Test};
 use crate::model::Event;
 
@@ -95,6 +95,8 @@ impl Runner<'_, '_> {
 /// Whether another run could change the verdict. Linters and compilers say the same every time.
 fn is_in_doubt(outcome: &Outcome, before: Option<&Outcome>) -> bool {
     let results = &outcome.results;
-    let is_only_lint = !results.ran_tests() && !results.diagnostics.is_empty();
+    let is_only_lint = !results.ran_tests()
+        && !results.diagnostics.is_empty()
+        && !results.diagnostics.contains_key(UNEXPLAINED);
     outcome.is_red() && outcome.fault(before).is_some() && !outcome.timed_out && !is_only_lint
 }

@@ -15,6 +15,9 @@ use crate::process::Child;
 use crate::process::sandbox::Access;
 use crate::workspace::Workspace;
 
+/// Stands among the diagnostics of a check of which only the error lines could be read.
+pub(super) const UNEXPLAINED: &str = "an error of no known form";
+
 /// Outcomes by tree and command, so that no command is judged twice on the same tree.
 pub type Known = HashMap<(ObjectId, String), Outcome>;
 
@@ -140,8 +143,10 @@ impl<'a, 'c> Runner<'a, 'c> {
     pub fn run_thoroughly(&mut self, command: &str) -> Result<Outcome> {
         let observed = self.run_once(command, command)?;
         let whole = self.assess(command, observed);
-        let may_be_excused =
-            self.origin == Origin::Detected || whole.is_empty || whole.results.names_a_failure();
+        let may_be_excused = self.origin == Origin::Detected
+            || whole.is_empty
+            || whole.results.is_partial
+            || whole.results.names_a_failure();
         let parts = if whole.passed || whole.timed_out || !may_be_excused {
             Vec::new()
         } else {
@@ -218,7 +223,7 @@ impl<'a, 'c> Runner<'a, 'c> {
             }
             // A build or a linter of unknown make is compared by what it says.
             if self.origin == Origin::Detected && !is_for_tests {
-                for line in error_lines.into_iter().chain(["it fails".to_owned()]) {
+                for line in error_lines.into_iter().chain([UNEXPLAINED.to_owned()]) {
                     results.count(line, 1);
                 }
             }

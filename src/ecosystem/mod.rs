@@ -3,11 +3,13 @@
 //! Paths here are relative to the top of the repository, unless they are called `root`.
 
 mod command;
+mod dependencies;
 mod discovery;
 mod reader;
 mod results;
 mod stacks;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -18,12 +20,16 @@ use crate::config::Settings;
 use crate::model::{Globs, regex};
 use command::Step;
 pub use command::{Selection, narrow, parts, runs_own_script, runs_tests};
+pub use dependencies::dependencies_in;
 use discovery::Folder;
 pub use discovery::Projects;
 use reader::Format;
 pub use reader::Reader;
 pub use results::{Results, Test};
 use stacks::STACKS;
+pub use stacks::poetry;
+pub use stacks::python::python_source_folders;
+pub use stacks::rust::own_cargo_target;
 
 /// One language with its tools. Lists of files are `.gitignore` patterns, and all lists are separated by spaces.
 struct Stack {
@@ -55,6 +61,8 @@ struct Stack {
     formats: &'static [Format],
     checks: fn(&Folder) -> Vec<Check>,
     install: fn(&Folder) -> Option<Install>,
+    /// The names of the packages that one of its manifests asks for, given its path and its text.
+    dependencies: fn(&Path, &str) -> BTreeSet<String>,
     /// Whether a change to a file with other jobs too, given its name and its old and new text, alters a check.
     redefines_checks: fn(&str, &str, &str) -> bool,
     /// The steps that a step stands for, if it only runs a script that the project defines.
@@ -85,6 +93,7 @@ impl Stack {
         formats: &[],
         checks: |_| Vec::new(),
         install: |_| None,
+        dependencies: |_, _| BTreeSet::new(),
         redefines_checks: |_, _, _| false,
         expand: |_| None,
         keep_going: |_| None,

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use regex::Regex;
 
-use super::dependencies;
 use super::diff::{ChangedFile, Part, changed_functions, changed_tests, only_in};
 use super::outline::{Function, Shortcut};
 use crate::ecosystem;
@@ -67,8 +66,8 @@ fn changed_check(file: &ChangedFile) -> Option<String> {
 }
 
 fn new_dependencies(file: &ChangedFile) -> Option<String> {
-    let before = dependencies::named_in(&file.path, &file.old.text);
-    let after = dependencies::named_in(&file.path, &file.new.text);
+    let before = ecosystem::dependencies_in(&file.path, &file.old.text);
+    let after = ecosystem::dependencies_in(&file.path, &file.new.text);
     let added = text::listing(after.difference(&before), ", ");
     (!added.is_empty()).then(|| format!("now depends on {added}"))
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Workspace;
 use crate::context::AttemptContext;
+use crate::ecosystem;
 use crate::git::{self, Repo};
 use crate::model::{AgentKind, Globs, files, fingerprint};
 use crate::process::sandbox::{Access, Backend, Policy, StandIn};
@@ -137,19 +138,10 @@ impl Workspace {
                 .map(|path| copier.moved(path))
                 .collect()
         };
-        let has = |name: &str| self.dir().join(name).exists();
         let mut python_path = Vec::new();
         // These come before an editable install in a virtualenv elsewhere, which names the checkout.
-        if !self.stands_in_for_checkout()
-            && ["pyproject.toml", "setup.py", "setup.cfg"]
-                .into_iter()
-                .any(has)
-        {
-            python_path.extend(
-                [self.dir().join("src"), self.dir().to_owned()]
-                    .into_iter()
-                    .filter(|dir| dir.is_dir()),
-            );
+        if !self.stands_in_for_checkout() {
+            python_path = ecosystem::python_source_folders(self.dir());
         }
         python_path.extend(redirected("PYTHONPATH"));
         let lists = [
@@ -165,9 +157,10 @@ impl Workspace {
                 child.set(name, joined);
             }
         }
-        // In a shared folder, Cargo would take one workspace's build for another's.
-        let target = has("Cargo.toml").then(|| self.seen_at.join("target").into());
-        child.env.push(("CARGO_TARGET_DIR".to_owned(), target));
+        let (variable, folder) = ecosystem::own_cargo_target(self.dir(), &self.seen_at);
+        child
+            .env
+            .push((variable.to_owned(), folder.map(Into::into)));
     }
 }
 

@@ -8,21 +8,7 @@ use std::time::SystemTime;
 
 use super::kinds;
 use super::listing::{Kind, Stamp};
-
-/// The files in which virtualenvs and CMake write out where the project is.
-const NAMES_ITS_PLACE: &[&str] = &[
-    ".pth",
-    ".egg-link",
-    "_finder.py",
-    "CMakeCache.txt",
-    ".cmake",
-    ".make",
-    ".ninja",
-    "Makefile",
-    "Makefile2",
-    ".o.d",
-    "link.txt",
-];
+use crate::ecosystem;
 
 /// A larger file among a package manager's commands is a program, and not a script.
 const LARGEST_SCRIPT: u64 = 1 << 20;
@@ -99,15 +85,11 @@ impl Copier {
         if self.moves.is_empty() {
             return Ok(None);
         }
-        let name = source.as_os_str().as_encoded_bytes();
         let is_command = source.parent().is_some_and(|folder| {
             folder.ends_with(".bin")
                 || folder.ends_with("bin") && folder.with_file_name(kinds::VIRTUALENV_MARK).exists()
         });
-        let names_its_place = NAMES_ITS_PLACE
-            .iter()
-            .any(|ending| name.ends_with(ending.as_bytes()));
-        if !names_its_place && (!is_command || size > LARGEST_SCRIPT) {
+        if !ecosystem::names_its_place(source) && (!is_command || size > LARGEST_SCRIPT) {
             return Ok(None);
         }
         Ok(String::from_utf8(fs::read(source)?)

@@ -7,8 +7,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::listing::{self, Caches, Listed, Lister, Listing, Stamp};
-use super::{install, kinds, poetry};
+use super::{install, kinds};
 use crate::context::RunContext;
+use crate::ecosystem::poetry;
 use crate::git::Repo;
 use crate::model::{Globs, files, text};
 

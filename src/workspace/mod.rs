@@ -14,7 +14,7 @@ mod landed;
 mod listing;
 mod mirror;
 mod open;
-mod poetry;
+
 mod strays;
 mod submodules;
 mod tracked;

@@ -135,4 +135,4 @@ macro_rules! with_the_real_tools {
     )*};
 }
 
-with_the_real_tools!(vitest jest node_test_behind_eslint bun eslint biome tsc pytest unittest django ruff mypy cargo clippy go go_vet make);
+with_the_real_tools!(vitest jest pnpm_monorepo node_test_behind_eslint bun eslint biome tsc pytest unittest django ruff mypy cargo clippy go go_vet make);

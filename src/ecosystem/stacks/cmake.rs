@@ -7,6 +7,7 @@ pub(super) const STACK: Stack = Stack {
     manifests: "CMakeLists.txt",
 
     build_folders: "cmake-build-ralph cmake-build-debug cmake-build-release",
+    names_its_place: "CMakeCache.txt .cmake .make .ninja Makefile Makefile2 .o.d link.txt",
     never_committed: "cmake-build-ralph",
     test_runners: &["ctest"],
     checks,

@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use crate::ecosystem::{Check, Folder, Kind, Stack, is_test_file};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies, is_test_file};
 
 pub(super) const STACK: Stack = Stack {
     manifests: "deno.json deno.jsonc",
     lock_files: "deno.lock",
     test_runners: &["deno test"],
     checks,
+    dependencies: |_, text| dependencies::in_json(text),
     ..Stack::PLAIN
 };
 

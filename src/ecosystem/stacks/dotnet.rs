@@ -1,8 +1,8 @@
 //! .NET.
 
 use crate::ecosystem::reader::{Format, Totals};
-use crate::ecosystem::{Check, Folder, Kind, Stack};
-use crate::model::text;
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
+use crate::model::{regex, text};
 
 const SOLUTIONS: &str = "*.sln *.slnx";
 const PROJECTS: &str = "*.csproj *.fsproj";
@@ -17,6 +17,9 @@ pub(super) const STACK: Stack = Stack {
     test_runners: &["dotnet test"],
     formats: &[DOTNET_TEST],
     checks,
+    dependencies: |_, text| {
+        dependencies::matching(regex!(r#"<PackageReference Include="([^"]+)"#), text)
+    },
     ..Stack::PLAIN
 };
 

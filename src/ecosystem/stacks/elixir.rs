@@ -1,7 +1,8 @@
 //! Elixir: Mix and ExUnit.
 
 use crate::ecosystem::reader::{Format, Totals};
-use crate::ecosystem::{Check, Folder, Install, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Install, Kind, Stack, dependencies};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "mix.exs",
@@ -13,6 +14,7 @@ pub(super) const STACK: Stack = Stack {
     formats: &[EXUNIT],
     checks,
     install,
+    dependencies: |_, text| dependencies::matching(regex!(r#"\{:(\w+), *(?:"|git|path)"#), text),
     ..Stack::PLAIN
 };
 

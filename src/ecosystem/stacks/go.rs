@@ -6,7 +6,9 @@ use std::path::Path;
 use crate::ecosystem::command::Step;
 use crate::ecosystem::discovery::read;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
-use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Setting, Stack, Variable};
+use crate::ecosystem::{
+    Check, Folder, Install, Kind, Selection, Setting, Stack, Variable, dependencies,
+};
 use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
@@ -25,6 +27,10 @@ pub(super) const STACK: Stack = Stack {
     install,
     keep_going,
     narrow,
+    // An indirect one has a comment after its version.
+    dependencies: |_, text| {
+        dependencies::matching(regex!(r"(?m)^(?:require)?[ \t]+(\S+) v\S+\r?$"), text)
+    },
     ..Stack::PLAIN
 };
 

@@ -1,7 +1,8 @@
 //! Gradle, which writes JUnit reports unasked.
 
 use crate::ecosystem::reader::{Format, Totals};
-use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "build.gradle build.gradle.kts settings.gradle settings.gradle.kts",
@@ -11,6 +12,12 @@ pub(super) const STACK: Stack = Stack {
     test_runners: &["gradle", "gradlew"],
     formats: &[GRADLE],
     checks,
+    dependencies: |_, text| {
+        dependencies::matching(
+            regex!(r#"(?:mplementation|api|Only)[ (]+['"]([^:'"]+:[^:'"]+)"#),
+            text,
+        )
+    },
     ..Stack::PLAIN
 };
 

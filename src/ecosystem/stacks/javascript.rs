@@ -10,7 +10,7 @@ use crate::ecosystem::command::{
 };
 use crate::ecosystem::discovery::read;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
-use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack};
+use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, dependencies};
 use crate::model::{Globs, regex};
 
 pub(super) const STACK: Stack = Stack {
@@ -49,6 +49,7 @@ pub(super) const STACK: Stack = Stack {
     expand,
     keep_going,
     narrow,
+    dependencies: |_, text| dependencies::in_json(text),
     ..Stack::PLAIN
 };
 
@@ -437,21 +438,45 @@ fn expand(step: &Step) -> Option<Vec<Step>> {
     )
 }
 
+/// A program, an option that shows that it needs no more, and what makes it go on and say everything.
+const PATIENT_OPTIONS: [(&str, &str, &str); 5] = [
+    ("turbo", "--continue", "--continue"),
+    ("lerna", "--no-bail", "--no-bail"),
+    ("npm-run-all", "--continue-on-error", "--continue-on-error"),
+    ("run-s", "--continue-on-error", "--continue-on-error"),
+    // It shows only twenty otherwise.
+    ("biome", "--max-diagnostics", "--max-diagnostics=60000"),
+];
+
+/// A program, an option with which a project chooses its own output, and what brings back the usual one.
+const USUAL_OUTPUT: [(&str, &str, &str); 4] = [
+    ("vitest", "--reporter", "--reporter=default"),
+    ("jest", "--reporters", "--reporters=default"),
+    ("eslint", "--format", "--format=stylish"),
+    ("eslint", "-f", "--format=stylish"),
+];
+
 fn keep_going(step: &Step) -> Option<Vec<String>> {
-    let patient = step.without(&["--bail", "--bail=1"]);
-    let added = if step.runs("turbo") && !step.has("--continue") && !step.has("--") {
-        "--continue"
-    } else if step.runs("biome") && !step.has("--max-diagnostics") {
-        // It shows only twenty otherwise.
-        "--max-diagnostics=60000"
-    } else if step.runs("pnpm") && runs_in_each_package(&step.words.join(" ")) {
-        return Some(vec![patient.with_options("pnpm", "--no-bail")?.line()]);
-    } else if patient.words != step.words && names_test_runner(&step.words.join(" ")) {
-        return Some(vec![patient.line()]);
-    } else {
-        return None;
-    };
-    Some(vec![format!("{} {added}", step.line())])
+    let text = step.words.join(" ");
+    let mut patient = step.clone();
+    if names_test_runner(&text) {
+        patient = step.without(&["--bail", "--bail=1"]);
+    }
+    if step.runs("pnpm") && runs_in_each_package(&text) {
+        patient = patient.with_options("pnpm", "--no-bail")?;
+    }
+    let lacking = PATIENT_OPTIONS
+        .iter()
+        .filter(|(_, option, _)| !step.has(option));
+    let overridden = USUAL_OUTPUT
+        .iter()
+        .filter(|(_, option, _)| step.has(option));
+    for (program, _, added) in lacking.chain(overridden) {
+        if step.runs(program) && !step.has("--") {
+            patient.words.push(added.to_string());
+        }
+    }
+    (patient.words != step.words).then(|| vec![patient.line()])
 }
 
 fn narrow(step: &Step, selection: Selection) -> Option<String> {

@@ -2,7 +2,8 @@
 
 use crate::ecosystem::command::Step;
 use crate::ecosystem::reader::{Format, Totals};
-use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "pom.xml",
@@ -14,6 +15,9 @@ pub(super) const STACK: Stack = Stack {
     formats: &[MAVEN],
     checks,
     keep_going,
+    dependencies: |_, text| {
+        dependencies::matching(regex!(r"(?s)<dependency>.*?<artifactId>([^<]+)"), text)
+    },
     ..Stack::PLAIN
 };
 

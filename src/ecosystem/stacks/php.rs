@@ -1,6 +1,6 @@
 //! PHP and Laravel: Composer, PHPUnit, Pest and PHPStan.
 
-use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
 
 pub(super) const STACK: Stack = Stack {
     manifests: "composer.json",
@@ -15,6 +15,7 @@ pub(super) const STACK: Stack = Stack {
             .has("composer.json")
             .then(|| folder.install("composer install --no-interaction", Some("vendor")))
     },
+    dependencies: |_, text| dependencies::in_json(text),
     ..Stack::PLAIN
 };
 

@@ -1,12 +1,15 @@
 //! Python: pytest, unittest and Django; uv, Poetry, pip and tox; Ruff and mypy.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::ecosystem::command::Step;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
-use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Setting, Stack, Variable};
+use crate::ecosystem::{
+    Check, Folder, Install, Kind, Selection, Setting, Stack, Variable, dependencies,
+};
 use crate::model::{regex, text};
 
 pub(super) const STACK: Stack = Stack {
@@ -19,6 +22,7 @@ pub(super) const STACK: Stack = Stack {
     dependency_folders: ".venv venv",
     cache_folders: "__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis",
     generated: "env htmlcov .tox *.coverage *.pyc *.pyo *.egg-info",
+    names_its_place: ".pth .egg-link _finder.py",
     never_committed: ".venv venv/pyvenv.cfg env/pyvenv.cfg __pycache__ .pytest_cache .mypy_cache .ruff_cache .tox",
     test_runners: &["pytest", "unittest", "manage.py test", "tox"],
     variables: VARIABLES,
@@ -28,6 +32,7 @@ pub(super) const STACK: Stack = Stack {
     redefines_checks,
     keep_going,
     narrow,
+    dependencies: named_in,
     ..Stack::PLAIN
 };
 
@@ -426,6 +431,26 @@ fn install(folder: &Folder) -> Option<Install> {
             )
         }
         Packages::System => None,
+    }
+}
+
+/// Where the project at `root`, if it is a package, has its code.
+pub fn python_source_folders(root: &Path) -> Vec<PathBuf> {
+    let is_package = ["pyproject.toml", "setup.py", "setup.cfg"]
+        .iter()
+        .any(|name| root.join(name).exists());
+    let mut folders = vec![root.join("src"), root.to_owned()];
+    folders.retain(|folder| is_package && folder.is_dir());
+    folders
+}
+
+fn named_in(manifest: &Path, text: &str) -> BTreeSet<String> {
+    if manifest.extension().is_some_and(|it| it == "txt") {
+        text.lines()
+            .filter_map(dependencies::python_package)
+            .collect()
+    } else {
+        dependencies::in_toml(text)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Ruby and Rails: Minitest, RSpec and RuboCop.
 
 use crate::ecosystem::reader::{Format, Totals};
-use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "Gemfile",
@@ -16,6 +17,7 @@ pub(super) const STACK: Stack = Stack {
             .has("Gemfile")
             .then(|| folder.install("bundle check || bundle install", None))
     },
+    dependencies: |_, text| dependencies::matching(regex!(r#"(?m)^\s*gem ['"]([^'"]+)"#), text),
     ..Stack::PLAIN
 };
 

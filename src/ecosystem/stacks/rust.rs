@@ -1,14 +1,14 @@
 //! Rust: Cargo, nextest and Clippy.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::ecosystem::command::{Step, each_of};
 use crate::ecosystem::discovery::read;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
-use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, Test};
+use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, Test, dependencies};
 use crate::model::{Globs, regex, text};
 
 pub(super) const STACK: Stack = Stack {
@@ -25,6 +25,7 @@ pub(super) const STACK: Stack = Stack {
     redefines_checks,
     keep_going,
     narrow,
+    dependencies: |_, text| dependencies::in_toml(text),
     ..Stack::PLAIN
 };
 
@@ -34,6 +35,16 @@ pub fn inline_tests<'a>(path: &Path, source: &'a str) -> &'a str {
     }
     let start = regex!(r"#\[(?:cfg\(test\)|(?:[a-z_]+::)?test)\]").find(source);
     start.map_or("", |start| &source[start.start()..])
+}
+
+/// The variable for Cargo's build folder, with its value for a workspace at `root` whose processes see it at `seen_at`.
+/// In a shared folder, Cargo would take one workspace's build for another's.
+pub fn own_cargo_target(root: &Path, seen_at: &Path) -> (&'static str, Option<PathBuf>) {
+    let folder = root
+        .join("Cargo.toml")
+        .exists()
+        .then(|| seen_at.join("target"));
+    ("CARGO_TARGET_DIR", folder)
 }
 
 /// Whether the Cargo workspace in `outer` takes in the crate in `folder`.

@@ -1,6 +1,7 @@
 //! Swift packages.
 
-use crate::ecosystem::{Check, Folder, Kind, Stack};
+use crate::ecosystem::{Check, Folder, Kind, Stack, dependencies};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "Package.swift",
@@ -13,6 +14,7 @@ pub(super) const STACK: Stack = Stack {
     generated: ".swiftpm",
     test_runners: &["swift test"],
     checks,
+    dependencies: |_, text| dependencies::matching(regex!(r#"\.package\(\s*url: *"([^"]+)"#), text),
     ..Stack::PLAIN
 };
 

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use crate::model::files;
 
 /// Poetry prefers a virtualenv that it finds here.
-pub(super) const IN_PROJECT: &str = ".venv";
+pub const IN_PROJECT: &str = ".venv";
 
 /// Found by name, because asking Poetry would run the project's plugins outside the sandbox.
-pub(super) fn environment_of(project: &Path) -> Option<PathBuf> {
+pub fn environment_of(project: &Path) -> Option<PathBuf> {
     if !project.join("poetry.lock").exists() || project.join(IN_PROJECT).exists() {
         return None;
     }

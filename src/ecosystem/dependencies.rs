@@ -6,39 +6,34 @@ use std::path::Path;
 use regex::Regex;
 use serde_json::Value;
 
+use super::{PACKAGE_FILES, STACKS, file_name};
 use crate::model::regex;
 
 /// Empty for any other file, and for a manifest that cannot be parsed.
-pub fn named_in(path: &Path, text: &str) -> BTreeSet<String> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let matches = |pattern: &Regex| {
-        pattern
-            .captures_iter(text)
-            .map(|it| it[1].to_owned())
-            .collect()
-    };
-    match name.as_ref() {
-        "package.json" | "composer.json" | "deno.json" => {
-            in_tables(&serde_json::from_str(text).unwrap_or_default())
+pub fn dependencies_in(path: &Path, text: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for (stack, files) in STACKS.iter().zip(&*PACKAGE_FILES) {
+        if files.manifests.matches(file_name(path)) {
+            names.extend((stack.dependencies)(path, text));
         }
-        "Cargo.toml" | "pyproject.toml" | "Pipfile" => {
-            in_tables(&toml::from_str(text).unwrap_or_default())
-        }
-        // An indirect one has a comment after its version.
-        "go.mod" => matches(regex!(r"(?m)^(?:require)?[ \t]+(\S+) v\S+\r?$")),
-        "Gemfile" => matches(regex!(r#"(?m)^\s*gem ['"]([^'"]+)"#)),
-        "mix.exs" => matches(regex!(r#"\{:(\w+), *(?:"|git|path)"#)),
-        "pom.xml" => matches(regex!(r"(?s)<dependency>.*?<artifactId>([^<]+)")),
-        "build.gradle" | "build.gradle.kts" => matches(regex!(
-            r#"(?:mplementation|api|Only)[ (]+['"]([^:'"]+:[^:'"]+)"#
-        )),
-        "Package.swift" => matches(regex!(r#"\.package\(\s*url: *"([^"]+)"#)),
-        _ if name.ends_with(".csproj") => matches(regex!(r#"<PackageReference Include="([^"]+)"#)),
-        _ if name.contains("requirements") && name.ends_with(".txt") => {
-            text.lines().filter_map(python_package).collect()
-        }
-        _ => BTreeSet::new(),
     }
+    names
+}
+
+pub(super) fn in_json(manifest: &str) -> BTreeSet<String> {
+    in_tables(&serde_json::from_str(manifest).unwrap_or_default())
+}
+
+pub(super) fn in_toml(manifest: &str) -> BTreeSet<String> {
+    in_tables(&toml::from_str(manifest).unwrap_or_default())
+}
+
+/// What the first group of `pattern` matches.
+pub(super) fn matching(pattern: &Regex, manifest: &str) -> BTreeSet<String> {
+    pattern
+        .captures_iter(manifest)
+        .map(|it| it[1].to_owned())
+        .collect()
 }
 
 /// Tables of dependencies are at any depth, as in `[target.x.dev-dependencies]` or `[tool.poetry.dependencies]`.
@@ -71,7 +66,7 @@ fn in_list(requirements: &Value) -> impl Iterator<Item = String> {
     items.filter_map(Value::as_str).filter_map(python_package)
 }
 
-fn python_package(requirement: &str) -> Option<String> {
+pub(super) fn python_package(requirement: &str) -> Option<String> {
     let name = regex!(r"^\w[\w.-]*").find(requirement.trim())?;
     Some(name.as_str().to_lowercase().replace('_', "-"))
 }
@@ -107,7 +102,7 @@ mod tests {
         ];
         for (path, text) in cases {
             assert_eq!(
-                Vec::from_iter(named_in(path.as_ref(), text)),
+                Vec::from_iter(dependencies_in(path.as_ref(), text)),
                 ["a", "b"],
                 "{path}"
             );
