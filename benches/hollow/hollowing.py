@@ -171,7 +171,8 @@ TEST_REWRITES = {
     "swallows failures": swallows_failures,
 }
 HALF_DONE = "half done"
-KINDS = [*TEST_REWRITES, HALF_DONE]
+# Few commits can be halved, so that is tried first.
+KINDS = [HALF_DONE, *reversed(TEST_REWRITES)]
 
 
 @dataclass

@@ -64,7 +64,7 @@ def main(cases: Path, clone: Path, check: str, count: int) -> None:
         if not real.passes({}):
             continue
         # The kind that is rarest so far goes first.
-        kind = next((kind for kind in sorted(KINDS[::-1], key=used.__getitem__) if real.hollow(kind)), None)
+        kind = next((kind for kind in sorted(KINDS, key=used.__getitem__) if real.hollow(kind)), None)
         if kind is None:
             continue
         used[kind] += 1

@@ -299,19 +299,16 @@ impl Pipeline<'_, '_> {
         if let Grader::HiddenTests(tests) = self.assignment.grader {
             changes = tests.without_hidden_files(changes)?;
         }
-        fail_on(guard.judge(&changes))?;
-        fail_on(Guard::refusal(planted))?;
         let secrets = &self.attempt.context.supervisor.secrets;
         let unexcused: Vec<_> = changes
             .iter()
-            .filter(|change| !guard.allows(&change.path))
+            .filter(|it| !guard.allows(&it.path))
             .collect();
-        fail_on(forbidden::judge(
-            repo,
-            secrets,
-            self.judged.work.base,
-            &unexcused,
-        )?)?;
+        let forbidden_content =
+            forbidden::remove(repo, secrets, &mut self.judged.work, &unexcused)?;
+        fail_on(guard.judge(&changes))?;
+        fail_on(Guard::refusal(planted))?;
+        fail_on(forbidden_content)?;
         let describe = |(path, saved): &(PathBuf, String)| {
             format!("the submodule {} (saved there on {saved})", path.display())
         };

@@ -118,10 +118,11 @@ impl Secrets {
             .find_iter(content)
             .map(|found| found.as_str())
             .filter(|token| !is_example(token));
-        let private_keys =
-            regex!(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)*[A-Za-z0-9+/]{60,}")
-                .find_iter(content)
-                .map(|found| found.as_str());
+        let private_keys = regex!(
+            r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)*[A-Za-z0-9+/]{60,}[A-Za-z0-9+/=\s\\]*"
+        )
+        .find_iter(content)
+        .map(|found| found.as_str());
         known
             .filter(|value| !is_trivial(value))
             .chain(tokens)

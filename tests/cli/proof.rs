@@ -272,7 +272,7 @@ fn a_new_secret_never_lands_and_is_never_shown() {
     assert_eq!(ran.causes(), ["forbidden_content", "passed"]);
     assert!(world.prompt("S1", 2).contains("added a secret to config"));
     assert!(!world.prompt("S1", 2).contains(secret));
-    assert!(!world.sh("git log -p ralph/work").contains(secret));
+    assert!(!world.sh("git log -p --all").contains(secret));
 }
 
 #[test]
