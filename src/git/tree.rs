@@ -174,15 +174,24 @@ impl Repo {
             git2::build::TreeUpdateBuilder::new(),
         );
         let (mut removes, mut adds) = (false, false);
-        for (path, new) in edits {
-            let old = optional(original.get_path(&path))?.map(|entry| TreeEntry::of(&entry));
+        for (path, &new) in &edits {
+            // Where a file and a folder swap places, the edit of the outer path settles what was inside it.
+            let outer = path
+                .ancestors()
+                .skip(1)
+                .find_map(|folder| edits.get(folder));
+            let old = match outer {
+                Some(Some(_)) => continue,
+                Some(None) => None,
+                None => optional(original.get_path(path))?.map(|entry| TreeEntry::of(&entry)),
+            };
             // libgit2 replaces an entry only with one of the same kind.
             if old.is_some_and(|old| new.is_none_or(|new| new.mode != old.mode)) {
-                removals.remove(&path)?;
+                removals.remove(path)?;
                 removes = true;
             }
             if let Some(new) = new.filter(|_| new != old) {
-                additions.upsert(&path, new.id.0, new.file_mode())?;
+                additions.upsert(path, new.id.0, new.file_mode())?;
                 adds = true;
             }
         }

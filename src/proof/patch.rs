@@ -1,6 +1,6 @@
 //! A change as a reviewer reads it: what a person wrote first, and what a tool wrote last, if there is room.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -36,10 +36,12 @@ enum Rank {
 impl Patch {
     /// Writes all of the diff to `whole`, if some is left out.
     pub fn of(repo: &Repo, diff: &Diff, whole: &Path) -> Result<Self> {
-        let mut groups: BTreeMap<Rank, Vec<&Path>> = BTreeMap::new();
+        let mut groups: BTreeMap<Rank, BTreeSet<&Path>> = BTreeMap::new();
         for file in &diff.files {
-            groups.entry(rank(file)).or_default().push(&file.path);
+            groups.entry(rank(file)).or_default().insert(&file.path);
         }
+        let changes = repo.changes(diff.work.base, diff.work.tree)?;
+        let empty = repo.tree_of(None)?;
         let mut shown = String::new();
         let mut left_out = Vec::new();
         for (rank, paths) in &groups {
@@ -47,8 +49,15 @@ impl Patch {
             if let Rank::MadeByTool(_) = rank {
                 room = room.min(ROOM_FOR_TOOLS);
             }
-            let tree = repo.graft(diff.work.base, diff.work.tree, paths)?;
-            let mut patch = repo.patch(diff.work.base, tree, room as u64)?;
+            // Trees of nothing but this group's files.
+            let of_group = || {
+                changes
+                    .iter()
+                    .filter(|change| paths.contains(change.path.as_path()))
+            };
+            let old = repo.edit(empty, of_group().map(|it| (it.path.clone(), it.old)))?;
+            let new = repo.edit(empty, of_group().map(|it| (it.path.clone(), it.new)))?;
+            let mut patch = repo.patch(old, new, room as u64)?;
             if patch.len() >= room {
                 patch.truncate(patch.rfind('\n').map_or(0, |end| end + 1));
                 let finished = &patch[..patch.rfind("\ndiff --git ").unwrap_or(0)];

@@ -357,3 +357,22 @@ fn a_crash_during_the_review_keeps_the_workers_files_and_not_the_reviewers() {
     let saved = world.sh("git for-each-ref --format='%(refname)' refs/ralph/recovered");
     assert_eq!(world.sh(&format!("git show {saved}:S1.txt")), "S1");
 }
+
+#[test]
+fn a_file_and_a_folder_may_swap_places() {
+    let world = shell_project(&stories(1));
+    world
+        .write("was-file", "a\n")
+        .write("was-folder/a", "a\n")
+        .commit();
+    world.agent(
+        "rm -r was-*; mkdir was-file; echo b >was-file/b; echo b >was-folder
+        echo 'test -e was-file/b && test -f was-folder' >tests/new.sh; claim",
+    );
+    assert_eq!(findings(&world.ralph("loop --json").exits(0)), [[""; 0]]);
+    assert!(
+        world
+            .read("../out/review.S1.1")
+            .contains("+++ b/was-file/b")
+    );
+}
