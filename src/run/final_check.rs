@@ -16,7 +16,7 @@ use crate::context::{AttemptContext, file};
 use crate::git::Repo;
 use crate::model::{Event, ObjectId, files, regex, text};
 use crate::proof::{Diff, Patch};
-use crate::workspace::{IgnoredFiles, Workspace, kinds};
+use crate::workspace::{Workspace, kinds};
 
 /// The most fix stories that one step files at a time.
 const MOST_FIXES: usize = 5;
@@ -107,13 +107,7 @@ impl FinalOrder {
         }
         show(attempt, "checking the branch in a clean clone");
         let in_clone = |tree, trials| -> Result<Vec<Failure>> {
-            let mut clone = Workspace::scratch(
-                attempt,
-                "clone",
-                &run.context.repo,
-                tree,
-                &IgnoredFiles::none(),
-            )?;
+            let mut clone = Workspace::clean_clone(attempt, tree)?;
             run.files.write_ignored(clone.dir(), &position.state)?;
             self.failures(attempt, &mut clone, trials)
         };

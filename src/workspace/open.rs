@@ -142,6 +142,16 @@ impl Workspace {
         Self::in_new_repository(attempt.context, &repo, scratch, tree, ignored)
     }
 
+    /// What someone else would get of `tree`: no ignored file, and nothing installed yet.
+    pub fn clean_clone(attempt: &AttemptContext, tree: ObjectId) -> Result<Self> {
+        let repo = &attempt.context.repo;
+        let workspace = Self::scratch(attempt, "clone", repo, tree, &IgnoredFiles::none())?;
+        if !workspace.stands_in_for_checkout() {
+            workspace.home.link_neighbours(&repo.root)?;
+        }
+        Ok(workspace)
+    }
+
     /// An empty workspace that can check out any tree of `lender`.
     pub fn borrowing(
         attempt: &AttemptContext,
