@@ -188,6 +188,9 @@ impl Pipeline<'_, '_> {
                 self.pass_hooks(&brief.guard)?;
                 let diff = Diff::read(&self.assignment.files.repo, self.judged.work)?;
                 let checked = self.pass_checks(project_checks, &diff)?;
+                if project_checks == ProjectChecks::NotApplicable {
+                    return Ok(());
+                }
                 let dropped_checks = self.dropped_checks(project_checks)?;
                 self.pass_review(&brief.guard, &diff, &report, &checked, &dropped_checks)
             }

@@ -123,8 +123,9 @@ fn slow_checks_take_a_batch_at_once_find_the_culprit_and_never_see_a_tree_twice(
         assert_eq!(world.landed().len(), count - usize::from(culprit != "none"));
         assert_eq!(world.sh("git log --format= --name-only -- broken"), "");
         // A check that is abandoned, because a batch ahead of it failed, may have to start again.
-        assert!(culprit != "none" || world.sh("sort $OUT/trees | uniq -d").is_empty());
-        assert!(culprit != "none" || world.read("../out/trees").lines().count() < count);
+        // The last line is the clean clone's.
+        assert!(culprit != "none" || world.sh("sed '$d' $OUT/trees | sort | uniq -d").is_empty());
+        assert!(culprit != "none" || world.read("../out/trees").lines().count() <= count);
     }
 }
 
@@ -308,10 +309,9 @@ fn workers_are_set_up_once_get_ignored_files_and_stay_warm() {
     let flags = "--jobs 2 --setup 'echo >>$OUT/set-up; mkdir -p local; echo warm >local/built'";
     world.ralph(&format!("loop 2 {flags}")).exits(3);
     world.ralph(&format!("loop {flags}")).exits(0);
-    assert_eq!(
-        (world.read("S4.txt"), world.read("../out/set-up")),
-        ("KEY=1warm\n".into(), "\n\n".into())
-    );
+    assert_eq!(world.read("S4.txt"), "KEY=1warm\n");
+    // Once for each worker, and once in the clean clone.
+    assert_eq!(world.read("../out/set-up").lines().count(), 3);
     world.ralph("prune --all").exits(0).says("2 workspaces");
 }
 
