@@ -6,7 +6,7 @@ inputs:
     description: US dollars for this run. Empty for an agent that reports no cost and has no prices set.
     default: "20"
   max-time:
-    description: Time for this run. Keep it under the job's own limit, so that what landed is pushed.
+    description: Time for this run. Keep it under the job's own limit, so that the report is written.
     default: 5h
   pr:
     description: Whether to open or update a pull request. The branch is pushed either way.
@@ -66,7 +66,12 @@ runs:
     - name: Report
       if: always()
       shell: bash
-      run: ralph report loop --html "$RUNNER_TEMP/ralph/report.html" --junit "$RUNNER_TEMP/ralph/junit.xml" --markdown "$GITHUB_STEP_SUMMARY"
+      run: |
+        # The commits that could not be pushed, if there are any.
+        bundle=${RALPH_STATE_DIR:-$(git rev-parse --git-common-dir)/ralph}/unpushed.bundle
+        mkdir -p "$RUNNER_TEMP/ralph"
+        [ ! -e "$bundle" ] || cp "$bundle" "$RUNNER_TEMP/ralph"
+        ralph report loop --html "$RUNNER_TEMP/ralph/report.html" --junit "$RUNNER_TEMP/ralph/junit.xml" --markdown "$GITHUB_STEP_SUMMARY"
 
     - name: Upload the report
       if: always()

@@ -7,12 +7,14 @@ use std::borrow::Cow;
 
 use crate::model::regex;
 
-const TAGS: [&str; 7] = [
+const TAGS: [&str; 9] = [
     "status",
     "review",
     "pattern",
     "unverified",
     "proof",
+    "question",
+    "decision",
     "fix",
     "promise",
 ];
@@ -44,6 +46,8 @@ pub struct Reply {
     pub unverified: Vec<String>,
     /// Each names a criterion and the test that is said to prove it.
     pub proofs: Vec<String>,
+    pub questions: Vec<String>,
+    pub decisions: Vec<String>,
     pub fixes: Vec<Fix>,
     /// The message without the protocol.
     pub note: String,
@@ -94,6 +98,8 @@ impl Reply {
             ("pattern", _) => self.patterns.push(content.to_owned()),
             ("unverified", _) => self.unverified.push(content.to_owned()),
             ("proof", _) => self.proofs.push(content.to_owned()),
+            ("question", _) => self.questions.push(content.to_owned()),
+            ("decision", _) => self.decisions.push(content.to_owned()),
             ("fix", _) => {
                 let (title, problem) = content.split_once(": ").unwrap_or((content, content));
                 self.fixes.push(Fix {

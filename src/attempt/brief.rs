@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::guard::Guard;
 use super::prompt::{Advice, Earlier, Prompt};
-use super::{HiddenTests, Instructions, ProjectState, RunnerFiles};
+use super::{HiddenTests, Instructions, Prepared, ProjectState, RunnerFiles};
 use crate::backlog::Story;
 use crate::checks::Baseline;
 use crate::context::{RunContext, file};
-use crate::model::{Account, AttemptFinished, Cause, ObjectId, Work};
+use crate::model::{Account, AttemptFinished, Cause, ObjectId, Verdict, Work};
 use crate::skill::Skill;
 
 /// All that decides an attempt, as values that nothing changes while it runs.
@@ -19,6 +19,8 @@ pub struct Assignment<'a> {
     pub files: &'a RunnerFiles,
     /// What the work goes on top of.
     pub base: &'a ProjectState,
+    /// Where `base` is a change of the runner's own, which has yet to pass.
+    pub prepared: Option<&'a Prepared>,
     /// The project's checks on `base`, and how they went there.
     pub checks: &'a [String],
     pub baseline: &'a Baseline,
@@ -57,6 +59,9 @@ pub struct Brief {
     pub(super) earlier: Option<Earlier>,
     /// What was said of the earlier work in `tree`.
     pub(super) account: Account,
+    pub(super) decisions: Vec<String>,
+    /// What is wrong with the prepared change.
+    pub(super) unfit: Option<Verdict>,
 }
 
 impl Brief {
@@ -74,6 +79,8 @@ impl Brief {
             guard,
             earlier: None,
             account: Account::default(),
+            decisions: Vec::new(),
+            unfit: assignment.prepared.and_then(Prepared::conflict),
         };
         // An attempt that was stopped before it had done anything has nothing to hand on.
         let is_telling =
@@ -85,6 +92,7 @@ impl Brief {
 
         let mut earlier = Earlier {
             verdict: last.verdict.clone(),
+            questions: last.description.questions.clone(),
             note: last.account.as_ref().map(|account| account.note.clone()),
             files_kept: false,
             conflicts: Vec::new(),
@@ -99,6 +107,11 @@ impl Brief {
             let merged = files.merge(work, base)?;
             brief.tree = merged.tree;
             brief.account = last.account.clone().unwrap_or_default();
+            brief.decisions.clone_from(&last.description.decisions);
+            // What a blocked worker says is a question, which does not describe the work.
+            if last.verdict.cause == Cause::Blocked {
+                brief.account.note.clear();
+            }
             earlier.files_kept = true;
             earlier.conflicts = merged.conflicts;
         }
@@ -148,6 +161,7 @@ impl Brief {
             protected,
             hints: hints.iter().map(|hint| format!("- {hint}")).collect(),
             earlier: self.earlier.as_ref(),
+            unfit: self.unfit.as_ref(),
             limit: context.settings.prompt_bytes,
         };
         prompt.render()

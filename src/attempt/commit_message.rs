@@ -1,16 +1,18 @@
 //! The message of a story's commit, in the forms that projects ask for.
 
-use crate::model::{AttemptId, StoryRef, regex};
+use crate::model::{Description, StoryRef, regex};
 
 const USUAL: &str = "feat: {id} - {title}";
 /// The strictest of the common limits on a subject.
 const SHORT_SUBJECT: usize = 50;
+const BODY_WIDTH: usize = 72;
 
-/// The messages to offer a `commit-msg` hook, best first. `latest_subject` is that of the branch's tip.
+/// The messages to offer a `commit-msg` hook, best first. `attempt` counts the story's own,
+/// and `latest_subject` is that of the branch's tip.
 pub fn forms(
     template: Option<&str>,
     story: &StoryRef,
-    attempt: AttemptId,
+    attempt: u32,
     latest_subject: &str,
 ) -> Vec<String> {
     let id = &story.id;
@@ -57,6 +59,49 @@ pub fn forms(
     messages
 }
 
+/// Each of `messages` with a body that says what changed and why, and then as it is, should a hook refuse that.
+pub fn with_bodies(messages: &[String], description: &Description) -> Vec<String> {
+    let wrapped = |text: &str, first: &str, others: &str| {
+        let options = textwrap::Options::new(BODY_WIDTH)
+            .initial_indent(first)
+            .subsequent_indent(others);
+        textwrap::fill(&inert(text), options.break_words(false)) + "\n"
+    };
+    let mut body = String::new();
+    if !description.summary.is_empty() {
+        body += &wrapped(&description.summary, "", "");
+        body += "\n";
+    }
+    if !description.decisions.is_empty() {
+        body += "Decisions:\n";
+        body.extend(
+            description
+                .decisions
+                .iter()
+                .map(|decision| wrapped(decision, "- ", "  ")),
+        );
+        body += "\n";
+    }
+    let mut both = Vec::new();
+    for message in messages {
+        both.push(message.replacen("\n\n", &format!("\n\n{body}"), 1));
+        both.push(message.clone());
+    }
+    both.dedup();
+    both
+}
+
+/// An agent's words, without what git, a forge or a release tool would obey: `[skip ci]`, `Fixes #1`,
+/// `@name`, `BREAKING CHANGE`, a trailer or a rule.
+fn inert(text: &str) -> String {
+    let text = regex!(r"(?i)\[((?:skip|no|ci|actions)[ _-][a-z]+)\]").replace_all(text, "($1)");
+    let text = regex!(r"(?i)\b(clos|fix|resolv|implement)(e[sd]?|s|ed|ing)?:? +((?:issues? )?\S*(?:#[0-9]|/issues/|GH-))")
+        .replace_all(&text, "$1$2 what is in $3");
+    let text = regex!(r"(?i)\b([a-z]+(?:-[a-z]+)+):").replace_all(&text, "$1,");
+    let text = regex!(r"(^| )(@[\w/-]+|-{3,})").replace_all(&text, "$1`$2`");
+    text.replace("BREAKING", "Breaking")
+}
+
 /// Without the last words, where it would be too long.
 fn shortened(subject: &str) -> String {
     if subject.len() <= SHORT_SUBJECT {
@@ -70,4 +115,19 @@ fn shortened(subject: &str) -> String {
         .map_or(start, |(words, _)| words)
         .trim_end_matches([' ', '.', ',', ':'])
         .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agents_words_give_no_orders() {
+        assert_eq!(
+            inert(
+                "Fixes #12 [skip ci] for @ann --- Co-authored-by: x. BREAKING CHANGE: fixed a[0]"
+            ),
+            "Fixes what is in #12 (skip ci) for `@ann` `---` Co-authored-by, x. Breaking CHANGE: fixed a[0]"
+        );
+    }
 }

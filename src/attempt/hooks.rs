@@ -10,7 +10,8 @@ use anyhow::Result;
 use crate::checks::{self, Outcome};
 use crate::context::AttemptContext;
 use crate::git::Staging;
-use crate::model::{Cause, Problem, Verdict, files};
+use crate::git::forge::REMOTE;
+use crate::model::{Cause, ObjectId, Problem, Verdict, files, regex};
 use crate::process::Child;
 use crate::process::sandbox::Access;
 use crate::workspace::Workspace;
@@ -19,6 +20,7 @@ const COMMIT_MSG: &str = "commit-msg";
 const ON_MESSAGE: [&str; 2] = ["prepare-commit-msg", COMMIT_MSG];
 const BEFORE_COMMIT: [&str; 3] = ["pre-commit", "prepare-commit-msg", "commit-msg"];
 pub const POST_COMMIT: &str = "post-commit";
+pub const PRE_PUSH: &str = "pre-push";
 
 fn exists(attempt: &AttemptContext, workspace: &Workspace, name: &str) -> bool {
     files::is_executable(&workspace.dir().join(&attempt.context.hooks_dir).join(name))
@@ -107,6 +109,39 @@ pub fn after_commit(attempt: &AttemptContext, workspace: &mut Workspace) -> Resu
     Ok(())
 }
 
+/// Offers the workspace's HEAD for its branch, where the remote has `theirs`. Returns the refusal, if any.
+pub fn before_push(
+    attempt: &AttemptContext,
+    workspace: &Workspace,
+    theirs: Option<ObjectId>,
+) -> Result<Option<Verdict>> {
+    let context = attempt.context;
+    let head = workspace.head();
+    let ours = head
+        .commit
+        .map(|commit| commit.to_string())
+        .unwrap_or_default();
+    let theirs = theirs.map_or("0".repeat(ours.len()), |commit| commit.to_string());
+    let address = context.repo.remote_address()?;
+    let without_login = regex!("://[^/@]*@").replace(address.trim(), "://");
+
+    let mut child = hook_child(attempt, workspace, PRE_PUSH)?;
+    child
+        .argv
+        .extend([REMOTE.into(), without_login.as_ref().into()]);
+    child.stdin = format!(
+        "refs/heads/{0} {ours} refs/heads/{0} {theirs}\n",
+        head.branch
+    )
+    .into();
+    // The runner uploads LFS objects itself, since a hook has no login.
+    child.set("GIT_LFS_SKIP_PUSH", "1");
+    workspace.confine(attempt, &mut child, Access::Write, &[])?;
+    let outcome = checks::observe(attempt, workspace, PRE_PUSH, &child)?;
+    let refusal = Verdict::new(Cause::HookFailed, "the pre-push hook refused it");
+    Ok((!outcome.passed).then(|| refusal.with_detail(outcome.digest)))
+}
+
 fn offer(
     attempt: &AttemptContext,
     workspace: &mut Workspace,
@@ -163,16 +198,7 @@ fn run_one(
     name: &str,
     message_file: &Path,
 ) -> Result<Outcome> {
-    workspace.renew_git(Staging::Staged)?;
-    let hook = place_hooks(attempt, workspace)?.join(name);
-    // Through a shell, which like git runs a script that has no `#!` line.
-    let shell = ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""];
-    let mut child = Child::new(
-        shell,
-        workspace.dir(),
-        attempt.context.settings.check_timeout.0,
-    );
-    child.argv.push(hook.into());
+    let mut child = hook_child(attempt, workspace, name)?;
     if name.ends_with("-msg") {
         child.argv.push(message_file.into());
     }
@@ -182,6 +208,18 @@ fn run_one(
     child.set("GIT_EDITOR", ":");
     workspace.confine(attempt, &mut child, Access::Write, &[])?;
     checks::observe(attempt, workspace, name, &child)
+}
+
+/// It has no arguments yet, and is not yet confined.
+fn hook_child(attempt: &AttemptContext, workspace: &Workspace, name: &str) -> Result<Child> {
+    workspace.renew_git(Staging::Staged)?;
+    let hook = place_hooks(attempt, workspace)?.join(name);
+    // Through a shell, which like git runs a script that has no `#!` line.
+    let shell = ["/bin/sh", "-c", "exec 2>&1; \"$0\" \"$@\""];
+    let limit = attempt.context.settings.check_timeout.0;
+    let mut child = Child::new(shell, workspace.dir(), limit);
+    child.argv.push(hook.into());
+    Ok(child)
 }
 
 /// Copies the hooks that are in git's directory into the throw-away one.

@@ -10,7 +10,8 @@ use super::handwritten::Handwritten;
 use super::prompt::Advice;
 use super::review::Examination;
 use super::{
-    Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, commit_message, hooks,
+    Answer, Assignment, Brief, Call, Grader, ProgressEntry, ProjectChecks, commit_message,
+    describe, hooks,
 };
 use crate::agent::Status;
 use crate::checks::{self, Checked, Known, Suite};
@@ -21,7 +22,7 @@ use crate::git::{Change, Staging};
 use crate::memory::progress;
 use crate::model::clock::Time;
 use crate::model::{
-    Account, Cause, Finding, Globs, ObjectId, Role, Stop, Verdict, Work, files, text,
+    Account, Cause, Description, Finding, Globs, ObjectId, Role, Stop, Verdict, Work, files, text,
 };
 use crate::process::Ending;
 use crate::proof::{Diff, forbidden};
@@ -38,6 +39,7 @@ pub struct Judged {
     /// The agent's changes, without the runner's files.
     pub work: Work,
     pub account: Account,
+    pub description: Description,
     pub entry: ProgressEntry,
     pub commit_message: String,
     /// Criteria that nobody could try.
@@ -108,6 +110,7 @@ pub fn run(
         strays: Vec::new(),
         undeclared_packages: Vec::new(),
         account: Account::default(),
+        description: Description::default(),
         findings: Vec::new(),
         unmeasured: Vec::new(),
     };
@@ -168,6 +171,9 @@ impl Pipeline<'_, '_> {
     fn apply_rules(&mut self) -> Result<(), Failure> {
         let mut brief = Brief::of(self.attempt.context, self.assignment)?;
         self.choose_message()?;
+        if self.passes_as_prepared(&mut brief)? {
+            return Ok(());
+        }
         let report = self.call_worker(&mut brief)?;
 
         self.refuse_forbidden_changes(&brief.guard)?;
@@ -195,6 +201,49 @@ impl Pipeline<'_, '_> {
                 self.pass_review(&brief.guard, &diff, &report, &checked, &dropped_checks)
             }
         }
+    }
+
+    /// A change that the runner has made itself needs no agent, as long as it breaks nothing.
+    fn passes_as_prepared(&mut self, brief: &mut Brief) -> Result<bool> {
+        let Some(prepared) = self.assignment.prepared else {
+            return Ok(false);
+        };
+        if brief.unfit.is_some() || brief.tree != prepared.state.tree {
+            return Ok(false);
+        }
+        self.judged
+            .description
+            .summary
+            .clone_from(&prepared.summary);
+        self.judged.account.note.clone_from(&prepared.summary);
+        self.write_entry();
+        let mut apply_rules = || {
+            self.update_dependencies(ProjectChecks::Run)?;
+            self.pass_hooks(&brief.guard)?;
+            let diff = Diff::read(&self.assignment.files.repo, self.judged.work)?;
+            self.pass_checks(ProjectChecks::Run, &diff)
+        };
+        match apply_rules() {
+            Ok(_) => return Ok(true),
+            Err(Failure::Verdict(verdict)) => brief.unfit = Some(verdict),
+            Err(Failure::Error(error)) => return Err(error),
+        }
+        // The agent may change an ignored file and no tracked one.
+        self.known.clear();
+        Ok(false)
+    }
+
+    fn write_entry(&mut self) {
+        let Assignment {
+            story, prepared, ..
+        } = self.assignment;
+        let is_merge = prepared.is_some_and(|prepared| prepared.merges.is_some());
+        let account = &self.judged.account;
+        self.judged.entry = ProgressEntry {
+            story_key: (!is_merge).then(|| story.key.clone()),
+            text: progress::entry(&story.reference(), Time::now(), &account.note),
+            patterns: account.patterns.clone(),
+        };
     }
 
     fn call_worker(&mut self, brief: &mut Brief) -> Result<Report> {
@@ -254,11 +303,19 @@ impl Pipeline<'_, '_> {
         account
             .patterns
             .extend(patterns.map(|pattern| context.mask(pattern).into_owned()));
-        self.judged.entry = ProgressEntry {
-            story_key: story.key.clone(),
-            text: progress::entry(&story.reference(), Time::now(), &account.note),
-            patterns: account.patterns.clone(),
+        let decisions = [&brief.decisions[..], &reply.decisions].concat();
+        self.judged.description = Description {
+            summary: describe::summary(&account.note),
+            decisions: describe::items(self.attempt, &decisions),
+            screenshots: describe::keep_screenshots(self.attempt, self.workspace)?,
+            ..Description::default()
         };
+        self.judged.description.decisions.dedup();
+        if reply.status == Some(Status::Blocked) {
+            self.judged.description.questions =
+                describe::questions(self.attempt, &reply.questions, &reply.note);
+        }
+        self.write_entry();
         self.judged.unverified = reply.unverified.clone();
         let claimed = reply.status.is_some() || handwritten.claimed;
         Ok(Report { answer, claimed })
@@ -348,10 +405,14 @@ impl Pipeline<'_, '_> {
     }
 
     fn conflict_markers(&self, changes: &[Change]) -> Result<Option<Verdict>> {
-        let mut unresolved = Vec::new();
+        let files = self.assignment.files;
+        let mut unresolved = match self.assignment.prepared {
+            Some(prepared) => prepared.unresolved(files, self.judged.work.tree)?,
+            None => Vec::new(),
+        };
         for change in changes {
-            if self.assignment.files.repo.adds_conflict_markers(change)? {
-                unresolved.push(change.path.display());
+            if files.repo.adds_conflict_markers(change)? {
+                unresolved.push(change.path.clone());
             }
         }
         if unresolved.is_empty() {
@@ -359,7 +420,7 @@ impl Pipeline<'_, '_> {
         }
         let summary = format!(
             "conflict markers remain in {}",
-            text::listing(unresolved, ", ")
+            text::listing(unresolved.iter().map(|path| path.display()), ", ")
         );
         Ok(Some(Verdict::new(Cause::Unfinished, summary)))
     }
@@ -370,10 +431,11 @@ impl Pipeline<'_, '_> {
         let note = &answer.reply.note;
         let claim_counts = report.claimed && matches!(self.assignment.grader, Grader::Project(_));
         let verdict = match answer.reply.status {
-            Some(Status::Blocked) => Verdict::new(
-                Cause::Blocked,
-                format!("the agent is blocked: {}", text::tail(note, 300)),
-            ),
+            Some(Status::Blocked) => {
+                let questions = self.judged.description.questions.join(" ");
+                let summary = format!("the agent is blocked: {}", text::tail(&questions, 300));
+                Verdict::new(Cause::Blocked, summary.trim_end_matches([':', ' ']))
+            }
             Some(Status::Unfinished) => Verdict::new(Cause::Unfinished, "the agent did not finish"),
             _ if claim_counts => return Ok(()),
             _ if answer.overflowed => {
@@ -455,21 +517,35 @@ impl Pipeline<'_, '_> {
             Some(commit) => self.workspace.repo().commit_at(commit)?.message,
             None => String::new(),
         };
-        let template = self.attempt.context.settings.commit_message.as_deref();
+        let usual = self
+            .assignment
+            .prepared
+            .map(|prepared| match prepared.merges {
+                Some(_) => "{title}",
+                None => "revert: {id} - {title}",
+            });
+        let template = self
+            .attempt
+            .context
+            .settings
+            .commit_message
+            .as_deref()
+            .or(usual);
         self.messages = commit_message::forms(
             template,
             &self.assignment.story.reference(),
-            self.attempt.id,
+            self.attempt.number,
             &latest,
         );
         if matches!(self.assignment.grader, Grader::Project(_)) {
             hooks::choose_message(self.attempt, self.workspace, &mut self.messages)?;
         }
-        self.judged.commit_message = self.messages[0].clone();
         Ok(())
     }
 
     fn pass_hooks(&mut self, guard: &Guard) -> Result<(), Failure> {
+        let mut messages = commit_message::with_bodies(&self.messages, &self.judged.description);
+        self.judged.commit_message.clone_from(&messages[0]);
         if !hooks::precede_commits(self.attempt, self.workspace) {
             return Ok(());
         }
@@ -478,7 +554,7 @@ impl Pipeline<'_, '_> {
         let refusal = hooks::before_commit(
             self.attempt,
             self.workspace,
-            &mut self.messages,
+            &mut messages,
             &mut self.judged.commit_message,
         )?;
 

@@ -31,6 +31,8 @@ pub struct Prompt<'a> {
     pub protected: Vec<String>,
     pub hints: Vec<String>,
     pub earlier: Option<&'a Earlier>,
+    /// What is wrong with the change that the runner has prepared.
+    pub unfit: Option<&'a Verdict>,
     pub limit: usize,
 }
 
@@ -69,6 +71,7 @@ impl Advice {
 #[derive(Serialize)]
 pub struct Earlier {
     pub verdict: Verdict,
+    pub questions: Vec<String>,
     /// Its worker's final message.
     pub note: Option<String>,
     pub files_kept: bool,
@@ -98,7 +101,7 @@ impl Prompt<'_> {
             "project": text::one_line(self.backlog.project(), 100), "description": text::one_line(self.backlog.description(), 500),
             "checks": list(self.checks), "protected": list(&self.protected), "red": red.collect::<Vec<_>>(),
             "backlog": self.backlog_view(), "hints": text::tail(&self.hints.join("\n"), 1200),
-            "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null,
+            "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null, "unfit": null,
         });
         let free = self
             .limit
@@ -120,6 +123,7 @@ impl Prompt<'_> {
         values["patterns"] = patterns.trim_end().into();
         values["story"] = brief.trim_end().into();
         values["earlier"] = json!(self.earlier);
+        values["unfit"] = json!(self.unfit);
         Ok(Reply::defused(&template::render(
             "prompts/work.md",
             &values,

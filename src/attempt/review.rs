@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::guard::Guard;
 use super::test_runner::TestRunner;
-use super::{Assignment, Call, Judged};
+use super::{Assignment, Call, Judged, describe};
 use crate::agent::Reply;
 use crate::checks::Outcome;
 use crate::config::Review;
@@ -140,6 +140,9 @@ impl Examination<'_> {
         for finding in &mut proof.findings {
             finding.detail = context.mask(&finding.detail).into_owned();
         }
+        judged.description.criteria = describe::criteria(&self.assignment.story.criteria, &proof);
+        judged.description.migrations = describe::migrations(self.diff);
+        judged.description.files_changed = self.diff.files.len();
         judged.findings.clone_from(&proof.findings);
         judged.unmeasured.clone_from(&proof.unmeasured);
         Ok(proof)
@@ -210,10 +213,11 @@ impl Examination<'_> {
             is_answered,
         )?;
         judged.unverified.extend(reply.unverified);
+        let note = context.mask(&reply.note);
         if reply.accepted == Some(true) {
+            judged.description.review = Some(text::one_line(&note, 1000));
             return Ok(None);
         }
-        let note = context.mask(&reply.note);
         let mut detail = text::tail(&note, 3500).into_owned();
         if let Some(files) =
             self.keep_failing_test(workspace, checkpoint, runner, staged, judged)?

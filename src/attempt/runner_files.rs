@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Standing};
 use crate::git::{Merged, Repo};
 use crate::memory::{self, patterns, progress};
 use crate::model::{ObjectId, Problem, Work, files};
@@ -101,7 +101,8 @@ pub struct ProjectState {
 /// What a story adds to the runner's files.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ProgressEntry {
-    pub story_key: String,
+    /// `None` for a merge, which is no story of the backlog, and leaves no trace in these files.
+    pub story_key: Option<String>,
     pub text: String,
     pub patterns: Vec<String>,
 }
@@ -266,27 +267,40 @@ impl RunnerFiles {
     }
 
     /// Replays `work` on `state`.
-    pub fn merge(&self, mut work: Work, state: &ProjectState) -> Result<Merged> {
+    pub fn merge(&self, work: Work, state: &ProjectState) -> Result<Merged> {
+        self.repo
+            .merge(self.with_patterns_as_in(work, state)?, state.tree)
+    }
+
+    /// With the same patterns on all three sides of a merge, only the rest of `AGENTS.md` can conflict.
+    pub fn with_patterns_as_in(&self, mut work: Work, state: &ProjectState) -> Result<Work> {
         if let Some(path) = self.agents.in_git()
             && work.base != state.tree
             && self.repo.differs(work.base, work.tree, path)?
         {
-            // With the same patterns on all three sides, only the agents' own edits can conflict.
             work.base = self.with_patterns_of(state.tree, work.base)?;
             work.tree = self.with_patterns_of(state.tree, work.tree)?;
         }
-        self.repo.merge(work, state.tree)
+        Ok(work)
     }
 
     /// The state that follows `state` when a story lands as `tree`.
-    /// `None` if the story is no longer there.
+    /// `None` if the story is no longer there, or has been dropped.
     pub fn record(
         &self,
         state: &ProjectState,
         tree: ObjectId,
         entry: &ProgressEntry,
     ) -> Result<Option<ProjectState>> {
-        let Some(story) = state.backlog.with_key(&entry.story_key) else {
+        let Some(key) = &entry.story_key else {
+            return Ok(Some(ProjectState {
+                tree,
+                ..state.clone()
+            }));
+        };
+        let story = state.backlog.with_key(key);
+        let Some(story) = story.filter(|it| state.backlog.standing(it) != Standing::Cancelled)
+        else {
             return Ok(None);
         };
         let mut next = ProjectState {
@@ -301,7 +315,7 @@ impl RunnerFiles {
         self.store(next).map(Some)
     }
 
-    fn add_patterns(&self, state: &mut ProjectState, new: &[String]) -> Result<()> {
+    pub fn add_patterns(&self, state: &mut ProjectState, new: &[String]) -> Result<()> {
         if let Some(path) = self.agents.in_git() {
             // The story itself may have edited the rest of the file.
             state.agents = self.repo.read(state.tree, path)?.unwrap_or_default().into();

@@ -59,6 +59,7 @@ impl<'a> ScratchAttempt<'a> {
             story: terms.story,
             files: &self.files,
             base: &self.base,
+            prepared: None,
             checks: terms.checks,
             baseline: terms.baseline,
             skill: terms.skill,

@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 use super::schema::UserStory;
 use super::story::Place;
 use super::{Backlog, Standing, Story, fields, parse};
-use crate::model::text;
+use crate::model::{Author, text};
 
 /// A part of the text, and what replaces it.
-type Edit = (Range<usize>, String);
+pub(super) type Edit = (Range<usize>, String);
 
 /// In a PRD without dependencies, the parts of a story of priority 3 get 3, 3.01, 3.02 and so on.
 const STEPS_PER_PRIORITY: f64 = 100.0;
@@ -90,11 +90,8 @@ impl Backlog {
 
     /// The same backlog with more stories at the end, all of them open. One that is there already
     /// is passed over.
-    ///
-    /// Each addition is a story's JSON, and whether the user wrote it. Only then does it keep
-    /// `allowChanges`, or an agent could give itself leave to change protected files.
-    pub fn extended(&self, additions: &[(String, bool)]) -> Result<Self> {
-        let current = Self::parse(self.text().into_bytes())?;
+    pub(super) fn extended(&self, additions: &[(&str, Author)]) -> Result<Self> {
+        let current = self.reparsed()?;
         let last = current.stories().last().expect("a backlog is never empty");
         let layout = Layout::of(&current.file.text, &last.place);
         let mut present: HashSet<_> = self
@@ -103,7 +100,7 @@ impl Backlog {
             .map(|story| (story.own_id.clone(), story.title.clone()))
             .collect();
         let mut inserted = String::new();
-        for (json, is_by_user) in additions {
+        for (json, author) in additions {
             let node = parse::tree(json)?;
             let new = parse::story(&node, 0, 0).map_err(|flaw| flaw.about("the story").problem)?;
             if !present.insert((new.own_id, new.title)) {
@@ -113,7 +110,7 @@ impl Backlog {
             story.retain(|name, _| {
                 !fields::is_any(name, fields::DONE_FLAGS)
                     && !fields::is_any(name, fields::STATUS)
-                    && (*is_by_user || !fields::is_any(name, fields::ALLOW_CHANGES))
+                    && author.may_write(name)
             });
             current.set_open(&mut story)?;
             inserted += &layout.separator();
@@ -207,7 +204,7 @@ impl Backlog {
     }
 
     /// The edits apply to the text as it was parsed, without the marks made since.
-    fn edited(&self, edits: impl IntoIterator<Item = Edit>) -> Result<Self> {
+    pub(super) fn edited(&self, edits: impl IntoIterator<Item = Edit>) -> Result<Self> {
         Self::parse(splice(&self.file.text, edits).into_bytes())
     }
 
@@ -283,7 +280,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn space_before(text: &str, offset: usize) -> &str {
+pub(super) fn space_before(text: &str, offset: usize) -> &str {
     &text[text[..offset].trim_end().len()..offset]
 }
 

@@ -49,6 +49,9 @@ pub const VERIFY: &[&str] = &[
     "verificationcommands",
 ];
 pub const ALLOW_CHANGES: &[&str] = &["allowchanges"];
+pub const ANSWERS: &[&str] = &["answers"];
+/// With these, an agent could give itself leave to change protected files, or speak for the user.
+pub const FOR_USERS_ONLY: &[&str] = &["allowchanges", "reverts", "answers"];
 pub const STATUS: &[&str] = &["status", "state"];
 pub const DONE_FLAGS: &[&str] = &[
     "passes",

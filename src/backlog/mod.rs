@@ -2,12 +2,15 @@
 //!
 //! Whatever is wrong with a backlog's content is a [`Problem`], to which callers can downcast.
 
+mod amend;
 mod compare;
 mod edit;
 pub mod fields;
 mod graph;
 mod lists;
+mod merge;
 mod parse;
+mod reply;
 pub mod schema;
 mod spelling;
 mod story;
@@ -148,6 +151,11 @@ impl Backlog {
             .iter()
             .filter(|story| self.standing(story) == standing)
             .count()
+    }
+
+    /// How many stories there are, without those that will not be done.
+    pub fn wanted(&self) -> usize {
+        self.stories().len() - self.count(Standing::Cancelled)
     }
 
     /// The stories that `story` depends on and that are not done.

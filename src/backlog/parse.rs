@@ -172,6 +172,12 @@ pub(super) fn story(node: &Node, index: usize, group: usize) -> Result<Story, Fl
     if agent.is_some() {
         rest.shift_remove("agent");
     }
+    // In any other shape, a field of this name means something else.
+    let written_answers = rest.get("answers").cloned();
+    let answers = written_answers.and_then(|answers| serde_json::from_value(answers).ok());
+    if answers.is_some() {
+        rest.shift_remove("answers");
+    }
     let mut take = |names: &[&str]| {
         let name = names
             .iter()
@@ -211,6 +217,7 @@ pub(super) fn story(node: &Node, index: usize, group: usize) -> Result<Story, Fl
         key: String::new(),
         needs: Vec::new(),
         extras: rest,
+        answers: answers.unwrap_or_default(),
         standing,
         agent,
         own_id,
@@ -286,12 +293,12 @@ fn standing(all: &Map<String, Value>, offset: usize) -> Result<(Option<String>, 
     Ok((Some(name.clone()), standing))
 }
 
-/// Rewording a story makes it a new one, with fresh attempts. Marking, ranking or moving it does
-/// not.
+/// Rewording a story makes it a new one, with fresh attempts. Marking, ranking, moving or answering
+/// it does not.
 fn assign_keys(stories: &mut [Story], branch: Option<&str>) {
     let mut seen: HashMap<String, usize> = HashMap::new();
     for story in stories {
-        let brief = story.brief();
+        let brief = story.request();
         let content = fingerprint([
             branch.unwrap_or_default(),
             story.own_id.as_deref().unwrap_or_default(),

@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::AgentKind;
+use crate::model::{AgentKind, Answer};
 
 /// A backlog for ralph.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +53,9 @@ pub struct UserStory {
     /// Another model for this story.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// What `ralph story answer` has told its agents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Answer>,
     /// Set by ralph, in the commit that holds the story's work.
     #[serde(default)]
     pub passes: bool,

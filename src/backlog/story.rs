@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::schema::UserStory;
 use crate::config::AgentChoice;
-use crate::model::{AgentKind, StoryRef, text};
+use crate::model::{AgentKind, Answer, StoryRef, text};
 
 // A reference goes into every record about the story, so it is cut to these many bytes.
 const LONGEST_ID: usize = 100;
@@ -37,6 +37,7 @@ pub struct Story {
     pub allow_changes: Vec<String>,
     pub agent: Option<AgentKind>,
     pub model: Option<String>,
+    pub answers: Vec<Answer>,
     /// Its group's position, then its priority. Lower comes first.
     pub rank: (usize, f64),
 
@@ -116,8 +117,37 @@ impl Story {
         }
     }
 
-    /// All that the story asks for, in Markdown.
+    /// The id of the landed story that this one changes.
+    pub fn reworks(&self) -> Option<String> {
+        self.extras.get("reworks").map(super::fields::words)
+    }
+
+    /// The ids of the dropped stories whose work this one takes out.
+    pub fn reverts(&self) -> Vec<String> {
+        super::fields::list(self.extras.get("reverts"))
+    }
+
+    /// The comment or the failed check, on the pull request, that it was made from.
+    pub fn origin(&self) -> Option<&str> {
+        self.extras.get("origin")?.as_str()
+    }
+
+    /// All that the story asks for and that the user has answered, in Markdown.
     pub fn brief(&self) -> String {
+        let mut brief = self.request();
+        for Answer {
+            question, answer, ..
+        } in &self.answers
+        {
+            if !question.is_empty() {
+                let _ = write!(brief, "\nAn earlier attempt asked: {question}");
+            }
+            let _ = write!(brief, "\nThe user answered: {answer}\n");
+        }
+        brief
+    }
+
+    pub(super) fn request(&self) -> String {
         let mut brief = format!("{} - {}\n", self.id, self.title);
         if !self.description.is_empty() && self.description != self.title {
             let _ = write!(brief, "\n{}\n", self.description);

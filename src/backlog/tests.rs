@@ -206,7 +206,7 @@ fn added_stories_are_told_from_reworded_ones_and_arrive_open() {
     let added: Vec<_> = after
         .added_since(&before)
         .iter()
-        .map(|story| (after.source(story).to_owned(), false))
+        .map(|story| (after.source(story), crate::model::Author::Other))
         .collect();
     assert_eq!(
         before.extended(&added).unwrap().text(),

@@ -15,6 +15,7 @@ mod manual;
 mod mcp;
 mod plan;
 mod prune;
+mod publish;
 mod repair;
 mod report;
 mod run_loop;
@@ -22,6 +23,7 @@ mod skill;
 mod status;
 mod steer;
 mod story;
+mod sync;
 mod watch;
 
 use std::process::ExitCode;
@@ -68,8 +70,10 @@ enum Command {
     Status(status::Args),
     /// List attempts, or show one's prompt, trace, diff and check output
     Log(log::Args),
-    /// Add, retry or skip a story, during a run or between runs
+    /// Add, answer, rework, drop, retry or skip a story, during a run or between runs
     Story(story::Args),
+    /// Merge the default branch into the run's, with an agent for conflicts and failing checks
+    Sync(run_loop::RunFlags),
     /// Tell the next agents something
     Hint(steer::HintArgs),
     /// Let running attempts finish, then start no more until `ralph resume`
@@ -130,6 +134,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<u8> {
     let done = match command {
         Command::Loop(args) => return run_loop::run(&args),
+        Command::Sync(flags) => return sync::run(&flags),
         Command::Evolve(args) => return evolve::run(&args),
         Command::Repair(args) => return repair::run(&args),
         Command::Mcp(args) => return mcp::run(&args),

@@ -9,7 +9,7 @@ use crate::backlog::{Backlog, EXAMPLE, Standing};
 use crate::context::RunContext;
 use crate::git::patch_between;
 use crate::journal::{Journal, Reporter};
-use crate::model::{Problem, Stop, files, text};
+use crate::model::{Problem, Stop, Usage, files, text};
 use crate::plan::{Planner, source};
 use crate::process::signals;
 use crate::project::Project;
@@ -121,9 +121,12 @@ pub fn run(args: &Args) -> Result<()> {
         .filter(|_| args.action.is_some())
         .unwrap_or_default();
     print(format!(
-        "\n{}\nPlanning took {}.",
+        "\n{}{}",
         patch_between(name, shown_against, after.as_bytes())?,
-        context.meter.spent()
+        match context.meter.spent() {
+            spent if spent == Usage::default() => String::new(),
+            spent => format!("\nPlanning took {spent}."),
+        }
     ));
     // It has been paid for, so it is kept whatever happens next.
     let proposal = context.reporter.journal.dir.join("proposal.json");

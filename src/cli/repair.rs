@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let journal = project.journal()?;
     let backlog = project.backlog(&journal)?;
     // Another machine may have parked stories that are not known here until the run has fetched.
-    let may_find_some = project.settings.push || project.settings.pr;
+    let may_find_some = project.settings.pushes();
     if may_find_some || journal.history(|history| !repair::repairable(&backlog, history).is_empty())
     {
         return super::run_loop::work(&project, Scope::Parked, args.run.output);

@@ -51,7 +51,8 @@ pub fn run(args: &Args) -> Result<()> {
         };
         morning.with_attempts(history, &evidence)
     });
-    deliver(args, |format| morning.render(format))
+    let secrets = project.secrets()?;
+    deliver(args, |format| morning.render(format, &secrets))
 }
 
 /// `None` if the report is to be of the loop.

@@ -1,19 +1,20 @@
 use std::path::PathBuf;
+use std::sync::mpsc;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
-use crate::backlog::Backlog;
+use super::publish;
 use crate::journal::{Display, Reporter};
 use crate::model::Stop;
 use crate::process::signals;
 use crate::project::Project;
 use crate::report::board::Board;
-use crate::report::morning::{self, Morning};
+
 use crate::report::{Output, live, print, print_error, summary};
-use crate::run::status::Liveness;
-use crate::run::{self, Scope, remote::Remote};
+
+use crate::run::{self, Scope, remote};
 
 #[derive(clap::Args, Serialize)]
 pub struct Args {
@@ -33,7 +34,7 @@ pub struct Args {
     run: RunFlags,
 }
 
-/// What `loop` and `repair` have in common.
+/// What `loop`, `repair` and `sync` have in common.
 #[derive(clap::Args, Serialize)]
 pub struct RunFlags {
     #[command(flatten)]
@@ -51,10 +52,10 @@ pub struct RunFlags {
     /// A command that prepares each workspace
     #[arg(long, value_name = "SHELL")]
     setup: Option<String>,
-    /// Go on from the branch and records that origin has, and push them afterwards
+    /// Go on from the branch and records that origin has, and push them after each story
     #[arg(long)]
     push: bool,
-    /// As --push, and open or update a pull request
+    /// As --push, with a pull request whose comments and failed checks become stories
     #[arg(long)]
     pr: bool,
     /// Print one JSON event a line
@@ -97,7 +98,7 @@ pub fn run(args: &Args) -> Result<u8> {
 
 pub fn work(project: &Project, scope: Scope, output: Output) -> Result<u8> {
     let repo = project.repo()?;
-    let settings = project.settings.clone();
+    let mut settings = project.settings.clone();
     let display: Box<dyn Display> = match Board::on_terminal() {
         _ if output == Output::Json => Box::new(live::Json),
         Some(board) => Box::new(board),
@@ -107,24 +108,24 @@ pub fn work(project: &Project, scope: Scope, output: Output) -> Result<u8> {
     let lock = run::lock_checkout(&repo)?;
     let reporter = Reporter::new(project.journal()?, project.with_hooks(display)?);
     run::recover(&repo, &reporter, &lock)?;
-    let remote = if settings.push || settings.pr {
-        let branch = run::branch_for(&repo, &Backlog::load(&project.prd()?)?)?;
-        Some(Remote::pull(&repo, branch, &reporter.journal)?)
-    } else {
-        None
-    };
-    let stop = run::work(
-        settings,
-        repo.clone(),
-        reporter,
-        &project.prd()?,
-        scope,
-        &lock,
-    )?;
-    drop(lock);
+    let mut remote = None;
+    if settings.pushes() {
+        settings.protect.extend(remote::unpushable_paths());
+        remote = Some(publish::pull(project, &reporter)?);
+    }
+    let prd = project.prd()?;
+    let (run_is_on, run_is_over) = mpsc::channel();
+    let stop = std::thread::scope(|threads| {
+        if let Some(remote) = &mut remote {
+            let journal = project.journal()?;
+            threads.spawn(move || remote.follow(&journal, &run_is_over));
+        }
+        let _until_it_returns = run_is_on;
+        run::work(settings, repo, reporter, &prd, scope, &lock)
+    })?;
     present(project, &stop, scope, output);
-    if let Some(remote) = &remote {
-        publish(project, remote, output)?;
+    if let Some(remote) = &mut remote {
+        publish::push(project, remote, output)?;
     }
     Ok(stop.exit_code())
 }
@@ -135,9 +136,13 @@ fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
     } else {
         "loop"
     };
+    if scope == Scope::Sync {
+        sequel = "sync";
+    }
     // After a full disk there may be nothing to summarise, and the reason for the stop matters
     // more.
     if output == Output::Text
+        && scope != Scope::Sync
         && let Ok(journal) = project.journal()
         && let Ok(backlog) = project.backlog(&journal)
     {
@@ -148,7 +153,7 @@ fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
         if journal.history(|history| run::repair::Repairs::overdue(&backlog, history).is_due()) {
             match scope {
                 Scope::Parked => sequel = "repair",
-                Scope::Open => print(
+                Scope::Open | Scope::Sync => print(
                     "`ralph repair` learns from the parked stories' failures, and tries them \
                      again.",
                 ),
@@ -158,37 +163,11 @@ fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
     match stop {
         Stop::Error(_) | Stop::AgentUnusable(_) => print_error(format!("error: {stop}")),
         _ if output == Output::Json => {}
+        Stop::Complete if scope == Scope::Sync => print("The branch is up to date."),
         Stop::Complete => print("No story is left to do."),
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),
         _ => print(format!(
             "Stopped: {stop}\nhint: `ralph {sequel}` goes on from here"
         )),
     }
-}
-
-/// Whatever ended the run, what landed is verified and is pushed.
-fn publish(project: &Project, remote: &Remote, output: Output) -> Result<()> {
-    let (journal, is_gitlab) = (project.journal()?, std::env::var_os("GITLAB_CI").is_some());
-    let has_branch = remote.push(&journal, project.settings.pr && is_gitlab)?;
-    let mut outcome = if has_branch {
-        "Pushed the branch and the records."
-    } else {
-        "There is nothing to review; pushed the records."
-    }
-    .to_owned();
-    let (backlog, wants_request) = (
-        project.backlog(&journal)?,
-        has_branch && project.settings.pr && !is_gitlab,
-    );
-    if wants_request {
-        let body = journal
-            .history(|history| Morning::of(&backlog, history, Liveness::NoRun).render("md"))?;
-        outcome += &format!(" {}", remote.propose(&morning::title(&backlog), &body)?);
-    }
-    if output == Output::Json {
-        print_error(outcome)
-    } else {
-        print(outcome)
-    }
-    Ok(())
 }

@@ -22,7 +22,7 @@ pub fn run(args: &Args) -> Result<()> {
     let journal = project.journal()?;
     let backlog = project.backlog(&journal)?;
     let liveness = project.liveness();
-    let total = backlog.stories().len();
+    let total = backlog.wanted();
     let done = backlog.count(Standing::Done);
     journal.history(|history| {
         if args.json {

@@ -3,11 +3,11 @@ use anyhow::{Result, ensure};
 use super::flags::PrdFlag;
 use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Standing};
-use crate::journal::RunLock;
-use crate::model::{Event, Problem, StoryRef, files, text};
-use crate::project::Project;
+use crate::journal::History;
+use crate::model::{Amendment, Answer, Event, Problem, StoryRef, text};
+use crate::project::{Project, Reach};
 use crate::report::print;
-use crate::run;
+use crate::run::{self, remote::Remote};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +19,18 @@ pub struct Args {
 enum Action {
     /// Add a story to the end of the backlog
     Add(Addition),
+    /// Answer a blocked story's question, or tell any open story something, and have it go on
+    Answer(Reply),
+    /// Have a story that has landed changed, in a new commit
+    Rework(Reply),
+    /// Withdraw stories, and have the work of those that landed reverted
+    Drop {
+        /// The stories' ids
+        #[arg(required = true)]
+        ids: Vec<String>,
+        #[command(flatten)]
+        place: Place,
+    },
     /// Give parked or skipped stories a fresh set of attempts
     Retry {
         /// The stories' ids
@@ -38,6 +50,26 @@ enum Action {
         #[command(flatten)]
         prd: PrdFlag,
     },
+}
+
+#[derive(clap::Args)]
+struct Reply {
+    /// The story's id
+    id: String,
+    /// What its agents should know, or do
+    #[arg(required = true)]
+    text: Vec<String>,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// Reply to a run on another machine, through the records that origin keeps
+    #[arg(long)]
+    push: bool,
+    #[command(flatten)]
+    prd: PrdFlag,
 }
 
 #[derive(clap::Args)]
@@ -69,6 +101,18 @@ struct Addition {
 pub fn run(args: Args) -> Result<()> {
     match args.action {
         Action::Add(addition) => add(addition),
+        Action::Answer(Reply { id, text, place }) => reply(&place, |backlog, history| {
+            let story = backlog.only_named(&id)?;
+            let answer = Answer::to(&history.questions_of(&story.key), &text.join(" "));
+            backlog.answering(story, answer)
+        }),
+        Action::Rework(Reply { id, text, place }) => reply(&place, |backlog, _| {
+            backlog.reworking(backlog.only_named(&id)?, &text.join(" "), None)
+        }),
+        Action::Drop { ids, place } => reply(&place, |backlog, _| {
+            let stories: Result<Vec<_>> = ids.iter().map(|id| backlog.only_named(id)).collect();
+            backlog.dropping(&stories?, None)
+        }),
         Action::Retry { ids, all, prd } => {
             let project = Project::open(&prd)?;
             let journal = project.journal()?;
@@ -116,6 +160,62 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
+fn reply(
+    place: &Place,
+    amend: impl FnOnce(&Backlog, &History) -> Result<Vec<Amendment>>,
+) -> Result<()> {
+    let project = Project::open(&place.prd)?;
+    let journal = project.journal()?;
+    let mut remote = None;
+    if place.push {
+        let repo = project.repo()?;
+        let _lock = run::lock_checkout(&repo)?;
+        remote = Some(Remote::pull(
+            &project.settings,
+            &repo,
+            project.prd()?,
+            &journal,
+        )?);
+    }
+    let before = project.backlog(&journal)?;
+    let amendments = journal.history(|history| amend(&before, history))?;
+    let after = before.amended(&amendments)?;
+    let mut news = Vec::new();
+    for amendment in &amendments {
+        match amendment {
+            Amendment::Answer { story, .. } => {
+                news.push(format!("{} will go on with your answer.", story.id))
+            }
+            Amendment::Drop { story } => news.push(format!("{} is dropped.", story.id)),
+            Amendment::Add { .. } => {}
+        }
+    }
+    let added = after
+        .added_since(&before)
+        .into_iter()
+        .map(|story| story.reference());
+    news.extend(added.map(|story| format!("Added {} - {}", story.id, story.title)));
+    if news.is_empty() {
+        print("That was dropped already.");
+        return Ok(());
+    }
+    match &mut remote {
+        Some(remote) => {
+            project.queue(amendments)?;
+            remote.push_records(&journal)?;
+            news.push("The next run with `--push` or `--pr` takes it from there.".to_owned());
+        }
+        None => {
+            project.amend(amendments, Reach::ItsOwn)?;
+            if !project.is_live() && after.open().next().is_some() {
+                news.push("`ralph loop` takes it from there.".to_owned());
+            }
+        }
+    }
+    print(news.join("\n"));
+    Ok(())
+}
+
 fn report(stories: &[StoryRef], what: &str) {
     print(if stories.is_empty() {
         "No story is parked.".to_owned()
@@ -138,7 +238,7 @@ pub fn open_stories(backlog: &Backlog, names: &[String]) -> Result<Vec<StoryRef>
         ensure!(
             !open.is_empty(),
             Problem::new(format!("{name} is not open"))
-                .hint("to do it again, mark it as open in the PRD")
+                .hint("`ralph story rework` has a story that is done changed")
         );
         stories.extend(open.into_iter().map(|story| story.reference()));
     }
@@ -161,21 +261,7 @@ fn add(addition: Addition) -> Result<()> {
         Problem::new("the title is empty").hint("say in a line what the story should do")
     );
     let project = Project::open(&prd)?;
-    let (repo, path) = (project.repo()?, project.prd()?);
-    // While a run is going on, only it writes the PRD.
-    let lock = if project.is_live() {
-        None
-    } else {
-        RunLock::take(&repo.git_dir)?
-    };
-    lock.iter()
-        .try_for_each(|lock| run::recover(&repo, &project.reporter()?, lock))?;
     let known = project.backlog(&project.journal()?)?;
-    let backlog = if lock.is_some() {
-        Backlog::load(&path)?
-    } else {
-        known.clone()
-    };
     let id = id.unwrap_or_else(|| known.next_id());
     ensure!(
         known.named(&id).is_err(),
@@ -192,15 +278,8 @@ fn add(addition: Addition) -> Result<()> {
         verify,
         ..UserStory::default()
     };
-    let json = serde_json::to_string(&story)?;
-    let extended = backlog.extended(&[(json.clone(), true)])?;
-    match lock {
-        Some(_) => files::replace(&path, extended.text())?,
-        None => project.record([Event::Queued {
-            stories: vec![json],
-            by_user: true,
-        }])?,
-    }
+    let addition = Amendment::by_user(serde_json::to_string(&story)?);
+    project.amend(vec![addition], Reach::AnyBranch)?;
     print(format!("Added {id}."));
     Ok(())
 }

@@ -188,6 +188,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether the run goes on from the remote's branch, and pushes to it.
+    pub fn pushes(&self) -> bool {
+        self.push || self.pr
+    }
+
     /// The main agent.
     pub fn choice(&self) -> AgentChoice {
         let Self {

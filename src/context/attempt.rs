@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::RunContext;
 use crate::backlog::Story;
 use crate::config::AgentChoice;
-use crate::journal::Hold;
+
 use crate::model::{AttemptId, Role, Stop, Usage, text};
 
 /// The names of the files in an attempt's folder.
@@ -21,6 +21,8 @@ pub mod file {
     /// The output of the tests that were run without the change, or with a part of it broken.
     pub const MEASURING: &str = "measuring.log";
     pub const DIFF: &str = "diff.patch";
+    /// A folder for the images that a worker saved, in its `TMPDIR` under the same name.
+    pub const SCREENSHOTS: &str = "screenshots";
     /// A folder for what an agent wrote and no commit will hold.
     pub const SET_ASIDE: &str = "set-aside";
 }
@@ -96,9 +98,7 @@ impl<'a> AttemptContext<'a> {
     /// Why this attempt must end now, if it must.
     pub fn halt(&self) -> Option<Stop> {
         let journal = &self.context.reporter.journal;
-        let is_skipped = |story: &Story| {
-            journal.history(|history| history.hold(&story.key) == Some(&Hold::Skipped))
-        };
+        let is_skipped = |story: &Story| journal.history(|history| history.is_unwanted(&story.key));
         let is_unwanted =
             self.cancelled.load(Ordering::Relaxed) || self.story.is_some_and(is_skipped);
         self.context

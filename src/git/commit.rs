@@ -16,7 +16,7 @@ impl Repo {
     pub fn commit(
         &self,
         tree: ObjectId,
-        parent: Option<ObjectId>,
+        parents: &[ObjectId],
         message: &str,
         signing: Signing,
     ) -> Result<ObjectId> {
@@ -24,8 +24,8 @@ impl Repo {
         if signing == Signing::Signed {
             command = command.arg("-S");
         }
-        if let Some(parent) = parent {
-            command = command.arg("-p").object(parent);
+        for parent in parents {
+            command = command.arg("-p").object(*parent);
         }
         command.object(tree).input(message).id()
     }
@@ -67,7 +67,7 @@ impl Repo {
         if self.setting("bool", "commit.gpgsign")?.as_deref() != Some("true") {
             return Ok(Signing::Unsigned);
         }
-        if let Err(error) = self.commit(self.tree_of(None)?, None, "ralph", Signing::Signed) {
+        if let Err(error) = self.commit(self.tree_of(None)?, &[], "ralph", Signing::Signed) {
             bail!(
                 Problem::new(format!("commits cannot be signed: {error}"))
                     .hint("unlock your key, or run `git config commit.gpgsign false`")

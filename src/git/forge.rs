@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::Repo;
 use super::command::Git;
+use super::{Repo, Trunk};
 use crate::model::{ObjectId, regex};
 
 pub const REMOTE: &str = "origin";
@@ -28,17 +28,24 @@ pub struct Listing(String);
 
 impl Listing {
     /// The remote's default branch, and its tip.
-    pub fn trunk(&self) -> Result<Option<(String, ObjectId)>> {
+    pub fn trunk(&self) -> Result<Option<Trunk>> {
         let found = regex!(r"ref: refs/heads/(.+)\tHEAD\n([0-9a-f]+)\t").captures(&self.0);
         found
-            .map(|found| Ok((found[1].to_owned(), found[2].to_owned().try_into()?)))
+            .map(|found| {
+                Ok(Trunk {
+                    name: found[1].to_owned(),
+                    tip: found[2].to_owned().try_into()?,
+                })
+            })
             .transpose()
     }
 
-    fn has(&self, reference: &str) -> bool {
-        self.0
-            .lines()
-            .any(|line| line.split('\t').nth(1) == Some(reference))
+    pub fn tip_of(&self, reference: &str) -> Result<Option<ObjectId>> {
+        let mut lines = self.0.lines().filter_map(|line| line.split_once('\t'));
+        match lines.find(|(_, name)| *name == reference) {
+            Some((id, _)) => Ok(Some(id.to_owned().try_into()?)),
+            None => Ok(None),
+        }
     }
 }
 
@@ -84,17 +91,49 @@ impl Repo {
         reference: &str,
         copy: &str,
     ) -> Result<Option<ObjectId>> {
-        if !listing.has(reference) {
+        if listing.tip_of(reference)?.is_none() {
             if self.resolve(copy)?.is_some() {
                 self.delete_refs(&[copy.to_owned()])?;
             }
             return Ok(None);
         }
+        self.fetch_to(reference, copy).map(Some)
+    }
+
+    /// Also notes that `name` is the remote's default branch, which a CI service's clone does not.
+    pub fn fetch_trunk(&self, name: String) -> Result<Trunk> {
+        let copy = format!("refs/remotes/{REMOTE}/{name}");
+        let tip = self.fetch_to(&format!("refs/heads/{name}"), &copy)?;
+        let head = format!("refs/remotes/{REMOTE}/HEAD");
+        self.git().args(["symbolic-ref", &head, &copy]).run()?;
+        Ok(Trunk { name, tip })
+    }
+
+    fn fetch_to(&self, reference: &str, copy: &str) -> Result<ObjectId> {
         self.online()
             .words("fetch --quiet --no-tags")
             .args([REMOTE, &format!("+{reference}:{copy}")])
             .run()?;
-        self.resolve(copy)
+        self.resolve(copy)?
+            .with_context(|| format!("git fetched no {reference}"))
+    }
+
+    /// Writes the commits of `branch` that none of `known` reaches to a file that git can pull from.
+    pub fn bundle(&self, file: &Path, branch: &str, known: &[ObjectId]) -> Result<()> {
+        let exclusions = known.iter().map(|commit| format!("^{commit}"));
+        let create = self.git().words("bundle create --quiet").arg(file);
+        create
+            .arg(format!("refs/heads/{branch}"))
+            .args(exclusions)
+            .run()?;
+        Ok(())
+    }
+
+    /// As the user's settings give it, login and all.
+    pub fn remote_address(&self) -> Result<String> {
+        self.git()
+            .args(["remote", "get-url", "--push", REMOTE])
+            .text()
     }
 
     pub fn push(&self, commit: ObjectId, reference: &str, options: &[&str]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Reading a repository's past.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -24,6 +25,36 @@ impl Repo {
             .text()?
             .lines()
             .map(|id| Ok(id.to_owned().try_into()?))
+            .collect()
+    }
+
+    /// The commits on the first-parent line of `tip` that none of `known` reaches, newest first.
+    /// With a `path`, only those that change it.
+    pub fn commits_between(
+        &self,
+        known: &[ObjectId],
+        tip: ObjectId,
+        path: Option<&Path>,
+    ) -> Result<Vec<ObjectId>> {
+        let exclusions = known.iter().map(|commit| format!("^{commit}"));
+        let list = self.git().words("rev-list --first-parent").object(tip);
+        let text = list.args(exclusions).arg("--").args(path).text()?;
+        text.lines()
+            .map(|id| Ok(id.to_owned().try_into()?))
+            .collect()
+    }
+
+    /// The commits that `tip` reaches and that have the trailer `key`, with its value; newest first.
+    pub fn commits_by_trailer(&self, tip: ObjectId, key: &str) -> Result<Vec<(ObjectId, String)>> {
+        let format = format!("--format=%H %(trailers:key={key},valueonly,separator=%x2C)");
+        let log = self.git().words("log --topo-order --no-show-signature");
+        let text = log
+            .args([format, format!("--grep=^{key}: ")])
+            .object(tip)
+            .text()?;
+        let pairs = text.lines().filter_map(|line| line.split_once(' '));
+        pairs
+            .map(|(id, value)| Ok((id.to_owned().try_into()?, value.to_owned())))
             .collect()
     }
 

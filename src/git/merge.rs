@@ -50,6 +50,37 @@ impl Repo {
         })
     }
 
+    /// Whether `tree` has all of `work` in it already.
+    pub fn has_changes(&self, tree: ObjectId, work: Work) -> Result<bool> {
+        // Most trees fail this, and it reads no file.
+        for change in self.changes(work.base, work.tree)? {
+            if !self.differs(work.base, tree, &change.path)? {
+                return Ok(false);
+            }
+        }
+        let merged = self.merge(work, tree)?;
+        Ok(merged.conflicts.is_empty() && merged.tree == tree)
+    }
+
+    /// As [`Self::merge`], for the work of many commits: a change follows a file that the other side moved.
+    pub fn merge_following_moves(&self, work: Work, onto: ObjectId) -> Result<Merged> {
+        let by_path = self.merge(work, onto)?;
+        if by_path.conflicts.is_empty() {
+            return Ok(by_path);
+        }
+        let objects = self.objects();
+        let find = |id: ObjectId| objects.find_tree(id.0);
+        let mut index =
+            objects.merge_trees(&find(work.base)?, &find(onto)?, &find(work.tree)?, None)?;
+        if index.has_conflicts() {
+            return Ok(by_path);
+        }
+        Ok(Merged {
+            tree: ObjectId(index.write_tree_to(&objects)?),
+            conflicts: Vec::new(),
+        })
+    }
+
     /// Whether `onto` has gained a file where `path` needs a folder.
     fn has_new_file_above(&self, base: ObjectId, onto: ObjectId, path: &Path) -> Result<bool> {
         for folder in path

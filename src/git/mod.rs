@@ -10,12 +10,14 @@ mod disposable;
 mod fast_forward;
 pub mod forge;
 mod fresh;
+pub mod github;
 mod history;
 mod merge;
 mod repo;
 mod saved;
 mod status;
 mod tree;
+mod trunk;
 mod worktree;
 
 pub use command::{REPOSITORY_VARIABLES, version};
@@ -29,3 +31,5 @@ pub(crate) use repo::tune_libgit2;
 pub use status::Status;
 pub use tree::{Change, TreeEntry};
 pub use worktree::Worktree;
+
+pub use trunk::{Copies, Trunk};

@@ -37,6 +37,13 @@ impl TreeEntry {
         Self { id, mode: FILE }
     }
 
+    pub fn folder(id: ObjectId) -> Self {
+        Self {
+            mode: git2::FileMode::Tree.into(),
+            id,
+        }
+    }
+
     pub fn executable(id: ObjectId) -> Self {
         Self {
             id,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::Record;
 use crate::model::clock::Time;
 use crate::model::{
-    AttemptFinished, AttemptId, AttemptStarted, Cause, Event, ObjectId, Repair, RunStarted,
-    SkillOffer, Stop, Usage,
+    Amendment, AttemptFinished, AttemptId, AttemptStarted, Author, Cause, Event, ObjectId, Repair,
+    RunStarted, SkillOffer, Stop, Usage,
 };
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct History {
     pub waiting: Option<Time>,
     pub paused: bool,
     pub stop_requested: bool,
-    /// Stories as JSON text, each with whether the user is known to have added it.
-    pub queued: Vec<(String, bool)>,
+    /// Those that no file holds yet.
+    pub queued: Vec<Amendment>,
     /// For every story, until the run ends.
     pub hints: Vec<String>,
     /// The branch's tip and the verified commits that were about to follow it.
@@ -51,6 +51,8 @@ pub struct RunRecord {
     /// How often each flaky test was seen to flake.
     pub flakes: BTreeMap<String, u32>,
     pub repair: Option<Repair>,
+    /// Why the remote did not get all of its commits.
+    pub unpushed: Option<String>,
 }
 
 pub struct AttemptRecord {
@@ -73,6 +75,10 @@ pub struct StoryRecord {
     /// The skill that was written for it.
     pub remedy: Option<String>,
     pub hints: Vec<String>,
+    /// How many answers it had when a run last looked.
+    pub answers: usize,
+    /// The blocked attempt that the user has since answered or retried. The next goes on from it.
+    pub released: Option<AttemptId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,6 +95,11 @@ impl History {
             run.apply(&record);
         }
         match record.event {
+            Event::Unpushed { why } => {
+                if let Some(run) = self.runs.last_mut() {
+                    run.unpushed = Some(why);
+                }
+            }
             Event::RunStarted(info) => {
                 self.paused = false;
                 self.stop_requested = false;
@@ -121,13 +132,17 @@ impl History {
                 self.story_mut(&story.key).hold = Some(Hold::Parked(why))
             }
             Event::Skipped { story } => self.story_mut(&story.key).hold = Some(Hold::Skipped),
-            Event::Retried { story } => {
-                self.story_mut(&story.key).start_afresh();
-                self.retries += 1;
+            Event::Retried { story } => self.retry(&story.key),
+            Event::Answered { story, answers } => {
+                self.retry(&story.key);
+                self.story_mut(&story.key).answers = answers;
             }
-            Event::Queued { stories, by_user } => self
-                .queued
-                .extend(stories.into_iter().map(|story| (story, by_user))),
+            Event::Queued { stories, by_user } => {
+                let author = if by_user { Author::User } else { Author::Other };
+                let add = |json| Amendment::Add { json, author };
+                self.queued.extend(stories.into_iter().map(add));
+            }
+            Event::Amended { amendment } => self.queued.push(amendment),
             Event::Added { count, .. } => {
                 self.queued.drain(..count.min(self.queued.len()));
             }
@@ -168,6 +183,18 @@ impl History {
         self.attempts.insert(record.start.attempt, record);
     }
 
+    fn retry(&mut self, key: &str) {
+        let last = self.failures_of(key).next_back();
+        let blocked = last.filter(|end| end.verdict.cause == Cause::Blocked);
+        let blocked = blocked.map(|end| end.attempt);
+        let story = self.story_mut(key);
+        if !story.failures.is_empty() {
+            story.released = blocked;
+        }
+        story.start_afresh();
+        self.retries += 1;
+    }
+
     fn charge(&mut self, attempt: AttemptId, agent: String, usage: Usage) {
         self.usage += usage;
         self.agent_calls += 1;
@@ -191,6 +218,7 @@ impl History {
         if end.verdict.cause == Cause::Passed {
             story.start_afresh();
             story.remedy = None;
+            story.released = None;
         } else {
             story.failures.push(end.attempt);
             if end.verdict.cause.counts() {
@@ -210,12 +238,43 @@ impl History {
         self.stories.get(key)?.hold.as_ref()
     }
 
+    /// Whether the user has skipped the story, or has just dropped it.
+    pub fn is_unwanted(&self, key: &str) -> bool {
+        let drops_it = |it: &Amendment| matches!(it, Amendment::Drop { story } if story.key == key);
+        self.hold(key) == Some(&Hold::Skipped) || self.queued.iter().any(drops_it)
+    }
+
     /// The attempts at a story that did not land since it last landed or was retried, oldest first.
     pub fn failures_of(&self, key: &str) -> impl DoubleEndedIterator<Item = &AttemptFinished> {
         self.ends(self.stories.get(key).map_or(&[], |story| &story.failures))
     }
 
-    /// The last of those whose work was judged.
+    /// The same, after any blocked attempt that the user has released the story from.
+    pub fn to_go_on_from(&self, key: &str) -> Vec<AttemptFinished> {
+        let released = self.stories.get(key).map(|story| story.released.as_slice());
+        let ends = self.ends(released.unwrap_or_default());
+        ends.chain(self.failures_of(key)).cloned().collect()
+    }
+
+    /// The story's latest attempt that landed.
+    pub fn landing_of(&self, key: &str) -> Option<&AttemptFinished> {
+        let attempts = &self.stories.get(key)?.attempts;
+        self.ends(attempts).rfind(|end| end.commit.is_some())
+    }
+
+    /// What the story's last attempt asked, if that was blocked.
+    pub fn questions_of(&self, key: &str) -> Vec<String> {
+        let last = self.to_go_on_from(key).pop();
+        last.map(|end| end.description.questions)
+            .unwrap_or_default()
+    }
+
+    /// Whether a story that has this many `answers` has one that no run has seen.
+    pub fn has_new_answer(&self, key: &str, answers: usize) -> bool {
+        answers > self.stories.get(key).map_or(0, |story| story.answers)
+    }
+
+    /// The last of the failures whose work was judged.
     pub fn last_failure(&self, key: &str) -> Option<&AttemptFinished> {
         self.failures_of(key).rfind(|end| end.verdict.is_failure())
     }
@@ -259,14 +318,20 @@ impl History {
 
     /// The last run, with the crashed ones that it carried on from; oldest first.
     pub fn last_runs(&self) -> &[RunRecord] {
-        let carried = self
+        // A `ralph sync` in the morning must not take the night's place in the report.
+        let syncs = self
             .runs
+            .iter()
+            .rev()
+            .take_while(|run| run.info.only_syncs && run.stop.is_some());
+        let runs = &self.runs[..(self.runs.len() - syncs.count()).max(self.runs.len().min(1))];
+        let carried = runs
             .iter()
             .rev()
             .skip(1)
             .take_while(|run| run.crashed)
             .count();
-        &self.runs[self.runs.len().saturating_sub(carried + 1)..]
+        &runs[runs.len().saturating_sub(carried + 1)..]
     }
 }
 
@@ -283,6 +348,7 @@ impl RunRecord {
             notices: Vec::new(),
             flakes: BTreeMap::new(),
             repair: None,
+            unpushed: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{History, Hold, Journal, Record, VERSION};
 use crate::model::{Event, files};
@@ -11,7 +11,7 @@ use crate::model::{Event, files};
 impl Journal {
     /// Appends the records that only `copy` has. Its new attempts are numbered on from those here.
     pub fn take_in(&self, copy: &[u8]) -> Result<()> {
-        let ours = lines(&files::read(&self.path())?.unwrap_or_default());
+        let ours = self.lines()?;
         let theirs = lines(copy);
         let mut additions = only_theirs(&ours, &theirs, self.history(History::next_attempt));
         if additions.is_empty() {
@@ -20,16 +20,35 @@ impl Journal {
         // What the user asked for here is said again after the other machine's records, which were
         // written unaware of it and would otherwise overrule it.
         let known_there: HashSet<_> = theirs.iter().map(identity).collect();
+        let mut only_here = History::default();
         for line in ours {
-            if line["v"] == VERSION
-                && !known_there.contains(&identity(&line))
-                && let Ok(Record { event, .. }) = serde_json::from_value(line)
-                && self.history(|history| is_standing_request(&event, history))
-            {
-                additions += &format!("{}\n", serde_json::to_string(&Record::now(event))?);
+            if line["v"] != VERSION || known_there.contains(&identity(&line)) {
+                continue;
+            }
+            match serde_json::from_value::<Record>(line) {
+                Ok(Record { event, .. })
+                    if self.history(|history| is_standing_request(&event, history)) =>
+                {
+                    additions += &format!("{}\n", serde_json::to_string(&Record::now(event))?);
+                }
+                Ok(record) => only_here.apply(record),
+                Err(_) => {}
             }
         }
-        self.append_lines(&additions)
+        let mut waiting = only_here.queued;
+        waiting.retain(|amendment| self.history(|history| history.queued.contains(amendment)));
+        self.append_lines(&additions)?;
+        // The other machine's run counted only its own queue, when it said how much it had dealt with.
+        for amendment in waiting {
+            if !self.history(|history| history.queued.contains(&amendment)) {
+                self.append(&Record::now(Event::Amended { amendment }))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn lines(&self) -> Result<Vec<Value>> {
+        Ok(lines(&files::read(&self.path())?.unwrap_or_default()))
     }
 }
 
@@ -77,11 +96,17 @@ fn lines(journal: &[u8]) -> Vec<Value> {
         .collect()
 }
 
-/// The same for one record in any copy, whatever number its attempt has there.
+/// The same for one record in any copy, whatever number its attempt has there, and whatever was masked in it.
 fn identity(line: &Value) -> String {
-    let mut line = line.clone();
-    renumber(&mut line, &|_| 0);
-    line.to_string()
+    let story = [&line["story"]["key"], &line["amendment"]["story"]["key"]];
+    json!([
+        line["at"],
+        line["type"],
+        story,
+        line["role"],
+        line["skill"]["key"]
+    ])
+    .to_string()
 }
 
 fn renumber(record: &mut Value, new: &impl Fn(u64) -> u64) {

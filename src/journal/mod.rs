@@ -7,6 +7,7 @@ mod history;
 mod lock;
 mod merge;
 mod reporter;
+mod share;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};

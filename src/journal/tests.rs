@@ -234,7 +234,7 @@ fn queued_stories_leave_the_queue_oldest_first() {
         by_user: true,
     });
     machine.record(added(1));
-    assert_eq!(queued(), [("b".to_owned(), true)]);
+    assert_eq!(queued(), [crate::model::Amendment::by_user("b")]);
     machine.record(added(5));
     assert_eq!(queued(), []);
 }

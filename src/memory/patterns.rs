@@ -39,9 +39,7 @@ pub fn merge(log: &[u8], agents: &[u8], new: &[String]) -> Option<(Vec<u8>, Vec<
     if fresh.is_empty() {
         return None;
     }
-    let mut ours = marked(agents)
-        .map(|range| bullets(&agents[range]))
-        .unwrap_or_default();
+    let mut ours = in_marked_section(agents);
     ours.extend_from_slice(&fresh);
     let mut dropped = Vec::new();
     while as_list(&ours).len() > CAP {
@@ -51,11 +49,29 @@ pub fn merge(log: &[u8], agents: &[u8], new: &[String]) -> Option<(Vec<u8>, Vec<
         .into_iter()
         .filter(|pattern| !dropped.contains(pattern))
         .collect();
-    let section = format!("{START}\n\n{HEADING}\n\n{}\n{END}\n", as_list(&ours));
     Some((
         amend_log(log, &dropped, &added),
-        with_section(agents, &section),
+        with_patterns(agents, &ours),
     ))
+}
+
+/// The log and `AGENTS.md` without the `unwanted` patterns.
+pub fn remove(log: &[u8], agents: &[u8], unwanted: &[String]) -> (Vec<u8>, Vec<u8>) {
+    let mut ours = in_marked_section(agents);
+    ours.retain(|pattern| !unwanted.contains(pattern));
+    (amend_log(log, unwanted, &[]), with_patterns(agents, &ours))
+}
+
+/// The patterns that ralph has put in `AGENTS.md`.
+pub fn in_marked_section(agents: &[u8]) -> Vec<String> {
+    marked(agents)
+        .map(|range| bullets(&agents[range]))
+        .unwrap_or_default()
+}
+
+fn with_patterns(agents: &[u8], patterns: &[String]) -> Vec<u8> {
+    let section = format!("{START}\n\n{HEADING}\n\n{}\n{END}\n", as_list(patterns));
+    with_section(agents, &section)
 }
 
 /// The patterns in the log, oldest first.

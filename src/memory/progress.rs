@@ -55,6 +55,39 @@ pub fn append(log: &[u8], entry: &str) -> Vec<u8> {
     )
 }
 
+/// `log` without the entry that was written when `story` last landed.
+pub fn without_entry(log: &[u8], story: &StoryRef) -> Vec<u8> {
+    let ending = format!(" - {} - {}", story.id, story.title);
+    let is_its_own = |entry: &&Range<usize>| {
+        let heading = lines(&log[(*entry).clone()]).next();
+        heading.is_some_and(|(_, heading)| heading.ends_with(ending.as_bytes()))
+    };
+    let Some(entry) = entries(log).iter().rfind(is_its_own).cloned() else {
+        return log.to_vec();
+    };
+    // The rule that closes it goes too.
+    let closing =
+        lines(&log[entry.end..]).take_while(|(_, line)| *line == b"---" || line.is_empty());
+    let closing_length = closing.last().map_or(0, |(place, _)| place.end);
+    splice(log, entry.start..entry.end + closing_length, "")
+}
+
+/// `log` with the entries that another copy of it gained between `before` and `after`.
+pub fn with_new_entries(log: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
+    let texts = |log: &[u8]| -> Vec<String> {
+        let text = |entry: Range<usize>| {
+            String::from_utf8_lossy(log[entry].trim_ascii()).replace('\r', "")
+        };
+        entries(log).into_iter().map(text).collect()
+    };
+    let known: HashSet<_> = texts(log).into_iter().chain(texts(before)).collect();
+    let mut merged = log.to_vec();
+    for entry in texts(after).iter().filter(|entry| !known.contains(*entry)) {
+        merged = append(&merged, &format!("{entry}\n\n---\n"));
+    }
+    merged
+}
+
 /// A new log that keeps only the old one's patterns.
 pub fn fresh(old: &[u8]) -> Vec<u8> {
     match patterns::section(old) {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
 use super::{
-    AttemptId, Finding, ObjectId, Role, SkillRef, SkillStatus, Split, Stop, StoryRef, Usage,
-    Verdict, text,
+    Amendment, AttemptId, Description, Finding, ObjectId, Role, SkillRef, SkillStatus, Split, Stop,
+    StoryRef, Usage, Verdict, text,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub enum Event {
     /// A crashed run has been cleaned up after. `usage` is what its live agents had consumed.
     #[serde(rename = "run.recovered")]
     RunRecovered { died: Time, usage: Usage },
+    /// After a run: some of its commits did not reach its branch on the remote.
+    #[serde(rename = "run.unpushed")]
+    Unpushed { why: String },
     #[serde(rename = "run.paused")]
     Paused,
     #[serde(rename = "run.resumed")]
@@ -82,7 +85,13 @@ pub enum Event {
     /// Stories, as JSON text, that wait for the runner to write them into the PRD.
     #[serde(rename = "story.queued")]
     Queued { stories: Vec<String>, by_user: bool },
-    /// The oldest `count` of the queued stories have been dealt with.
+    /// A reply of the user's, which waits in the same queue.
+    #[serde(rename = "story.amended")]
+    Amended { amendment: Amendment },
+    /// The run has seen that the story now has this many answers.
+    #[serde(rename = "story.answered")]
+    Answered { story: StoryRef, answers: usize },
+    /// The oldest `count` of the queued stories and amendments have been dealt with.
     #[serde(rename = "story.added")]
     Added { count: usize, ids: Vec<String> },
     #[serde(rename = "hint.given")]
@@ -134,6 +143,9 @@ pub struct RunStarted {
     pub jobs: usize,
     pub total: usize,
     pub done: usize,
+    /// It is a `ralph sync`, and takes on no story.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_syncs: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -171,6 +183,8 @@ pub struct AttemptFinished {
     /// What the workers said of work that did not land, for the attempt that goes on from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<Account>,
+    #[serde(default)]
+    pub description: Description,
 }
 
 impl AttemptFinished {
@@ -195,6 +209,7 @@ impl AttemptFinished {
             findings: Vec::new(),
             unmeasured: Vec::new(),
             account: None,
+            description: Description::default(),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The values that every other module speaks in, and the small helpers they share.
 
+mod amendment;
 pub mod clock;
+mod description;
 mod event;
 pub mod files;
 mod finding;
@@ -14,6 +16,8 @@ pub mod text;
 mod usage;
 mod verdict;
 
+pub use amendment::{Amendment, Answer, Author};
+pub use description::{Criterion, Description};
 pub use event::*;
 pub use finding::{Finding, FindingKind};
 pub use globs::Globs;

@@ -21,6 +21,7 @@ pub fn render(name: &str, values: impl Serialize) -> Result<String> {
             .build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
         environment.add_filter("inert", super::text::inert_markdown);
+        environment.add_filter("code", super::text::markdown_code);
         environment.set_loader(|name| {
             Ok(TEMPLATES
                 .get_file(name)

@@ -77,6 +77,17 @@ pub fn inert_markdown(text: &str) -> String {
         .into_owned()
 }
 
+/// One line of `text` as a span of code in Markdown, which can be copied as it is.
+pub fn markdown_code(text: &str) -> String {
+    let longest = regex!("`+").find_iter(text).map(|run| run.len()).max();
+    let fence = "`".repeat(longest.unwrap_or(0) + 1);
+    let padding = if longest.is_some() { " " } else { "" };
+    format!(
+        "{fence}{padding}{}{padding}{fence}",
+        text.replace('\n', " ")
+    )
+}
+
 /// Whether `text` holds `name`, and not just as part of a longer word.
 pub fn mentions(text: &str, name: &str) -> bool {
     let is_edge = |neighbour: Option<char>| neighbour.is_none_or(|c| !c.is_alphanumeric());

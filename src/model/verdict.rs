@@ -46,7 +46,7 @@ impl Cause {
 
     /// Whether the next attempt should go on from this one's files.
     pub fn keeps_files(self) -> bool {
-        !matches!(self, Self::Passed | Self::Blocked | Self::ProtectedFile)
+        !matches!(self, Self::Passed | Self::ProtectedFile)
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::model::{files, regex};
 
@@ -105,6 +106,16 @@ impl Secrets {
                 .into()
         } else {
             text
+        }
+    }
+
+    /// Masks every string in `value`.
+    pub fn mask_all(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.mask(text).into_owned(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_all(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_all(field)),
+            _ => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! The project that a command was started in.
 
+mod amend;
 mod study;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +14,11 @@ use crate::config::Settings;
 use crate::git::Repo;
 use crate::journal::{self, Display, Journal, Record, Reporter};
 use crate::model::{Event, files};
+use crate::process::Secrets;
 use crate::report::{hooks::Hooked, live};
 use crate::run::status::{self, Liveness};
+
+pub use amend::Reach;
 
 pub struct Project {
     here: PathBuf,
@@ -69,17 +73,20 @@ impl Project {
         )
     }
 
-    /// With the stories that are queued in `journal`.
+    /// With the amendments that wait in `journal`.
     pub fn backlog(&self, journal: &Journal) -> Result<Backlog> {
-        let (backlog, queued) = (
-            status::current_backlog(self.repo.as_ref(), &self.prd()?)?,
-            journal.history(|history| history.queued.clone()),
-        );
-        Ok(if queued.is_empty() {
-            backlog
-        } else {
-            backlog.extended(&queued).unwrap_or(backlog)
-        })
+        let prd = self.prd();
+        if !prd.as_ref().is_ok_and(|prd| prd.exists())
+            && let Some(repo) = &self.repo
+            && let Some(backlog) = status::backlog_of_last_run(repo, journal, prd.as_deref().ok())?
+        {
+            return Ok(backlog);
+        }
+        status::backlog_with_queue(self.repo.as_ref(), &prd?, journal)
+    }
+
+    pub fn secrets(&self) -> Result<Secrets> {
+        Secrets::known_in(&self.root)
     }
 
     /// Empty outside a repository.

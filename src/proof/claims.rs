@@ -8,6 +8,8 @@ use crate::model::{regex, text};
 #[derive(Clone, Debug, Serialize)]
 pub struct Claim {
     pub text: String,
+    /// The part of `text` that names the test.
+    pub test: String,
     /// The criterion's position, from 0.
     pub criterion: Option<usize>,
     /// Why the runner could not confirm it. `None` for a claim that holds.
@@ -45,6 +47,7 @@ impl Claim {
         };
         Self {
             text: text::one_line(line, 300),
+            test: text::one_line(rest.trim_matches([':', ' ', '`']), 200),
             criterion,
             doubt,
         }

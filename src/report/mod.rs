@@ -5,6 +5,7 @@ pub mod evidence;
 pub mod evolution;
 pub mod experiment;
 pub mod hooks;
+mod landed;
 pub mod library;
 pub mod live;
 pub mod morning;

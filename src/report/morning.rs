@@ -3,23 +3,33 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::evidence::Evidence;
+use super::landed::Landed;
 use super::summary::{self, Row};
-use crate::backlog::Backlog;
+use crate::attempt::describe;
+use crate::backlog::{Backlog, Standing};
 use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::clock::{self, Time};
-use crate::model::{AttemptId, Usage, template, text};
+use crate::model::{AttemptId, Stop, Usage, files, template, text};
+use crate::process::Secrets;
 use crate::run::status::Liveness;
 use crate::run::status::State;
 
 /// A page shows this many of the latest attempts in full.
 const MOST_ATTEMPTS: usize = 200;
 const MOST_NOTICES: usize = 50;
+const MOST_WORTH_READING: usize = 3;
+/// In bytes, for all of a page's screenshots.
+const ROOM_FOR_IMAGES: usize = 20 << 20;
+/// GitHub refuses a pull request with a body of over 65,536 characters.
+const LONGEST_MARKDOWN: usize = 60_000;
 
 // In bytes.
 const LONGEST_REASON: usize = 400;
@@ -34,13 +44,28 @@ pub struct Morning {
     ending: String,
     time: String,
     seconds: f64,
-    usage: String,
+    usage: Option<String>,
     tokens: String,
     cost: String,
+    done: usize,
+    wanted: usize,
+    unpushed: Option<String>,
+    worth_reading: Vec<WorthReading>,
     stories: Vec<Story>,
     flaky: Vec<String>,
     notices: Vec<String>,
     attempts: Vec<Attempt>,
+    /// By the path of the screenshot, as a `data:` address.
+    #[serde(skip)]
+    images: BTreeMap<String, String>,
+}
+
+/// A commit that deserves a person's eyes more than most.
+#[derive(Serialize)]
+struct WorthReading {
+    id: String,
+    commit: String,
+    why: String,
 }
 
 #[derive(Serialize)]
@@ -51,7 +76,8 @@ struct Story {
     /// Whether the last run landed it.
     is_new: bool,
     needs_person: bool,
-    commit: Option<String>,
+    landed: Option<Landed>,
+    questions: Vec<String>,
     attempts: usize,
     seconds: f64,
     time: String,
@@ -63,10 +89,6 @@ struct Story {
     detail: String,
     saved: Option<String>,
     remedy: Option<String>,
-    unverified: Vec<String>,
-    /// Of the attempt that landed.
-    findings: Vec<String>,
-    unmeasured: Vec<String>,
 }
 
 /// One attempt on the page's timeline.
@@ -110,6 +132,7 @@ impl Story {
             Some(last) if state == State::Parked => last.verdict.detail.clone(),
             _ => String::new(),
         };
+        let failures = row.ends().filter(|end| end.verdict.is_failure()).count();
         let first_of_last_run = summary::first_attempt_of_last_run(history);
         Self {
             id: reference.id,
@@ -118,9 +141,8 @@ impl Story {
             is_new: landing.is_some_and(|end| end.attempt >= first_of_last_run),
             needs_person: matches!(state, State::Parked | State::Blocked)
                 && !row.status.is_dependent,
-            commit: landing
-                .and_then(|end| end.commit)
-                .map(|commit| commit.short()),
+            landed: landing.map(|end| Landed::of(end, failures)),
+            questions: row.questions().to_vec(),
             attempts: row.attempts.len(),
             seconds,
             time: clock::span(row.seconds()),
@@ -133,19 +155,8 @@ impl Story {
             detail,
             saved: row.saved().cloned(),
             remedy: row
-                .retry_command()
+                .remedy()
                 .map(|command| text::one_line(&command, LONGEST_COMMAND)),
-            findings: landing
-                .iter()
-                .flat_map(|end| &end.findings)
-                .map(ToString::to_string)
-                .collect(),
-            unmeasured: landing
-                .map(|end| end.unmeasured.clone())
-                .unwrap_or_default(),
-            unverified: landing
-                .map(|end| end.unverified.clone())
-                .unwrap_or_default(),
         }
     }
 }
@@ -190,6 +201,9 @@ impl Morning {
         let runs = history.last_runs();
         let (usage, seconds) = summary::totals(runs);
         let ending = match runs.last().map(|run| &run.stop) {
+            Some(Some(Stop::Complete)) if backlog.open().next().is_some() => {
+                "every story was done; `ralph loop` takes on those added since".to_owned()
+            }
             Some(Some(stop)) => {
                 // The report gives next steps of its own.
                 let whole = stop.to_string();
@@ -200,6 +214,9 @@ impl Morning {
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),
         };
+        let rows = Row::all(backlog, history, liveness, 0);
+        let stories: Vec<_> = rows.iter().map(|row| Story::of(row, history)).collect();
+        let unpushed = runs.last().and_then(|run| run.unpushed.as_ref());
         Self {
             title: title(backlog),
             branch: runs
@@ -211,13 +228,15 @@ impl Morning {
                 .map(|run| run.started.local("%Y-%m-%d %H:%M"))
                 .unwrap_or_default(),
             time: clock::span(seconds),
-            usage: usage.to_string(),
+            usage: (usage != Usage::default()).then(|| usage.to_string()),
             tokens: usage.show_tokens(),
             cost: usage.show_cost(),
-            stories: Row::all(backlog, history, liveness, 0)
-                .iter()
-                .map(|row| Story::of(row, history))
-                .collect(),
+            done: backlog.count(Standing::Done),
+            wanted: backlog.wanted(),
+            unpushed: unpushed.map(|why| text::one_line(why, 1000)),
+            worth_reading: worth_reading(&stories),
+            stories,
+            images: BTreeMap::new(),
             flaky: flaky_tests(runs),
             notices: notices(runs),
             attempts: Vec::new(),
@@ -226,7 +245,7 @@ impl Morning {
         }
     }
 
-    /// Adds the last run's attempts, which only the page shows.
+    /// Adds the last run's attempts and the screenshots, which only the page shows.
     pub fn with_attempts(self, history: &History, evidence: &Evidence) -> Self {
         let all: Vec<_> = history
             .attempts
@@ -240,14 +259,70 @@ impl Morning {
             .map(|record| Attempt::of(record, start, evidence));
         Self {
             attempts: attempts.collect(),
+            images: self.read_images(&evidence.journal.dir),
             ..self
         }
     }
 
-    /// `format` is the ending of a template's name: txt, md, xml or html.
-    pub fn render(&self, format: &str) -> Result<String> {
-        template::render(&format!("report/run.{format}"), self)
+    /// The latest first, for as long as there is room. Those of another machine's run are not here.
+    fn read_images(&self, state_dir: &Path) -> BTreeMap<String, String> {
+        let mut images = BTreeMap::new();
+        let mut size = 0;
+        let landed = self
+            .stories
+            .iter()
+            .rev()
+            .filter_map(|story| story.landed.as_ref());
+        for path in landed.flat_map(|landed| &landed.screenshots) {
+            if let Some(kind) = describe::image_type(path)
+                && let Ok(Some(image)) = files::read_untrusted(&state_dir.join(path))
+                && size + image.len() <= ROOM_FOR_IMAGES
+            {
+                size += image.len();
+                images.insert(
+                    path.clone(),
+                    format!("data:{kind};base64,{}", BASE64_STANDARD.encode(image)),
+                );
+            }
+        }
+        images
     }
+
+    /// `format` is the ending of a template's name: txt, md, xml or html.
+    pub fn render(&self, format: &str, secrets: &Secrets) -> Result<String> {
+        // Before the template escapes them, and so hides them from the search.
+        let mut values = serde_json::to_value(self)?;
+        secrets.mask_all(&mut values);
+        values["images"] = serde_json::to_value(&self.images)?;
+        let report = template::render(&format!("report/run.{format}"), values)?;
+        if format != "md" || report.len() <= LONGEST_MARKDOWN {
+            return Ok(report);
+        }
+        let start = &report[..report.floor_char_boundary(LONGEST_MARKDOWN)];
+        let whole_lines = start.rsplit_once('\n').map_or(start, |(lines, _)| lines);
+        Ok(format!(
+            "{whole_lines}\n\nThere is no room for the rest, which the HTML report has.\n"
+        ))
+    }
+}
+
+fn worth_reading(stories: &[Story]) -> Vec<WorthReading> {
+    let mut landed: Vec<_> = stories
+        .iter()
+        .filter_map(|story| Some((story, story.landed.as_ref()?)))
+        .collect();
+    landed.retain(|(_, landed)| landed.concern > 0);
+    landed.sort_by_key(|(story, landed)| Reverse((story.is_new, landed.concern)));
+    let describe = |(story, landed): (&Story, &Landed)| WorthReading {
+        id: story.id.clone(),
+        commit: landed.commit.clone(),
+        why: landed.concerns.join("; "),
+    };
+    landed
+        .into_iter()
+        .take(MOST_WORTH_READING)
+        .map(describe)
+        .collect()
 }
 
 pub fn title(backlog: &Backlog) -> String {

@@ -75,7 +75,7 @@ impl<'a> Row<'a> {
         let last = self
             .ends()
             .next_back()
-            .filter(|_| self.status.state == State::Open)
+            .filter(|end| self.status.state == State::Open && end.commit.is_none())
             .map(|end| end.verdict.to_string());
         self.status.why.clone().or(last)
     }
@@ -88,16 +88,25 @@ impl<'a> Row<'a> {
             .filter(|_| self.status.state != State::Done)
     }
 
+    /// What its agent asked, while it waits for an answer.
+    pub fn questions(&self) -> &'a [String] {
+        match self.ends().next_back() {
+            Some(end) if self.status.state == State::Parked => &end.description.questions,
+            _ => &[],
+        }
+    }
+
     /// What the user can run to let it go on, unless it only waits for another story.
-    pub fn retry_command(&self) -> Option<String> {
-        let is_held = matches!(self.status.state, State::Parked | State::Skipped)
-            && !self.status.is_dependent;
-        is_held.then(|| {
-            format!(
-                "ralph story retry {} && ralph loop",
-                text::quoted(&self.status.story.id)
-            )
-        })
+    pub fn remedy(&self) -> Option<String> {
+        let id = text::quoted(&self.status.story.id);
+        match self.status.state {
+            _ if self.status.is_dependent => None,
+            _ if !self.questions().is_empty() => {
+                Some(format!("ralph story answer {id} \"YOUR ANSWER\""))
+            }
+            State::Parked | State::Skipped => Some(format!("ralph story retry {id} && ralph loop")),
+            _ => None,
+        }
     }
 
     fn lines(&self) -> Vec<Vec<String>> {
@@ -127,14 +136,25 @@ impl<'a> Row<'a> {
 
         let mut lines = vec![cells];
         let mut note = |label: &str, text: &str| lines.push(vec![format!("    {label}: {text}")]);
-        if let Some(reason) = self.reason() {
+        let questions = self.questions();
+        for question in questions {
+            note("asks", question);
+        }
+        if let Some(reason) = self.reason().filter(|_| questions.is_empty()) {
             note("why", &reason);
         }
         if let Some(saved) = self.saved() {
             note("saved", saved);
         }
-        if let Some(command) = self.retry_command() {
-            note("retry", &command);
+        if let Some(command) = self.remedy() {
+            note(
+                if questions.is_empty() {
+                    "retry"
+                } else {
+                    "answer"
+                },
+                &command,
+            );
         }
         if let Some(landing) = self.landing() {
             for criterion in &landing.unverified {
@@ -214,7 +234,7 @@ pub fn of_last_run(backlog: &Backlog, history: &History) -> String {
     summary
         + &format!(
             "{done} of {} done, {landed} in this run; {}, {usage}",
-            rows.len(),
+            backlog.wanted(),
             clock::span(time)
         )
 }

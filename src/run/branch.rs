@@ -8,17 +8,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::archive;
 use super::crash_record::CrashRecord;
 use super::edits::LastSeen;
 use super::follow::Adopted;
 use super::start::{self, Changed};
+use super::{Scope, archive};
 use crate::attempt::{ProjectState, RunnerFiles};
 use crate::backlog::Backlog;
 use crate::context::RunContext;
 use crate::git::Signing;
 use crate::library::Library;
-use crate::model::{Event, ObjectId, text};
+use crate::model::{Amendment, Author, Event, ObjectId, text};
 
 pub struct Branch<'a> {
     pub(super) context: &'a RunContext,
@@ -29,9 +29,9 @@ pub struct Branch<'a> {
     pub(super) state: ProjectState,
     /// The uncommitted files that came from the checkout, and that it can therefore give up.
     pub(super) adopted: Vec<Adopted>,
-    /// Stories that are in the state and in no file yet, each with whether the user added it.
-    pub(super) additions: Vec<(String, bool)>,
-    /// How many of the journal's queued stories those are. They stay queued until a commit holds them.
+    /// Those that are in the state and in no file yet.
+    pub(super) additions: Vec<Amendment>,
+    /// How many of the journal's queued ones those are. They stay queued until a commit holds them.
     pub(super) queued_taken: usize,
     pub(super) last_seen: LastSeen,
     /// The library that the user saw, before the checkout went to the branch.
@@ -54,13 +54,14 @@ impl<'a> Branch<'a> {
         record: &'a CrashRecord,
         name: &'a str,
         written: &Backlog,
+        scope: Scope,
     ) -> Result<Self> {
         let repo = &context.repo;
         let journal = &context.reporter.journal;
         let signing = repo.rehearse_commit()?;
         let predecessor = archive::predecessor(journal, files, written)?;
         let skills_at_start = Library::of(&repo.root, &journal.dir).names();
-        start::reach_branch(&context.settings, files, name, written)?;
+        start::reach_branch(&context.settings, files, name, written, scope)?;
 
         let commit = repo.tip(name)?;
         let mut branch = Self {
@@ -188,16 +189,11 @@ impl<'a> Branch<'a> {
                 by_user: true,
             });
         }
-        self.add(
-            &stories
-                .into_iter()
-                .map(|story| (story, true))
-                .collect::<Vec<_>>(),
-        )?;
+        self.add(&Vec::from_iter(stories.into_iter().map(Amendment::by_user)))?;
         Ok(())
     }
 
-    /// Adds the stories that wait in the journal. `None` if there are none.
+    /// Makes the amendments that wait in the journal. `None` if there are none.
     pub fn add_queued(&mut self) -> Result<Option<Added>> {
         let reporter = &self.context.reporter;
         let queued = reporter
@@ -206,11 +202,19 @@ impl<'a> Branch<'a> {
         if queued.is_empty() {
             return Ok(None);
         }
-        let ids = self.add(&queued)?;
+        let ids = self.add(&self.backlog().with_missing_reverts(&queued))?;
         self.queued_taken += queued.len();
         let by_user = queued
             .iter()
-            .filter(|(_, by_user)| *by_user)
+            .filter(|it| {
+                matches!(
+                    it,
+                    Amendment::Add {
+                        author: Author::User,
+                        ..
+                    }
+                )
+            })
             .count()
             .min(ids.len());
         let added = Added {
@@ -232,30 +236,27 @@ impl<'a> Branch<'a> {
         std::mem::take(&mut self.queued_taken)
     }
 
-    /// Returns the ids of those that are new.
-    fn add(&mut self, stories: &[(String, bool)]) -> Result<Vec<String>> {
-        if stories.is_empty() {
+    /// Returns the ids of the stories that are new.
+    fn add(&mut self, amendments: &[Amendment]) -> Result<Vec<String>> {
+        if amendments.is_empty() {
             return Ok(Vec::new());
         }
         let known = self.backlog().stories().len();
-        // Together first, since one may depend on a later one.
-        let mut backlog = self
-            .backlog()
-            .extended(stories)
-            .unwrap_or(self.backlog().clone());
-        for story in stories {
-            match backlog.extended(std::slice::from_ref(story)) {
-                Ok(extended) => {
-                    backlog = extended;
-                    self.additions.push(story.clone());
+        let (backlog, refused) = self.backlog().amended_where_possible(amendments);
+        let is_made = |amendment: &&Amendment| refused.iter().all(|(it, _)| it != amendment);
+        self.additions
+            .extend(amendments.iter().filter(is_made).cloned());
+        for (amendment, error) in refused {
+            self.context.reporter.notice(match amendment {
+                Amendment::Add { json, .. } => format!(
+                    "a story could not be added: {error:#}\n{}",
+                    text::one_line(json, 1000)
+                ),
+                Amendment::Answer { answer, .. } => {
+                    format!("an answer was not used: {error:#}\n{}", answer.answer)
                 }
-                Err(error) => {
-                    let source = text::one_line(&story.0, 1000);
-                    self.context
-                        .reporter
-                        .notice(format!("a story could not be added: {error:#}\n{source}"))?;
-                }
-            }
+                Amendment::Drop { .. } => format!("a story was not dropped: {error:#}"),
+            })?;
         }
         let ids = backlog.stories()[known..]
             .iter()

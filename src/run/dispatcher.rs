@@ -7,6 +7,7 @@
 mod finishing;
 mod starting;
 mod steering;
+mod syncing;
 mod verifying;
 
 use std::collections::BTreeMap;
@@ -24,13 +25,14 @@ use super::merge_queue::MergeQueue;
 use super::repair::Repairs;
 use super::schedule::{IterationCap, Schedule};
 use super::worker::{BatchResult, Done, Message, Position, Run, Task, Ticket, Worker};
-use crate::attempt::{Judged, ProjectState};
+use crate::attempt::{Judged, Prepared, ProjectState};
 use crate::backlog::Standing;
 use crate::checks::Baseline;
 use crate::context::{BudgetOwner, RunContext};
 use crate::library::search::Index;
 use crate::model::{AttemptId, ObjectId, Stop, Usage};
 use crate::workspace::IgnoredFiles;
+use syncing::Sync;
 use verifying::Verification;
 
 /// How often the journal and the checkout are looked at while agents work.
@@ -57,6 +59,9 @@ pub struct Dispatcher<'scope, 'env> {
     repairs: Repairs,
     iterations: IterationCap,
     verification: Verification,
+    scope: Scope,
+    /// Until it has landed.
+    sync: Option<Sync>,
     /// Set when nothing new may start, though what is running may finish.
     winding_down: Option<Stop>,
     is_paused: bool,
@@ -97,6 +102,7 @@ struct InProgress {
     started: Instant,
     /// What the branch was at when it started.
     base_commit: Option<ObjectId>,
+    prepared: Option<Prepared>,
     /// Set once it has passed the pipeline, and waits in the merge queue.
     judged: Option<Judged>,
 }
@@ -107,6 +113,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
         threads: &'scope thread::Scope<'scope, 'env>,
         branch: Branch<'env>,
         budget: BudgetOwner,
+        scope: Scope,
     ) -> Self {
         let context = run.context;
         let settings = &context.settings;
@@ -145,6 +152,8 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             repairs: Repairs::default(),
             iterations,
             verification: Verification::default(),
+            scope,
+            sync: None,
             winding_down: None,
             is_paused: false,
             usage_noted: Usage::default(),
@@ -152,8 +161,8 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
     }
 
     /// Returns once every worker is back. An error ends all that is running, and is how the run ends.
-    pub fn work_through(mut self, inbox: mpsc::Receiver<Message>, scope: Scope) -> Stop {
-        let begun = self.begin(scope);
+    pub fn work_through(mut self, inbox: mpsc::Receiver<Message>) -> Stop {
+        let begun = self.begin();
         self.stop_on_error(begun);
         loop {
             let turned = self.turn();
@@ -299,6 +308,9 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
 
     fn ending(&self) -> Stop {
         let stop = self.context.halt().or(self.winding_down.clone());
+        if self.scope == Scope::Sync {
+            return stop.unwrap_or_else(|| self.ending_of_sync());
+        }
         // A backlog is not called done on checks that were never run.
         let is_unchecked = !self.is_baseline_current || self.step_due().is_some();
         if let Some(stop) = stop.clone().filter(|_| is_unchecked) {

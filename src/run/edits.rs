@@ -1,6 +1,5 @@
 //! What the user does to the branch, the PRD and the log while a run goes on.
 
-use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::branch::Branch;
 use crate::attempt::{RunnerFile, RunnerFiles};
-use crate::backlog::{Backlog, Standing};
+use crate::backlog::Backlog;
 use crate::model::clock::Time;
 use crate::model::{Problem, files};
 
@@ -28,22 +27,6 @@ impl LastSeen {
 
 pub fn never_verified(ids: &str) -> String {
     format!("{ids} was marked done but never verified, so it is open again")
-}
-
-/// Marks the stories of `backlog` that are done in `verified`.
-pub fn keep_marks(backlog: &mut Backlog, verified: &Backlog) {
-    let done = verified
-        .stories()
-        .iter()
-        .filter(|story| verified.standing(story) == Standing::Done);
-    let keys: HashSet<_> = done.map(|story| &story.key).collect();
-    let same = backlog
-        .stories()
-        .iter()
-        .filter(|story| keys.contains(&story.key));
-    for index in same.map(|story| story.index).collect::<Vec<_>>() {
-        backlog.mark(index);
-    }
 }
 
 impl Branch<'_> {
@@ -173,7 +156,7 @@ impl Branch<'_> {
         };
         // An editor may have saved it as it was before a story landed.
         let current = self.backlog();
-        keep_marks(&mut backlog, current);
+        backlog.keep_marks(current);
         // A workspace has no copy of a PRD that is outside the project, so an agent may write to the user's.
         if self.files.prd.inside.is_none()
             && let Some((reopened, ids)) = backlog.without_marks(current.open())?

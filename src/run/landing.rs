@@ -16,6 +16,8 @@ use crate::model::{AttemptFinished, Event, ObjectId};
 pub struct Arrival {
     pub state: ProjectState,
     pub message: String,
+    /// The second parent of its commit.
+    pub merges: Option<ObjectId>,
     pub entry: ProgressEntry,
     pub finished: AttemptFinished,
 }
@@ -27,7 +29,7 @@ impl Branch<'_> {
         for arrival in arrivals {
             parent = Some(self.context.repo.commit(
                 arrival.state.tree,
-                parent,
+                &Vec::from_iter(parent.into_iter().chain(arrival.merges)),
                 &arrival.message,
                 self.signing,
             )?);

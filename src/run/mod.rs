@@ -19,10 +19,12 @@ mod preview;
 mod recovery;
 pub mod remote;
 pub mod repair;
+mod revert;
 mod schedule;
 mod skills;
 mod start;
 pub mod status;
+mod sync;
 mod worker;
 
 use std::path::Path;
@@ -52,6 +54,8 @@ pub enum Scope {
     Open,
     /// It learns from their failures first.
     Parked,
+    /// None: it only merges the default branch in.
+    Sync,
 }
 
 pub fn lock_checkout(repo: &Repo) -> Result<RunLock> {
@@ -95,7 +99,7 @@ pub fn work(
 
     let record = CrashRecord::begin(&context, prd, &branch_name)?;
     let opened =
-        Branch::open(&context, &files, &record, &branch_name, &written).and_then(|branch| {
+        Branch::open(&context, &files, &record, &branch_name, &written, scope).and_then(|branch| {
             Ok((
                 branch,
                 Skill::for_workers(&context.repo.root, &context.settings)?,
@@ -112,7 +116,7 @@ pub fn work(
         sender,
     };
     let stop = std::thread::scope(|threads| {
-        Dispatcher::new(&run, threads, branch, budget).work_through(inbox, scope)
+        Dispatcher::new(&run, threads, branch, budget, scope).work_through(inbox)
     });
     Ok(finish(&context, &record, stop))
 }

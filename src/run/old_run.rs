@@ -12,7 +12,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::crash_record::CrashRecord;
-use super::edits;
+
 use super::recovery::withdraw_marks;
 use crate::attempt::RunnerFiles;
 use crate::backlog::Backlog;
@@ -246,7 +246,7 @@ fn restore_runner_files(
     match Backlog::load(&prd.path) {
         Ok(mut found) if prd.is_untracked => {
             // It marked an untracked PRD only after it had moved the branch.
-            edits::keep_marks(&mut found, backlog);
+            found.keep_marks(backlog);
             prd.write(&repo.root, found.text().as_bytes())?;
         }
         Ok(_) => {}

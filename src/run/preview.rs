@@ -77,13 +77,13 @@ pub fn preview(
         story,
         files: &runner_files,
         base: &base,
+        prepared: None,
         checks: &checks::for_project(settings, &repo.root),
         baseline: &Baseline::default(),
         skill: &Skill::for_workers(&repo.root, settings)?,
         advice: &[],
         hints: &journal.history(|history| history.hints_for(&story.key)),
-        failures: &journal
-            .history(|history| history.failures_of(&story.key).cloned().collect::<Vec<_>>()),
+        failures: &journal.history(|history| history.to_go_on_from(&story.key)),
         grader: Grader::Project(ProjectChecks::Run),
     };
     let instructions = Instructions::of(assignment.skill);

@@ -28,6 +28,7 @@ impl<'a> Schedule<'a> {
             let mut others = running.iter().chain(&chosen);
             if !self.allows(story)
                 || self.history.hold(&story.key).is_some()
+                || self.history.is_unwanted(&story.key)
                 || others.clone().any(|other| self.clash(story, other))
             {
                 continue;
@@ -40,6 +41,15 @@ impl<'a> Schedule<'a> {
             chosen.push(story);
         }
         chosen
+    }
+
+    /// The first story that takes dropped work out, and can start.
+    pub fn next_revert(&self) -> Option<&'a Story> {
+        let mut reverts = self
+            .backlog
+            .ready()
+            .filter(|story| !story.reverts().is_empty());
+        reverts.find(|story| self.allows(story) && self.history.hold(&story.key).is_none())
     }
 
     fn allows(&self, story: &Story) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{archive, follow};
+use super::{Scope, archive, follow};
 use crate::attempt::RunnerFiles;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::config::{self, Settings};
@@ -88,7 +88,7 @@ pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &Path) -> Result<Ve
     Ok(Changed::in_checkout(settings, &RunnerFiles::locate(repo, prd)?)?.users)
 }
 
-fn is_own(files: &RunnerFiles, path: &Path) -> bool {
+pub(super) fn is_own(files: &RunnerFiles, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     let is_runner_file = files
         .all()
@@ -124,6 +124,7 @@ pub fn reach_branch(
     files: &RunnerFiles,
     branch: &str,
     written: &Backlog,
+    scope: Scope,
 ) -> Result<()> {
     let repo = &files.repo;
     if !settings.worktree {
@@ -142,7 +143,9 @@ pub fn reach_branch(
         Problem::new(format!("{branch} is checked out in another worktree"))
             .hint("run ralph there; `git worktree list` shows where")
     );
-    catch_up(files, branch, written)?;
+    if !catch_up(repo, branch)? && !will_merge_prd(settings, files, &changed, scope)? {
+        ensure_not_overruled(files, branch, written)?;
+    }
     if !settings.worktree {
         return switch(files, branch, written, &changed.own);
     }
@@ -209,17 +212,49 @@ fn clear_way(files: &RunnerFiles, tip: ObjectId, own: &[PathBuf]) -> Result<()> 
     Ok(())
 }
 
+/// A branch of ralph's that has been merged goes on from the merge. Any other is not ralph's to move.
+/// Returns whether it was moved.
+fn catch_up(repo: &Repo, branch: &str) -> Result<bool> {
+    let (Some(head), Some(tip)) = (repo.head()?, repo.tip_here_or_remote(branch)?) else {
+        return Ok(false);
+    };
+    let is_merged = branch.starts_with("ralph/") && repo.reaches(head, tip)?;
+    if is_merged {
+        repo.advance(branch, repo.tip(branch)?, head)?;
+    }
+    Ok(is_merged)
+}
+
+/// Whether the PRD that the user sees is the default branch's, which the run begins by merging.
+fn will_merge_prd(
+    settings: &Settings,
+    files: &RunnerFiles,
+    changed: &Changed,
+    scope: Scope,
+) -> Result<bool> {
+    let is_edited = changed
+        .own
+        .iter()
+        .any(|path| files.prd.in_git() == Some(path));
+    if is_edited || scope != Scope::Sync && !settings.pushes() {
+        return Ok(false);
+    }
+    match (
+        super::sync::trunk(&files.repo, settings)?,
+        files.repo.head()?,
+    ) {
+        (Some(trunk), Some(head)) => files.repo.reaches(trunk.tip, head),
+        _ => Ok(false),
+    }
+}
+
 /// Before going to a branch that exists: makes sure that its PRD will not silently overrule the
 /// one that the user sees.
-fn catch_up(files: &RunnerFiles, branch: &str, written: &Backlog) -> Result<()> {
+fn ensure_not_overruled(files: &RunnerFiles, branch: &str, written: &Backlog) -> Result<()> {
     let repo = &files.repo;
     let (Some(head), Some(tip)) = (repo.head()?, repo.tip_here_or_remote(branch)?) else {
         return Ok(());
     };
-    // A branch of ralph's that has been merged goes on from the merge. Any other is not ralph's to move.
-    if branch.starts_with("ralph/") && repo.reaches(head, tip)? {
-        return repo.advance(branch, repo.tip(branch)?, head);
-    }
     let Some(theirs) = files.backlog_at(Some(tip))? else {
         return Ok(());
     };
@@ -232,7 +267,7 @@ fn catch_up(files: &RunnerFiles, branch: &str, written: &Backlog) -> Result<()> 
             text::listing(&edited, ", "),
             files.prd.name()
         ))
-        .hint("make the edit on that branch, or merge this one into it, or give the PRD a new \"branchName\"")
+        .hint("make the edit on that branch, or commit it and run `ralph sync`, or give the PRD a new \"branchName\"")
     );
     Ok(())
 }

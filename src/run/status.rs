@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::crash_record::CrashRecord;
-use super::{edits, old_run};
+use super::old_run;
 use crate::attempt::RunnerFiles;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::git::Repo;
-use crate::journal::{History, Hold, RunLock};
+use crate::journal::{History, Hold, Journal, RunLock};
 use crate::model::display_as_serialized;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -54,6 +54,51 @@ impl Liveness {
     }
 }
 
+/// The backlog with the amendments that wait in `journal`.
+pub fn backlog_with_queue(
+    repo: Option<&Arc<Repo>>,
+    prd: &Path,
+    journal: &Journal,
+) -> Result<Backlog> {
+    let queued = journal.history(|history| history.queued.clone());
+    Ok(current_backlog(repo, prd)?
+        .amended_where_possible(&queued)
+        .0)
+}
+
+/// Whether a run would go by the file at `prd`, which says `written`, and not by its branch's own.
+pub fn is_read_by_run(repo: &Arc<Repo>, prd: &Path, written: &Backlog) -> Result<bool> {
+    match written.branch() {
+        Some(branch) if !repo.is_on(branch)? => {
+            let tip = repo.tip_here_or_remote(branch)?;
+            Ok(RunnerFiles::locate(repo, prd)?.backlog_at(tip)?.is_none())
+        }
+        _ => Ok(true),
+    }
+}
+
+/// The backlog of the latest run as its branch has it, for a checkout that has none.
+pub fn backlog_of_last_run(
+    repo: &Repo,
+    journal: &Journal,
+    chosen: Option<&Path>,
+) -> Result<Option<Backlog>> {
+    let Some(run) = journal.history(|history| Some(history.runs.last()?.info.clone())) else {
+        return Ok(None);
+    };
+    let tree = repo.tree_of(repo.tip_here_or_remote(&run.branch)?)?;
+    if run.prd.is_absolute() || chosen.is_some_and(|chosen| chosen != repo.root.join(&run.prd)) {
+        return Ok(None);
+    }
+    let Some(content) = repo.read(tree, &run.prd)? else {
+        return Ok(None);
+    };
+    let queued = journal.history(|history| history.queued.clone());
+    Ok(Some(
+        Backlog::parse(content)?.amended_where_possible(&queued).0,
+    ))
+}
+
 /// The backlog as the runner has it. The file may be behind the branch, or be another branch's.
 pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> {
     let Some(repo) = repo else {
@@ -64,26 +109,21 @@ pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> 
     }
     let mut backlog = Backlog::load(prd)?;
     let tip = match backlog.branch() {
-        Some(branch) if !repo.is_on(branch)? => repo.tip(branch)?,
+        Some(branch) if !repo.is_on(branch)? => repo.tip_here_or_remote(branch)?,
         _ => None,
     };
     let Some(tip) = tip else { return Ok(backlog) };
     let Some(on_branch) = RunnerFiles::locate(repo, prd)?.backlog_at(Some(tip))? else {
         return Ok(backlog);
     };
-    // Those that were added to the branch alone, unless it has been merged and this file has gone on from there.
-    let added: Vec<_> = on_branch
-        .sources_added_since(&backlog)
-        .into_iter()
-        .map(|story| (story, true))
-        .collect();
+    // What was said on the branch alone counts, unless it has been merged and this file has gone on from there.
     let is_merged = repo
         .head()?
         .map_or(Ok(false), |head| repo.reaches(head, tip))?;
-    if !added.is_empty() && !is_merged {
-        backlog = backlog.extended(&added).unwrap_or(backlog);
+    if !is_merged {
+        (backlog, _) = backlog.amended_where_possible(&on_branch.amendments_since(&backlog));
     }
-    edits::keep_marks(&mut backlog, &on_branch);
+    backlog.keep_marks(&on_branch);
     Ok(backlog)
 }
 
@@ -113,7 +153,7 @@ fn backlog_in_flight(repo: &Arc<Repo>, prd: &Path) -> Result<Option<Backlog>> {
     let arriving = landing
         .entries
         .iter()
-        .filter_map(|entry| written.with_key(&entry.story_key));
+        .filter_map(|entry| written.with_key(entry.story_key.as_ref()?));
     Ok(written
         .without_marks(arriving)?
         .map(|(reopened, _)| reopened))
@@ -131,9 +171,13 @@ pub fn branch_in_flight(repo: &Repo) -> Option<String> {
 
 /// The story that a run would start next.
 pub fn next<'a>(backlog: &'a Backlog, history: &History) -> Option<&'a Story> {
-    backlog
-        .ready()
-        .find(|story| history.hold(&story.key).is_none())
+    backlog.ready().find(|story| hold(story, history).is_none())
+}
+
+/// An answer releases a story, though the journal says so only once a run has seen it.
+fn hold<'a>(story: &Story, history: &'a History) -> Option<&'a Hold> {
+    let is_answered = history.has_new_answer(&story.key, story.answers.len());
+    history.hold(&story.key).filter(|_| !is_answered)
 }
 
 /// In the file's order.
@@ -147,7 +191,7 @@ pub fn of_stories<'a>(
             .stories
             .get(&story.key)
             .and_then(|record| history.attempts.get(record.attempts.last()?));
-        let (state, why) = match (backlog.standing(story), history.hold(&story.key)) {
+        let (state, why) = match (backlog.standing(story), hold(story, history)) {
             (Standing::Done, _) => (State::Done, None),
             (Standing::Cancelled, _) => (State::Cancelled, None),
             (Standing::Blocked, _) => (

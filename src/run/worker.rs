@@ -11,7 +11,7 @@ use super::final_check::{Fault, FinalOrder};
 use super::repair::{Learned, LearningOrder};
 use super::skills;
 use crate::attempt::{
-    self, Assignment, Grader, Judged, ProjectChecks, ProjectState, RunnerFiles, hooks,
+    self, Assignment, Grader, Judged, Prepared, ProjectChecks, ProjectState, RunnerFiles, hooks,
 };
 use crate::backlog::Story;
 use crate::checks::{self, Baseline, Checked, Known, Suite};
@@ -70,6 +70,7 @@ pub struct AttemptOrder {
     pub library: Arc<Index>,
     pub hints: Vec<String>,
     pub failures: Vec<AttemptFinished>,
+    pub prepared: Option<Prepared>,
 }
 
 pub struct BatchOrder {
@@ -219,11 +220,16 @@ impl Worker {
             Review::Never if settings.jobs > 1 => ProjectChecks::LeftToMergeQueue,
             _ => ProjectChecks::Run,
         };
+        let checks = checks::for_project(settings, workspace.dir());
         let assignment = Assignment {
             story,
             files: run.files,
-            base: &position.state,
-            checks: &checks::for_project(settings, workspace.dir()),
+            base: order
+                .prepared
+                .as_ref()
+                .map_or(&position.state, |it| &it.state),
+            prepared: order.prepared.as_ref(),
+            checks: &checks,
             baseline: &order.baseline,
             skill: run.skill,
             advice: &advice,

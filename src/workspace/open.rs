@@ -116,10 +116,24 @@ impl Home {
 impl Workspace {
     /// A worker's workspace, which is kept from run to run. It needs a [`Self::reset`] before use.
     pub fn of_worker(context: &RunContext, worker: usize) -> Result<Self> {
+        Self::kept(
+            context,
+            Home::of_worker(&context.repo, worker),
+            &worker.to_string(),
+        )
+    }
+
+    /// For the `pre-push` hook, which runs beside the workers. It is kept, as theirs are.
+    pub fn for_pushing(context: &RunContext) -> Result<Self> {
+        let repo = &context.repo;
+        let home = Home::new(repo, RunContext::workspaces_of(repo).join("workspace-push"));
+        Self::kept(context, home, "push")
+    }
+
+    fn kept(context: &RunContext, home: Home, name: &str) -> Result<Self> {
         let repo = &context.repo;
         files::make_private(&RunContext::workspaces_of(repo))?;
-        let home = Home::of_worker(repo, worker);
-        let scratch = context.scratch().join(worker.to_string());
+        let scratch = context.scratch().join(name);
         let workspace = Self::open(context, repo, home, scratch, Lifetime::Kept)?;
         if !workspace.stands_in_for_checkout() {
             workspace.home.link_neighbours(&repo.root)?;

@@ -9,6 +9,9 @@ on:
 permissions:
   contents: write
   pull-requests: write
+  # For the pull request's failed checks, and their logs.
+  checks: read
+  actions: read
 
 concurrency: ralph
 

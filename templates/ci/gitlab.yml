@@ -4,13 +4,14 @@
 #   ANTHROPIC_API_KEY  or your agent's own key
 ralph:
   image: rust:1
-  timeout: 6h
+  # GitLab's hosted runners allow no more. RALPH_MAX_TIME leaves room for the installs and the report.
+  timeout: 3h
   resource_group: ralph
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   variables:
     RALPH_MAX_COST: "20"
-    RALPH_MAX_TIME: 5h
+    RALPH_MAX_TIME: 150m
     GIT_STRATEGY: clone
   before_script:
     # Install your project's dependencies here too. Where bubblewrap cannot start, ralph uses Landlock.
@@ -24,9 +25,11 @@ ralph:
     - git config user.name ralph && git config user.email "$GITLAB_USER_EMAIL"
     - ralph loop --pr || [ $? = 3 ]
   after_script:
+    # The commits that could not be pushed, if there are any.
+    - cp .git/ralph/unpushed.bundle . || true
     - ralph report loop --html ralph-report.html --junit ralph-junit.xml
   artifacts:
     when: always
-    paths: [ralph-report.html]
+    paths: [ralph-report.html, unpushed.bundle]
     reports:
       junit: ralph-junit.xml

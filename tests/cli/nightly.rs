@@ -1,15 +1,16 @@
 //! Nights on machines that forget: each is a fresh shallow clone of a local bare remote.
 
+use crate::replies::ASKS;
 use crate::world::*;
 
 const GH: &str = r#"#!/bin/sh
-echo "$1 $2" >>$OUT/gh
-case $2 in
-list) if [ -e $OUT/body ]; then echo '[{"number":4}]'; else echo '[]'; fi;;
-*) cat >$OUT/body; echo https://forge.invalid/pull/4;;
+case $* in
+*PATCH*) echo edit >>$OUT/gh; cat >$OUT/body;;
+"pr create"*) echo create >>$OUT/gh; cat >$OUT/body; echo https://forge.invalid/pull/4;;
+"pr list"*) if [ -e $OUT/body ]; then echo '[{"number":4,"url":"4","isCrossRepository":false}]'; else echo '[]'; fi;;
 esac"#;
 
-fn hosted(world: &World) {
+pub fn hosted(world: &World) {
     world
         .write("../bin/gh", GH)
         .set("GH_TOKEN", "made-up-forge-token");
@@ -19,7 +20,7 @@ fn hosted(world: &World) {
     next_night(world);
 }
 
-fn next_night(world: &World) {
+pub fn next_night(world: &World) {
     world.sh("cd ..; rm -rf repo home/.local; git clone -q --depth 1 file://$PWD/remote repo");
 }
 
@@ -53,10 +54,7 @@ fn two_nights_continue_one_branch_and_one_pull_request() {
         1,
         "it stays parked"
     );
-    assert_eq!(
-        world.read("../out/gh"),
-        "pr list\npr create\npr list\npr edit\n"
-    );
+    assert_eq!(world.read("../out/gh"), "create\nedit\n");
     assert!(
         ["S1", "S2", "S4"]
             .iter()
@@ -195,10 +193,9 @@ fn a_story_withdrawn_on_the_default_branch_is_not_built() {
             .commit()
             .sh("git commit -q --allow-empty -m later; git push -q origin main");
         next_night(&world);
-        world
-            .ralph("loop --push")
-            .exits(2)
-            .says("S2 was edited here");
+        world.ralph("loop --push").exits(0);
+        assert_eq!(pushed(&world, "ralph/work"), "S1");
+        world.sh("git -C ../remote merge-base --is-ancestor main ralph/work");
     }
 }
 
@@ -249,4 +246,109 @@ fn a_checkout_that_has_records_of_its_own_adds_them_to_the_remotes() {
         })
         .collect();
     assert_eq!(numbered, ["1 S3", "2 S1", "3 S2", "4 S2"]);
+}
+
+#[test]
+fn a_job_that_is_killed_has_pushed_what_landed_and_what_was_parked() {
+    let world = World::with(&equals(3));
+    hosted(world.agent(&format!("[ $ID = S3 ] && once && hang\n{ASKS}")));
+    let live = world.start_hanging("--push");
+    eventually("the records", || {
+        let records =
+            world.sh("git -C ../remote show refs/ralph-records/ralph/work:journal.jsonl || true");
+        records.matches("attempt.finished").count() == 2
+    });
+    live.signal(rustix::process::Signal::STOP);
+    assert_eq!(pushed(&world, "ralph/work"), "S2");
+    live.kill();
+
+    next_night(&world);
+    world.ralph("story answer S1 in euros --push").exits(0);
+    next_night(&world);
+    world.ralph("loop --push").exits(0);
+    assert_eq!(pushed(&world, "ralph/work"), "S2S1S3");
+    assert_eq!(world.read("S1.txt"), "half\n");
+}
+
+#[test]
+fn a_refused_commit_costs_none_before_it_and_the_rest_are_in_a_bundle() {
+    let by_remote = (
+        "../remote/hooks/update",
+        "#!/bin/sh\n! git cat-file -e $3:S2.txt",
+    );
+    let by_user = (
+        ".git/hooks/pre-push",
+        "#!/bin/sh\ncat >>$OUT/offered; touch $OUT/../escaped; ! ls S2.txt",
+    );
+    for (hook, script) in [by_remote, by_user] {
+        let world = World::new(3);
+        hosted(world.agent("work; claim"));
+        world.ralph("loop 2").exits(3);
+        world
+            .write(hook, script)
+            .ralph("loop --pr")
+            .exits(2)
+            .says("2 commits could not be pushed");
+        assert_eq!(pushed(&world, "ralph/work"), "S1");
+        assert!(world.read("../out/body").contains("could not be pushed"));
+        assert!(!world.has("../escaped"));
+        world.sh("git -C ../remote rev-parse refs/ralph-records/ralph/work; cp .git/ralph/unpushed.bundle ..");
+        if hook == by_user.0 {
+            let offered = format!(
+                "refs/heads/ralph/work {} refs/heads/ralph/work 0000",
+                world.sh("git rev-parse HEAD~2")
+            );
+            assert!(world.read("../out/offered").contains(&offered));
+        }
+        world.sh("git clone -q -b ralph/work ../remote ../laptop; git -C ../laptop pull -q ../unpushed.bundle ralph/work");
+        assert!(world.has("../laptop/S3.txt"));
+    }
+}
+
+#[test]
+fn a_job_whose_token_cannot_push_workflows_lands_none() {
+    let world = World::new(1);
+    hosted(world.agent("work; if [ $N = 1 ]; then mkdir -p .github/workflows; touch .github/workflows/ci.yml; fi; claim"));
+    let ran = world
+        .set("GITHUB_ACTIONS", "true")
+        .ralph("loop --push --json")
+        .exits(0);
+    assert_eq!(ran.causes(), ["protected_file", "passed"]);
+    assert!(world.prompt("S1", 1).contains(".github/workflows"));
+}
+
+#[test]
+fn only_this_branchs_records_are_pushed_and_secrets_are_masked() {
+    let world = World::new(1);
+    hosted(world.agent("work; claim"));
+    let other =
+        r#"{"branchName": "ralph/other", "userStories": [{"id": "X", "title": "Private plan"}]}"#;
+    world
+        .write("local/prd.json", other)
+        .ralph("loop --worktree --prd local/prd.json")
+        .exits(0);
+    world
+        .set("SHOP_TOKEN", "a/made-up&value")
+        .ralph("hint --story S1 use a/made-up&value")
+        .exits(0);
+    world
+        .ralph("story add 'Log in with a/made-up&value'")
+        .exits(0);
+    for _ in 0..2 {
+        world.ralph("loop --push").exits(0);
+    }
+    let records = world.sh("git -C ../remote show refs/ralph-records/ralph/work:journal.jsonl");
+    assert!(!records.contains("Private plan"), "{records}");
+    assert!(!records.contains("made-up"), "{records}");
+    assert_eq!(
+        world
+            .read(".git/ralph/journal.jsonl")
+            .matches("hint.given")
+            .count(),
+        1
+    );
+    world
+        .ralph("report --html - --markdown - --junit -")
+        .says("Log in with")
+        .never_says("made-up");
 }

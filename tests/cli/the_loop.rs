@@ -21,7 +21,7 @@ fn each_story_becomes_one_commit_with_its_mark_entry_and_patterns() {
         );
         assert_eq!(
             world.sh("git log -1 --format=%B"),
-            "feat: S2 - Story 2\n\nRalph-Story: S2\nRalph-Attempt: 2"
+            "feat: S2 - Story 2\n\nDid S2.\n\nRalph-Story: S2\nRalph-Attempt: 1"
         );
         assert_eq!(
             world.read("prd.json"),

@@ -6,7 +6,7 @@ mod view;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyEventKind};
 
@@ -15,10 +15,10 @@ use super::summary::Row;
 use crate::backlog::Backlog;
 use crate::git::Repo;
 use crate::journal::{Journal, Record};
-use crate::model::text;
+use crate::model::{Answer, Event, text};
 use crate::process::signals;
 use crate::run::status::Liveness;
-use view::{Pane, Selected, View};
+use view::{Order, Pane, Purpose, Selected, Typing, View};
 
 const REFRESH: Duration = Duration::from_millis(400);
 /// The most bytes that a pane holds.
@@ -93,6 +93,29 @@ impl Watcher<'_> {
         })
     }
 
+    fn reply(&self, typing: &Typing) -> Result<()> {
+        let backlog = &self.backlog;
+        let story = backlog
+            .with_key(&typing.story.key)
+            .context("the story has been reworded meanwhile")?;
+        let amendments = match typing.purpose {
+            Purpose::Rework => backlog.reworking(story, &typing.text, None)?,
+            Purpose::Drop => backlog.dropping(&[story], None)?,
+            Purpose::Answer | Purpose::Hint => {
+                let asked = self
+                    .journal
+                    .history(|history| history.questions_of(&story.key));
+                backlog.answering(story, Answer::to(&asked, &typing.text))?
+            }
+        };
+        // Queued even between runs: recovering a crashed one would print over the screen.
+        for amendment in amendments {
+            self.journal
+                .append(&Record::now(Event::Amended { amendment }))?;
+        }
+        Ok(())
+    }
+
     /// Waits for a key until the next refresh is due, and then takes all that are pending.
     fn take_keys(&mut self, selected: &Selected) -> Result<Next> {
         let mut wait = REFRESH;
@@ -106,8 +129,15 @@ impl Watcher<'_> {
                 return Ok(Next::Quit);
             }
             let before = self.view.list.selected();
-            if let Some(event) = self.view.press(key.code, selected) {
-                self.journal.append(&Record::now(event))?;
+            match self.view.press(key.code, selected) {
+                Some(Order::Tell(event)) => self.journal.append(&Record::now(*event))?,
+                Some(Order::Reply(typing)) => {
+                    self.view.message = match self.reply(&typing) {
+                        Ok(()) => format!("{} has your reply.", typing.story.id),
+                        Err(error) => text::one_line(&format!("{error:#}"), 300),
+                    };
+                }
+                None => {}
             }
             if self.view.list.selected() != before {
                 // The next key is meant for the story that is now selected.
@@ -129,6 +159,11 @@ fn content(pane: Pane, row: &Row, evidence: &Evidence) -> String {
                 page += &format!("\nAttempt {}: {}", end.attempt, end.verdict);
             }
             page += &format!("\n{}", row.reason().unwrap_or_default());
+            page.extend(
+                row.questions()
+                    .iter()
+                    .map(|question| format!("\n\nIt asks: {question}")),
+            );
             text::plain(&page).into_owned()
         }
     }

@@ -15,13 +15,12 @@ use crate::report::summary::Row;
 use crate::run::status::Liveness;
 use crate::run::status::State;
 
-const KEYS: &str = "↑↓ story  tab view  pgup/dn scroll  p pause  h hint  s skip  r retry  q quit";
+const KEYS: &str =
+    "q quit  ↑↓ tab pgup/dn  a answer  w rework  d drop  r retry  s skip  h hint  p pause";
 
 /// Narrower than this, the stories go above the pane instead of beside it.
 const WIDE: u16 = 110;
 const LIST_WIDTH: u16 = 48;
-/// The columns of the footer that "Hint: " and the cursor take.
-const HINT_MARGIN: usize = 8;
 /// In bytes.
 const LONGEST_ENDING: usize = 200;
 
@@ -67,9 +66,12 @@ pub(super) fn draw(
     );
     draw_pane(frame, view, pane, content);
     let footer = match &view.typing {
-        Some(hint) => {
-            let mut lines = wrap(hint, usize::from(bottom.width).saturating_sub(HINT_MARGIN));
-            Line::from(format!("Hint: {}▏", lines.pop().unwrap_or_default()))
+        Some(typing) => {
+            let prompt = format!("{}: ", typing.prompt());
+            // The cursor takes a column too.
+            let room = usize::from(bottom.width).saturating_sub(prompt.chars().count() + 2);
+            let line = wrap(&typing.text, room).pop().unwrap_or_default();
+            Line::from(format!("{prompt}{line}▏"))
         }
         None if view.message.is_empty() => Line::from(KEYS).dim(),
         None => Line::from(view.message.as_str()),

@@ -10,7 +10,7 @@ use crate::run::status::{Liveness, State};
 /// Lines for one press of Page Up or Page Down.
 const PAGE: usize = 10;
 /// In bytes.
-const LONGEST_HINT: usize = 1000;
+const LONGEST_LINE: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Pane {
@@ -38,9 +38,43 @@ pub(super) struct View {
     pub pane: Pane,
     /// Lines from the end of a log, or from the start of anything else.
     pub scroll: usize,
-    /// The hint that is being typed.
-    pub typing: Option<String>,
+    pub typing: Option<Typing>,
     pub message: String,
+}
+
+/// A line that is being typed.
+pub(super) struct Typing {
+    pub purpose: Purpose,
+    pub text: String,
+    /// The one that was selected when it was begun. The selection may have followed the work since.
+    pub story: StoryRef,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Purpose {
+    Hint,
+    Answer,
+    Rework,
+    /// The line is only a confirmation.
+    Drop,
+}
+
+impl Typing {
+    pub fn prompt(&self) -> String {
+        let id = &self.story.id;
+        match self.purpose {
+            Purpose::Hint => "Hint".to_owned(),
+            Purpose::Answer => format!("Answer to {id}"),
+            Purpose::Rework => format!("Change to {id}"),
+            Purpose::Drop => format!("Type yes to drop {id}"),
+        }
+    }
+}
+
+/// What a key asks for.
+pub(super) enum Order {
+    Tell(Box<Event>),
+    Reply(Typing),
 }
 
 /// What the keys act on.
@@ -71,9 +105,9 @@ impl View {
     }
 
     /// Returns what the run is to be told, if anything.
-    pub fn press(&mut self, key: KeyCode, selected: &Selected) -> Option<Event> {
-        if let Some(hint) = self.typing.take() {
-            return self.type_into(hint, key);
+    pub fn press(&mut self, key: KeyCode, selected: &Selected) -> Option<Order> {
+        if let Some(typing) = self.typing.take() {
+            return self.type_into(typing, key);
         }
         self.message.clear();
         let index = self.list.selected().unwrap_or(0);
@@ -85,34 +119,52 @@ impl View {
             KeyCode::PageUp if self.pane.is_log() => self.scroll += PAGE,
             KeyCode::PageDown if !self.pane.is_log() => self.scroll += PAGE,
             KeyCode::PageUp | KeyCode::PageDown => self.scroll = self.scroll.saturating_sub(PAGE),
-            KeyCode::Char('h') => self.typing = Some(String::new()),
+
             KeyCode::Char(letter) => return self.steer(letter, selected),
             _ => {}
         }
         None
     }
 
-    fn type_into(&mut self, mut hint: String, key: KeyCode) -> Option<Event> {
+    fn type_into(&mut self, mut typing: Typing, key: KeyCode) -> Option<Order> {
         match key {
-            KeyCode::Enter if !hint.trim().is_empty() => {
-                let event = Event::Hint {
-                    text: hint,
-                    story: None,
-                };
-                return self.tell("Later attempts will get the hint.", event);
-            }
-            KeyCode::Enter | KeyCode::Esc => return None,
+            KeyCode::Enter => return self.enter(typing),
+            KeyCode::Esc => return None,
             KeyCode::Backspace => {
-                hint.pop();
+                typing.text.pop();
             }
-            KeyCode::Char(letter) if hint.len() < LONGEST_HINT => hint.push(letter),
+            KeyCode::Char(letter) if typing.text.len() < LONGEST_LINE => typing.text.push(letter),
             _ => {}
         }
-        self.typing = Some(hint);
+        self.typing = Some(typing);
         None
     }
 
-    fn steer(&mut self, letter: char, selected: &Selected) -> Option<Event> {
+    fn enter(&mut self, typing: Typing) -> Option<Order> {
+        match typing.purpose {
+            _ if typing.text.trim().is_empty() => None,
+            Purpose::Drop if typing.text.trim() != "yes" => self.refuse("It stays."),
+            Purpose::Hint => {
+                let event = Event::Hint {
+                    text: typing.text,
+                    story: None,
+                };
+                self.tell("Later attempts will get the hint.", event)
+            }
+            _ => Some(Order::Reply(typing)),
+        }
+    }
+
+    fn ask(&mut self, purpose: Purpose, story: StoryRef) -> Option<Order> {
+        self.typing = Some(Typing {
+            purpose,
+            text: String::new(),
+            story,
+        });
+        None
+    }
+
+    fn steer(&mut self, letter: char, selected: &Selected) -> Option<Order> {
         let story = selected.story.clone();
         let id = &selected.story.id;
         match (letter, selected.state) {
@@ -126,7 +178,13 @@ impl View {
                 &format!("{id} will be tried again."),
                 Event::Retried { story },
             ),
-            ('s' | 'r', state) => self.refuse(&format!("{id} is {state}.")),
+            ('h', _) => self.ask(Purpose::Hint, story),
+            ('a', State::Open | State::Running | State::Parked | State::Skipped) => {
+                self.ask(Purpose::Answer, story)
+            }
+            ('w', State::Done) => self.ask(Purpose::Rework, story),
+            ('d', state) if state != State::Cancelled => self.ask(Purpose::Drop, story),
+            ('s' | 'r' | 'a' | 'w' | 'd', state) => self.refuse(&format!("{id} is {state}.")),
             _ => None,
         }
     }
@@ -143,12 +201,12 @@ impl View {
         self.scroll = 0;
     }
 
-    fn tell(&mut self, confirmation: &str, event: Event) -> Option<Event> {
+    fn tell(&mut self, confirmation: &str, event: Event) -> Option<Order> {
         self.message = confirmation.to_owned();
-        Some(event)
+        Some(Order::Tell(Box::new(event)))
     }
 
-    fn refuse(&mut self, why: &str) -> Option<Event> {
+    fn refuse(&mut self, why: &str) -> Option<Order> {
         self.message = why.to_owned();
         None
     }
@@ -167,6 +225,13 @@ fn most_recent(rows: &[Row]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn told(order: Option<Order>) -> Event {
+        match order {
+            Some(Order::Tell(event)) => *event,
+            _ => panic!("the run is told nothing"),
+        }
+    }
 
     fn story(state: State) -> Selected {
         let story = StoryRef {
@@ -192,7 +257,7 @@ mod tests {
         }
         view.press(KeyCode::Backspace, &open);
         let event = view.press(KeyCode::Enter, &open);
-        assert!(matches!(event, Some(Event::Hint { text, .. }) if text == "sq"));
+        assert!(matches!(told(event), Event::Hint { text, .. } if text == "sq"));
         assert!(view.is_quit(KeyCode::Char('q').into()));
     }
 
@@ -205,7 +270,19 @@ mod tests {
         );
         assert_eq!(view.message, "S1 is done.");
         let event = view.press(KeyCode::Char('r'), &story(State::Parked));
-        assert!(matches!(event, Some(Event::Retried { .. })));
+        assert!(matches!(told(event), Event::Retried { .. }));
+    }
+
+    #[test]
+    fn a_drop_takes_a_typed_yes() {
+        for (keys, is_dropped) in [("dyes", true), ("dy", false), ("d", false)] {
+            let mut view = View::default();
+            let done = story(State::Done);
+            for letter in keys.chars() {
+                view.press(KeyCode::Char(letter), &done);
+            }
+            assert_eq!(view.press(KeyCode::Enter, &done).is_some(), is_dropped);
+        }
     }
 
     #[test]

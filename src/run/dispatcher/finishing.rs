@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Dispatcher, Errand, InProgress};
 use crate::attempt::{Judged, ProjectState, RunnerFiles, hooks};
-use crate::backlog::Story;
+use crate::backlog::{Standing, Story};
 use crate::checks::Baseline;
 use crate::context::file;
 use crate::model::{AttemptFinished, AttemptId, Cause, Event, Stop, Verdict, files, text};
@@ -109,7 +109,7 @@ impl Dispatcher<'_, '_> {
         let mut first_base = None;
         let next = self.queue.next(self.branch.state(), largest, |state, id| {
             first_base.get_or_insert(state.tree);
-            stack(self.run.files, state, self.attempts[&id].judged())
+            stack(self.run.files, state, &self.attempts[&id])
         })?;
         match next {
             Next::Wait => return Ok(false),
@@ -181,6 +181,10 @@ impl Dispatcher<'_, '_> {
         Arrival {
             state: state.clone(),
             message: attempt.judged().commit_message.clone(),
+            merges: attempt
+                .prepared
+                .as_ref()
+                .and_then(|prepared| prepared.merges),
             entry: attempt.judged().entry.clone(),
             finished: self.finished(attempt, Verdict::passed()),
         }
@@ -194,7 +198,13 @@ impl Dispatcher<'_, '_> {
             .iter()
             .filter_map(|arrival| self.attempts.remove(&arrival.finished.attempt))
             .collect();
+        let open_before = self.branch.backlog().count(Standing::Open);
         self.branch.land(&arrivals)?;
+        if arrivals.iter().any(|arrival| arrival.merges.is_some()) {
+            self.sync = None;
+            self.allow_for_growth_since(open_before);
+            self.library = Arc::new(self.branch.active_skills()?);
+        }
         self.baseline = baseline;
         self.is_baseline_current = true;
         files::remove(&self.branch.unlanded_skills())?;
@@ -286,6 +296,7 @@ impl Dispatcher<'_, '_> {
         );
         if let Some(judged) = &attempt.judged {
             finished.work = Some(judged.work);
+            finished.description.clone_from(&judged.description);
             finished.findings.clone_from(&judged.findings);
             finished.unmeasured.clone_from(&judged.unmeasured);
             if finished.verdict.cause != Cause::Passed {
@@ -308,7 +319,8 @@ impl Dispatcher<'_, '_> {
         else {
             return Ok(());
         };
-        if settings.learn && verdict.cause != Cause::Blocked {
+        let is_in_backlog = self.branch.backlog().with_key(&story.key).is_some();
+        if settings.learn && verdict.cause != Cause::Blocked && is_in_backlog {
             self.repairs.request(story.reference());
         }
         self.context.reporter.emit(Event::Parked {
@@ -337,8 +349,19 @@ impl InProgress {
 fn stack(
     files: &RunnerFiles,
     state: &ProjectState,
-    judged: &Judged,
+    attempt: &InProgress,
 ) -> Result<Stacked<ProjectState, Verdict>> {
+    let judged = attempt.judged();
+    let state = match &attempt.prepared {
+        None => state,
+        Some(prepared) if prepared.fits(state) => &prepared.state,
+        Some(_) => {
+            return Ok(Stacked::Never(Verdict::new(
+                Cause::Interrupted,
+                "the branch changed meanwhile",
+            )));
+        }
+    };
     let merged = files.merge(judged.work, state)?;
     if !merged.conflicts.is_empty() {
         let paths = text::listing(merged.conflicts.iter().map(|path| path.display()), ", ");
@@ -351,7 +374,7 @@ fn stack(
         Some(next) => Stacked::Yes(next),
         None => Stacked::Never(Verdict::new(
             Cause::Interrupted,
-            "the story was edited meanwhile",
+            "the story was edited or dropped meanwhile",
         )),
     })
 }

@@ -16,7 +16,7 @@ use crate::run::worker::{AttemptOrder, Task, Ticket};
 use crate::workspace::IgnoredFiles;
 
 impl Dispatcher<'_, '_> {
-    pub(super) fn begin(&mut self, scope: Scope) -> Result<()> {
+    pub(super) fn begin(&mut self) -> Result<()> {
         let context = self.context;
         let journal = &context.reporter.journal;
         journal.history(|history| {
@@ -32,12 +32,13 @@ impl Dispatcher<'_, '_> {
         for story in backlog.ready() {
             self.park_if_spent(story)?;
         }
-        self.repairs = journal.history(|history| match scope {
+        self.repairs = journal.history(|history| match self.scope {
             Scope::Parked => Repairs::of_parked(&backlog, history),
             Scope::Open if context.settings.learn => Repairs::overdue(&backlog, history),
-            Scope::Open => Repairs::default(),
+            Scope::Open | Scope::Sync => Repairs::default(),
         });
-        Ok(())
+        self.take_in_steering()?;
+        self.plan_sync()
     }
 
     fn announce(&self) -> Result<()> {
@@ -58,6 +59,7 @@ impl Dispatcher<'_, '_> {
             jobs: settings.jobs,
             total: backlog.stories().len(),
             done: backlog.count(Standing::Done),
+            only_syncs: self.scope == Scope::Sync,
         }))?;
         if let Some((id, name)) = backlog
             .open()
@@ -113,11 +115,14 @@ impl Dispatcher<'_, '_> {
             self.budget.expect(self.attempts.len());
             return Ok(());
         }
+        if self.scope == Scope::Sync && self.sync_due().is_none() {
+            return Ok(());
+        }
         if !self.is_baseline_current {
             self.start_baseline();
             return Ok(());
         }
-        if self.repairs.is_due() {
+        if self.repairs.is_due() && self.sync_due().is_none() {
             return if self.is_idle() {
                 self.start_learning()
             } else {
@@ -154,6 +159,12 @@ impl Dispatcher<'_, '_> {
     }
 
     fn next_stories(&self) -> Vec<Story> {
+        // What the runner prepares can land only on the state that it was made on, so it runs alone.
+        // It goes first, since every other story should be built on the result.
+        let revert = self.with_schedule(|schedule| schedule.next_revert().cloned());
+        if let Some(story) = self.sync_due().cloned().or(revert) {
+            return Vec::from_iter(self.attempts.is_empty().then_some(story));
+        }
         // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
         let most = if self.baseline.opaque().next().is_some() {
             1
@@ -219,11 +230,13 @@ impl Dispatcher<'_, '_> {
 
     fn start_attempt(&mut self, worker: usize, story: Story) -> Result<()> {
         let reporter = &self.context.reporter;
+        let prepared = self.prepare(&story)?;
         let order = reporter.journal.history(|history| AttemptOrder {
             baseline: self.baseline.clone(),
             library: Arc::clone(&self.library),
             hints: history.hints_for(&story.key),
-            failures: history.failures_of(&story.key).cloned().collect(),
+            failures: history.to_go_on_from(&story.key),
+            prepared: prepared.clone(),
             ticket: Ticket {
                 id: history.next_attempt(),
                 number: history
@@ -249,6 +262,7 @@ impl Dispatcher<'_, '_> {
                 worker,
                 started: Instant::now(),
                 base_commit: self.branch.state().commit,
+                prepared,
                 judged: None,
             },
         );

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::Dispatcher;
 use crate::backlog::Standing;
-use crate::journal::Hold;
-use crate::model::Stop;
+
+use crate::model::{Event, Stop};
 
 impl Dispatcher<'_, '_> {
     pub(super) fn take_in_steering(&mut self) -> Result<()> {
@@ -20,6 +20,29 @@ impl Dispatcher<'_, '_> {
             && let Some(added) = self.branch.add_queued()?
         {
             self.iterations.allow_for(added.by_user, added.by_others);
+        }
+        self.release_answered()
+    }
+
+    /// An answer gives a story fresh attempts, whether a command or the user's editor wrote it.
+    fn release_answered(&self) -> Result<()> {
+        let reporter = &self.context.reporter;
+        for story in self.branch.backlog().open() {
+            let answers = story.answers.len();
+            let is_running = || {
+                self.attempts
+                    .values()
+                    .any(|it| it.ticket.story.key == story.key)
+            };
+            if answers > 0
+                && reporter
+                    .journal
+                    .history(|history| history.has_new_answer(&story.key, answers))
+                && !is_running()
+            {
+                let story = story.reference();
+                reporter.emit(Event::Answered { story, answers })?;
+            }
         }
         Ok(())
     }
@@ -39,7 +62,7 @@ impl Dispatcher<'_, '_> {
         Ok(has_commits || has_edits)
     }
 
-    fn allow_for_growth_since(&mut self, open_before: usize) {
+    pub(super) fn allow_for_growth_since(&mut self, open_before: usize) {
         let growth = self
             .branch
             .backlog()
@@ -84,7 +107,7 @@ impl Dispatcher<'_, '_> {
         self.take_stock()
     }
 
-    /// A running attempt sees a skip by itself. One that waits in the merge queue cannot.
+    /// A running attempt sees a skip or a drop by itself. One that waits in the merge queue cannot.
     pub(super) fn withdraw_skipped(&mut self) -> Result<()> {
         for id in self.queued_attempts() {
             let key = &self.attempts[&id].ticket.story.key;
@@ -92,7 +115,7 @@ impl Dispatcher<'_, '_> {
                 .context
                 .reporter
                 .journal
-                .history(|history| history.hold(key) == Some(&Hold::Skipped))
+                .history(|history| history.is_unwanted(key))
             {
                 self.interrupt(id, &Stop::Requested)?;
             }

@@ -11,6 +11,7 @@ use crate::config::Review;
 use crate::journal::History;
 use crate::model::{AttemptFinished, Event, ObjectId, Stop, text};
 use crate::run::final_check::{Fault, FinalOrder, Step};
+use crate::run::sync;
 use crate::run::worker::Task;
 
 /// How often each step may file fix stories in one run. After that, what it finds is only reported.
@@ -42,7 +43,7 @@ fn has_news(landings: &[&AttemptFinished], history: &History) -> bool {
         .runs
         .iter()
         .rev()
-        .take_while(|run| run.stop != Some(Stop::Complete));
+        .take_while(|run| run.stop != Some(Stop::Complete) || run.info.only_syncs);
     let attempts: HashSet<_> = since_done.flat_map(|run| &run.attempts).collect();
     landings.iter().any(|end| attempts.contains(&end.attempt))
 }
@@ -51,7 +52,8 @@ impl Dispatcher<'_, '_> {
     /// The step that still stands between the branch and "done", if no story does.
     pub(super) fn step_due(&self) -> Option<Step> {
         let backlog = self.branch.backlog();
-        if backlog.count(Standing::Open) + backlog.count(Standing::Blocked) > 0 {
+        let left = backlog.count(Standing::Open) + backlog.count(Standing::Blocked);
+        if left > 0 || self.sync_due().is_some() {
             return None;
         }
         let landed = self.context.reporter.journal.history(|history| {
@@ -91,6 +93,7 @@ impl Dispatcher<'_, '_> {
             Some(tree) if self.context.repo.has_tree(tree)? => tree,
             _ => state.tree,
         };
+        let start = self.last_merged()?.unwrap_or(start);
         let order = FinalOrder {
             step,
             start,
@@ -105,6 +108,25 @@ impl Dispatcher<'_, '_> {
             state,
         );
         Ok(())
+    }
+
+    /// The tree of the default branch as it was last merged in. What it brought is not this backlog's work.
+    fn last_merged(&self) -> Result<Option<ObjectId>> {
+        let repo = &self.context.repo;
+        let (Some(trunk), Some(tip)) = (
+            sync::trunk(repo, &self.context.settings)?,
+            self.branch.state().commit,
+        ) else {
+            return Ok(None);
+        };
+        let fork = repo.merge_base(tip, trunk.tip)?;
+        let own = repo.commits_between(&[trunk.tip], tip, None)?;
+        match (fork, own.last()) {
+            (Some(fork), Some(first)) if !repo.reaches(*first, fork)? => {
+                repo.tree_of(Some(fork)).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     pub(super) fn receive_faults(

@@ -1,0 +1,129 @@
+//! Fills in the [`Description`] of an attempt's work.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::context::{AttemptContext, file};
+use crate::model::{Criterion, files, regex, text};
+use crate::proof::{Diff, Proof};
+use crate::workspace::Workspace;
+
+const MOST_ITEMS: usize = 20;
+const MOST_SCREENSHOTS: usize = 6;
+
+// In bytes.
+const LONGEST_SUMMARY: usize = 400;
+const LONGEST_ITEM: usize = 500;
+const LONGEST_QUESTION: usize = 4000;
+const LARGEST_SCREENSHOT: u64 = 2 << 20;
+
+/// The first two sentences of a worker's final message, without its headings and bullets.
+pub fn summary(note: &str) -> String {
+    let prose = regex!(r"(?m)^\s*(?:#+ .*|```.*|\*\*[^*]+\*\*:?\s*$|[-*] +)").replace_all(note, "");
+    let paragraph = prose.trim().split("\n\n").next().unwrap_or_default();
+    let line = text::one_line(paragraph, LONGEST_SUMMARY);
+    match regex!(r"[.!?] ").find_iter(&line).nth(1) {
+        Some(second_end) => line[..second_end.start() + 1].to_owned(),
+        None => line,
+    }
+}
+
+pub fn items(attempt: &AttemptContext, lines: &[String]) -> Vec<String> {
+    tidy(attempt, lines, LONGEST_ITEM)
+}
+
+/// A worker that is blocked and asks nothing has put its question in its `note`.
+pub fn questions(attempt: &AttemptContext, asked: &[String], note: &str) -> Vec<String> {
+    if asked.is_empty() && !note.is_empty() {
+        let ending = text::tail(note, LONGEST_QUESTION).into_owned();
+        return tidy(attempt, &[ending], LONGEST_QUESTION);
+    }
+    tidy(attempt, asked, LONGEST_QUESTION)
+}
+
+fn tidy(attempt: &AttemptContext, lines: &[String], longest: usize) -> Vec<String> {
+    let lines = lines.iter().take(MOST_ITEMS);
+    lines
+        .map(|line| text::one_line(&attempt.context.mask(line), longest))
+        .collect()
+}
+
+pub fn criteria(criteria: &[String], proof: &Proof) -> Vec<Criterion> {
+    let describe = |(index, criterion): (usize, &String)| {
+        let mut confirmed = proof.claims.iter().filter(|claim| claim.doubt.is_none());
+        let claim = confirmed.find(|claim| claim.criterion == Some(index));
+        Criterion {
+            text: text::one_line(criterion, LONGEST_ITEM),
+            test: claim.map(|claim| claim.test.clone()),
+        }
+    };
+    let numbered = criteria.iter().take(MOST_ITEMS).enumerate();
+    numbered.map(describe).collect()
+}
+
+/// The files that change a database's schema, by where the common frameworks keep them.
+pub fn migrations(diff: &Diff) -> Vec<PathBuf> {
+    let pattern = regex!(
+        r"(?i)(^|/)(migrations?|db/migrate|db/changelog|alembic/versions)/|(^|/)drizzle/[^/]+\.sql$"
+    );
+    let paths = diff.files.iter().map(|file| file.path.to_string_lossy());
+    let found = paths.filter(|path| pattern.is_match(path) && !path.ends_with("__init__.py"));
+    found
+        .take(MOST_ITEMS)
+        .map(|path| text::one_line(&path, LONGEST_ITEM).into())
+        .collect()
+}
+
+/// The kind of image that the file `name` is said to be, as a page names it.
+pub fn image_type(name: &str) -> Option<&'static str> {
+    let extension = Path::new(name).extension()?.to_ascii_lowercase();
+    match extension.to_str()? {
+        "png" => Some("image/png"),
+        "jpg" | "jpeg" => Some("image/jpeg"),
+        "webp" => Some("image/webp"),
+        _ => None,
+    }
+}
+
+/// Moves the images that the worker saved into the attempt's folder, and returns their names.
+pub fn keep_screenshots(attempt: &AttemptContext, workspace: &Workspace) -> Result<Vec<String>> {
+    let folder = workspace.temporary_dir().join(file::SCREENSHOTS);
+    let mut names = Vec::new();
+    for path in files::children(&folder) {
+        let name = text::one_line(&path.file_name().unwrap_or_default().to_string_lossy(), 100);
+        // Through a link, an agent could have the runner publish any file.
+        let is_fit = files::is_really_at(&path)
+            && (path.symlink_metadata())
+                .is_ok_and(|found| found.is_file() && found.len() <= LARGEST_SCREENSHOT);
+        if is_fit && image_type(&name).is_some() && names.len() < MOST_SCREENSHOTS {
+            let image = files::read_untrusted(&path)?.unwrap_or_default();
+            files::write(&attempt.dir.join(file::SCREENSHOTS).join(&name), image)?;
+            names.push(name);
+        }
+    }
+    files::remove(&folder)?;
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_is_the_first_two_sentences_of_prose() {
+        for (note, expected) in [
+            (
+                "## Summary\n\nAdded v1.2. It works! Really.",
+                "Added v1.2. It works!",
+            ),
+            (
+                "**What changed:**\n- Added a\n  flag.\n\nLater.",
+                "Added a flag.",
+            ),
+            ("", ""),
+        ] {
+            assert_eq!(summary(note), expected);
+        }
+    }
+}

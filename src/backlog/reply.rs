@@ -1,0 +1,199 @@
+//! The three things that a person says of a story: here is your answer, change that, take that out.
+//!
+//! Each becomes [`Amendment`]s, so it lives in the backlog and is worked like any other story.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{Backlog, Standing, Story};
+use crate::model::{Amendment, Answer, Problem, text};
+
+/// In bytes.
+const LONGEST_TEXT: usize = 4000;
+
+impl Backlog {
+    /// The one story that a user means by `name`.
+    pub fn only_named(&self, name: &str) -> Result<&Story> {
+        match self.named(name)?[..] {
+            [story] => Ok(story),
+            ref several => {
+                let places = several
+                    .iter()
+                    .map(|story| format!("'#{}'", story.index + 1));
+                let hint = format!(
+                    "name one by its position: {}",
+                    text::listing(places, " or ")
+                );
+                bail!(Problem::new(format!("several stories are called {name}")).hint(hint))
+            }
+        }
+    }
+
+    pub fn answering(&self, story: &Story, answer: Answer) -> Result<Vec<Amendment>> {
+        ensure_usable(&answer.answer)?;
+        let id = text::quoted(&story.id);
+        let hint = match self.standing(story) {
+            Standing::Open => {
+                let story = story.reference();
+                return Ok(vec![Amendment::Answer { story, answer }]);
+            }
+            Standing::Done => format!("`ralph story rework {id} TEXT` changes what has landed"),
+            _ => "mark it as open in the PRD first".to_owned(),
+        };
+        bail!(Problem::new(format!("{} is not open", story.id)).hint(hint))
+    }
+
+    /// `origin` names the comment that asked for it, if one did.
+    pub fn reworking(
+        &self,
+        story: &Story,
+        request: &str,
+        origin: Option<&str>,
+    ) -> Result<Vec<Amendment>> {
+        ensure_usable(request)?;
+        ensure!(
+            self.standing(story) == Standing::Done,
+            Problem::new(format!("{} has not landed", story.id)).hint(format!(
+                "`ralph story answer {} TEXT` tells its next attempt something",
+                text::quoted(&story.id)
+            ))
+        );
+        let mut rework = self.sequel_to(story, "rework");
+        rework["title"] = text::one_line(request, 100).into();
+        rework["description"] = format!(
+            "The user has seen what {} did, and asks for this change:\n\n{request}\n\n\
+             Keep whatever else it asked for, which was:\n\n{}",
+            story.id,
+            story.brief().trim_end()
+        )
+        .into();
+        rework["reworks"] = story.reworks().unwrap_or(story.id.clone()).into();
+        rework["verify"] = json!(story.verify);
+        rework["origin"] = json!(origin);
+        Ok(vec![addition(rework)])
+    }
+
+    /// Their reworks go with them. What has landed gets one story that reverts it all.
+    pub fn dropping(&self, chosen: &[&Story], origin: Option<&str>) -> Result<Vec<Amendment>> {
+        let is_chosen = |story: &Story| {
+            let mut chosen = chosen.iter();
+            chosen.any(|it| it.index == story.index || story.reworks().as_ref() == Some(&it.id))
+        };
+        let mut dropped: Vec<_> = self.stories().iter().filter(|it| is_chosen(it)).collect();
+        dropped.retain(|story| self.standing(story) != Standing::Cancelled);
+        let is_dropped = |index: &usize| dropped.iter().any(|story| story.index == *index);
+        let left_waiting: Vec<_> = self
+            .open()
+            .filter(|story| !is_chosen(story) && story.needs.iter().any(is_dropped))
+            .map(|story| text::quoted(&story.id))
+            .collect();
+        ensure!(
+            left_waiting.is_empty(),
+            Problem::new(format!("{} would wait for ever", left_waiting.join(", ")))
+                .hint("drop them all together, or take the dependency out of the PRD")
+        );
+
+        let drop = |story: &&Story| Amendment::Drop {
+            story: story.reference(),
+        };
+        let mut amendments: Vec<_> = dropped.iter().map(drop).collect();
+        dropped.retain(|story| self.standing(story) == Standing::Done);
+        if let Some(first) = dropped.first() {
+            let ids: Vec<_> = dropped.iter().map(|story| story.id.as_str()).collect();
+            let briefs: Vec<_> = dropped.iter().map(|story| story.brief()).collect();
+            let mut revert = self.sequel_to(first, "drop");
+            revert["title"] = format!("Take out {}: {}", ids.join(", "), first.title).into();
+            revert["description"] = format!(
+                "The user no longer wants the work below. Nothing of it should remain, its tests \
+                 included, unless other stories need that part. What they added must go on working.\n\n{}",
+                briefs.join("\n").trim_end()
+            )
+            .into();
+            revert["reverts"] = json!(ids);
+            revert["origin"] = json!(origin);
+            amendments.push(addition(revert));
+        }
+        Ok(amendments)
+    }
+
+    /// `amendments`, and the revert for any story that landed between the user's dropping it and now.
+    pub fn with_missing_reverts(&self, amendments: &[Amendment]) -> Vec<Amendment> {
+        let mut all = amendments.to_vec();
+        for amendment in amendments {
+            if let Amendment::Drop { story } = amendment
+                && let Some(story) = self.with_key(&story.key)
+                && self.standing(story) == Standing::Done
+            {
+                let (amended, _) = self.amended_where_possible(&all);
+                let mut reverted = amended.stories().iter().flat_map(Story::reverts);
+                if !reverted.any(|id| id == story.id) {
+                    all.extend(self.dropping(&[story], None).unwrap_or_default());
+                }
+            }
+        }
+        all
+    }
+
+    /// The start of a story that follows `story` up, such as `S2-rework`, and then `S2-rework-2`.
+    fn sequel_to(&self, story: &Story, word: &str) -> Value {
+        let first = story.reworks().unwrap_or(story.id.clone());
+        let mut id = format!("{}-{word}", first.trim_start_matches('#'));
+        let stem = id.clone();
+        for number in 2.. {
+            if self.named(&id).is_err() {
+                break;
+            }
+            id = format!("{stem}-{number}");
+        }
+        json!({
+            "id": id,
+            "title": "",
+            "description": "",
+            // What comes later should be built on the result.
+            "priority": story.rank.1.is_finite().then_some(story.rank.1),
+            "allowChanges": story.allow_changes,
+            "agent": story.agent,
+            "model": story.model,
+        })
+    }
+}
+
+fn addition(mut story: Value) -> Amendment {
+    if let Value::Object(fields) = &mut story {
+        fields.retain(|_, value| !super::fields::is_blank(value));
+    }
+    Amendment::by_user(story.to_string())
+}
+
+fn ensure_usable(text: &str) -> Result<()> {
+    ensure!(
+        !text.trim().is_empty(),
+        Problem::new("the text is empty").hint("say what the agent should know or do")
+    );
+    ensure!(
+        text.len() <= LONGEST_TEXT,
+        Problem::new(format!("the text can be at most {LONGEST_TEXT} bytes"))
+            .hint("commit the rest as a file, and name that")
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_story_that_lands_just_as_it_is_dropped_gets_one_revert() {
+        let mut backlog = Backlog::parse(br#"[{"id": "S1", "title": "t"}]"#.into()).unwrap();
+        let while_open = backlog.dropping(&[&backlog.stories()[0]], None).unwrap();
+        backlog.mark(0);
+        let once_done = backlog.dropping(&[&backlog.stories()[0]], None).unwrap();
+        for amendments in [while_open, once_done] {
+            let amended = backlog
+                .amended(&backlog.with_missing_reverts(&amendments))
+                .unwrap();
+            let open: Vec<_> = amended.open().map(Story::reverts).collect();
+            assert_eq!(open, [["S1"]]);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What `--push` and `--pr` add to a run, before it and after it.
+
+use anyhow::Result;
+
+use crate::journal::Reporter;
+use crate::model::Event;
+use crate::project::Project;
+use crate::report::morning::{self, Morning};
+use crate::report::{Output, print, print_error};
+use crate::run::remote::{self, Remote};
+use crate::run::status::Liveness;
+
+fn uses_github(project: &Project) -> bool {
+    project.settings.pr && !remote::is_on_gitlab()
+}
+
+pub fn pull(project: &Project, reporter: &Reporter) -> Result<Remote> {
+    let remote = Remote::pull(
+        &project.settings,
+        &project.repo()?,
+        project.prd()?,
+        &reporter.journal,
+    )?;
+    // The night's stories can be worked all the same, and the comments will still be there tomorrow.
+    if uses_github(project)
+        && let Err(error) = remote.listen(project.backlog(&reporter.journal)?, reporter)
+    {
+        reporter.notice(format!("the pull request could not be read: {error:#}"))?;
+    }
+    Ok(remote)
+}
+
+/// Whatever ended the run, what landed is verified and is pushed. What arrived is proposed, even if the rest did not.
+pub fn push(project: &Project, remote: &mut Remote, output: Output) -> Result<()> {
+    let say = |words: &str| match output {
+        Output::Json => print_error(words),
+        Output::Text => print(words),
+    };
+    let journal = project.journal()?;
+    let pushed = remote.push(&journal);
+    let has_work = remote.has_work_to_review()?;
+    match &pushed {
+        Ok(()) if has_work => say("Pushed the branch and the records."),
+        Ok(()) => say("There is nothing to review; pushed the records."),
+        Err(error) => project.record([Event::Unpushed {
+            why: format!("{error:#}"),
+        }])?,
+    }
+    let mut proposed = Ok(());
+    if has_work && uses_github(project) {
+        let backlog = project.backlog(&journal)?;
+        journal.refresh()?;
+        let morning = journal.history(|history| Morning::of(&backlog, history, Liveness::NoRun));
+        let secrets = project.secrets()?;
+        let title = secrets.mask(&morning::title(&backlog)).into_owned();
+        let address = remote.propose(&title, &morning.render("md", &secrets)?, &backlog, &journal);
+        proposed = address.map(|address| say(&format!("The pull request is {address}")));
+    }
+    pushed.and(proposed)
+}

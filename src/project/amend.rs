@@ -1,0 +1,57 @@
+//! Changing the backlog from outside a run.
+
+use anyhow::Result;
+
+use super::Project;
+use crate::backlog::Backlog;
+use crate::journal::RunLock;
+use crate::model::{Amendment, Event, files};
+use crate::run;
+
+/// The branches from whose PRD a run takes an amendment.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// As for a new story.
+    AnyBranch,
+    ItsOwn,
+}
+
+impl Project {
+    /// Writes `amendments` into the PRD, where that is the one that a run would go by and no run
+    /// is going on. Otherwise leaves them in the journal, for the run to make.
+    pub fn amend(&self, amendments: Vec<Amendment>, reach: Reach) -> Result<()> {
+        let repo = self.repo()?;
+        let lock = if self.is_live() {
+            None
+        } else {
+            RunLock::take(&repo.git_dir)?
+        };
+        let Some(lock) = lock else {
+            return self.queue(amendments);
+        };
+        run::recover(&repo, &self.reporter()?, &lock)?;
+        let Some(path) = self.prd().ok().filter(|path| path.exists()) else {
+            return self.queue(amendments);
+        };
+        let written = Backlog::load(&path)?;
+        let is_read =
+            reach == Reach::AnyBranch || run::status::is_read_by_run(&repo, &path, &written)?;
+        match written.amended(&amendments) {
+            Ok(amended) if is_read => files::replace(&path, amended.text()),
+            // Its story may itself still wait in the journal.
+            _ => self.queue(amendments),
+        }
+    }
+
+    /// Leaves `amendments` for the live run, or for the next.
+    pub fn queue(&self, amendments: Vec<Amendment>) -> Result<()> {
+        self.backlog(&self.journal()?)?.amended(&amendments)?;
+        self.record(amendments.into_iter().map(|amendment| match amendment {
+            Amendment::Add { json, .. } => Event::Queued {
+                stories: vec![json],
+                by_user: true,
+            },
+            amendment => Event::Amended { amendment },
+        }))
+    }
+}

@@ -1,0 +1,185 @@
+//! What the report says of a story that landed, and whether a person should read its commit.
+
+use serde::Serialize;
+
+use crate::context::file;
+use crate::model::{AttemptFinished, Description, FindingKind, text};
+
+#[derive(Serialize)]
+pub(super) struct Landed {
+    pub commit: String,
+    summary: String,
+    decisions: Vec<String>,
+    criteria: Vec<Criterion>,
+    /// What nobody could try, and is not one of the criteria word for word.
+    unverified: Vec<String>,
+    dependencies: Vec<String>,
+    migrations: Vec<String>,
+    /// What the reviewer said, if anything.
+    remarks: String,
+    findings: Vec<String>,
+    unmeasured: Vec<String>,
+    /// From the folder of the records.
+    pub screenshots: Vec<String>,
+    /// Why it deserves a person's eyes, the weightiest first.
+    pub concerns: Vec<String>,
+    #[serde(skip)]
+    pub concern: u32,
+}
+
+#[derive(Serialize)]
+struct Criterion {
+    text: String,
+    support: Support,
+    test: Option<String>,
+}
+
+/// What says that a criterion is met.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Support {
+    Test,
+    Reviewer,
+    Nothing,
+}
+
+impl Landed {
+    /// `failures` is how many attempts failed before `end`.
+    pub fn of(end: &AttemptFinished, failures: usize) -> Self {
+        let Description {
+            summary,
+            decisions,
+            review,
+            migrations,
+            screenshots,
+            ..
+        } = &end.description;
+        let criteria: Vec<_> = end
+            .description
+            .criteria
+            .iter()
+            .map(|it| Criterion::of(it, end))
+            .collect();
+        let is_a_criterion = |words: &&String| criteria.iter().any(|it| is_about(words, &it.text));
+        let (dependencies, findings): (Vec<_>, Vec<_>) = end
+            .findings
+            .iter()
+            .partition(|it| it.kind == FindingKind::NewDependency);
+        // A name from another machine's journal must not lead out of the folder.
+        let in_records = |name: &String| {
+            format!(
+                "attempts/{}/{}/{}",
+                end.attempt,
+                file::SCREENSHOTS,
+                name.replace('/', "_")
+            )
+        };
+        let mut concerns = concerns(end, failures);
+        concerns.sort_by_key(|(weight, _)| std::cmp::Reverse(*weight));
+        Self {
+            commit: end.commit.map(|commit| commit.short()).unwrap_or_default(),
+            summary: summary.clone(),
+            decisions: decisions.clone(),
+            unverified: end
+                .unverified
+                .iter()
+                .filter(|it| !is_a_criterion(it))
+                .cloned()
+                .collect(),
+            criteria,
+            dependencies: dependencies.iter().map(ToString::to_string).collect(),
+            findings: findings.iter().map(ToString::to_string).collect(),
+            migrations: migrations
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect(),
+            remarks: review.clone().unwrap_or_default(),
+            unmeasured: end.unmeasured.clone(),
+            screenshots: screenshots.iter().map(in_records).collect(),
+            concern: concerns.iter().map(|(weight, _)| weight).sum(),
+            concerns: concerns.into_iter().map(|(_, why)| why).collect(),
+        }
+    }
+}
+
+impl Criterion {
+    fn of(criterion: &crate::model::Criterion, end: &AttemptFinished) -> Self {
+        let is_unverified = end
+            .unverified
+            .iter()
+            .any(|words| is_about(words, &criterion.text));
+        let support = match (&criterion.test, &end.description.review) {
+            (Some(_), _) => Support::Test,
+            (None, Some(_)) if !is_unverified => Support::Reviewer,
+            (None, _) => Support::Nothing,
+        };
+        Self {
+            text: criterion.text.clone(),
+            test: criterion.test.clone(),
+            support,
+        }
+    }
+}
+
+/// Agents quote a criterion in part, or add why they could not try it.
+fn is_about(words: &str, criterion: &str) -> bool {
+    let essence = |text: &str| text.trim_end_matches('.').to_lowercase();
+    let (words, criterion) = (essence(words), essence(criterion));
+    words.contains(&criterion) || criterion.contains(&words)
+}
+
+/// Each reason to read the commit, with a weight: what is hard to undo or could hide a fault comes first.
+fn concerns(end: &AttemptFinished, failures: usize) -> Vec<(u32, String)> {
+    use FindingKind::*;
+    const MANY_FILES: usize = 20;
+    let description = &end.description;
+    let has = |kinds: &[FindingKind]| end.findings.iter().any(|it| kinds.contains(&it.kind));
+    let all = [
+        (
+            has(&[CheckChanged, WeakenedTest]),
+            8,
+            "it weakens a test or changes a check".to_owned(),
+        ),
+        (
+            !description.migrations.is_empty(),
+            7,
+            "it changes the database".to_owned(),
+        ),
+        (
+            has(&[Placeholder, Suppression]),
+            5,
+            "it has a placeholder, or silences a warning".to_owned(),
+        ),
+        (has(&[NewDependency]), 4, "it adds a dependency".to_owned()),
+        (
+            !end.unverified.is_empty(),
+            4,
+            "a part of it could not be tried".to_owned(),
+        ),
+        (
+            has(&[NoTestRan, PassesWithoutChange, UnnoticedChange]),
+            3,
+            "its tests do not prove all of it".to_owned(),
+        ),
+        (
+            !description.decisions.is_empty(),
+            2,
+            format!(
+                "the agent made {}",
+                text::count(description.decisions.len(), "choice")
+            ),
+        ),
+        (
+            description.files_changed >= MANY_FILES,
+            2,
+            format!("it changes {} files", description.files_changed),
+        ),
+        (
+            failures >= 2,
+            2,
+            format!("it took {} attempts", failures + 1),
+        ),
+    ];
+    let applying = all.into_iter().filter(|(applies, ..)| *applies);
+    applying.map(|(_, weight, why)| (weight, why)).collect()
+}

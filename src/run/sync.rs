@@ -1,0 +1,215 @@
+//! Merging the default branch, the *trunk*, into the run's.
+//!
+//! The merge is worked as a story that is in no backlog, so it lands under the usual rules.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::attempt::{Prepared, ProjectState, RunnerFiles};
+use crate::backlog::schema::UserStory;
+use crate::backlog::{Backlog, Story};
+use crate::config::Settings;
+use crate::git::{Copies, Repo, Trunk};
+use crate::memory::{patterns, progress};
+use crate::model::{ObjectId, Work, text};
+
+/// A search for a squash looks at this many of the latest commits, on the trunk and on the branch.
+const SEARCHED_ON_TRUNK: usize = 30;
+const SEARCHED_ON_BRANCH: usize = 200;
+
+/// A run that pushes must not publish commits of the user's own copy of it.
+pub fn trunk(repo: &Repo, settings: &Settings) -> Result<Option<Trunk>> {
+    repo.trunk(if settings.pushes() {
+        Copies::RemoteOnly
+    } else {
+        Copies::Any
+    })
+}
+
+/// A trunk that has commits which the branch lacks.
+#[derive(Clone)]
+pub struct Lag {
+    pub trunk: Trunk,
+    pub commits: usize,
+    /// The latest commit whose content both have.
+    shared: ObjectId,
+    /// The trunk has all of the branch, by a merge, a squash or a rebase.
+    pub is_merged: bool,
+}
+
+impl Lag {
+    /// `None` if the branch at `tip` has all of `trunk`, or nothing in common with it.
+    pub fn of(
+        repo: &Repo,
+        tip: ObjectId,
+        trunk: Trunk,
+        prd: Option<&Path>,
+    ) -> Result<Option<Self>> {
+        let Some(fork) = repo
+            .merge_base(tip, trunk.tip)?
+            .filter(|fork| *fork != trunk.tip)
+        else {
+            return Ok(None);
+        };
+        let shared = squashed_up_to(repo, fork, tip, trunk.tip, prd)?.unwrap_or(fork);
+        Ok(Some(Self {
+            commits: repo.commits_between(&[tip], trunk.tip, None)?.len(),
+            is_merged: shared == tip,
+            trunk,
+            shared,
+        }))
+    }
+
+    pub fn notice(&self, branch: &str) -> String {
+        format!(
+            "{branch} is {} behind {}\nhint: `ralph sync` merges them in",
+            text::count(self.commits, "commit"),
+            self.trunk.name
+        )
+    }
+
+    /// Its key changes with the trunk's tip, so each new tip gets fresh attempts.
+    pub fn story(&self, branch: &str) -> Result<Story> {
+        let Trunk { name, tip } = &self.trunk;
+        let backlog = Backlog::of_one(UserStory {
+            id: "sync".to_owned(),
+            title: format!("Merge {name} into {branch}"),
+            description: format!(
+                "The runner has merged {name}, at {tip}, into the files. Resolve its conflicts and \
+                 mend what it broke, so that the work of both sides is kept. Change nothing else. \
+                 `git log -p HEAD..{tip}` shows what is coming in."
+            ),
+            ..UserStory::default()
+        })?;
+        let mut story = backlog.stories()[0].clone();
+        // It has no place among the run's stories.
+        story.index = usize::MAX;
+        Ok(story)
+    }
+
+    pub fn prepare(&self, files: &RunnerFiles, onto: &ProjectState) -> Result<Prepared> {
+        let repo = &files.repo;
+        let shared = repo.tree_of(Some(self.shared))?;
+        let theirs = repo.tree_of(Some(self.trunk.tip))?;
+        let stripped = files.strip(shared, theirs)?;
+        let merged =
+            repo.merge_following_moves(files.with_patterns_as_in(stripped, onto)?, onto.tree)?;
+        let mut state = ProjectState {
+            tree: merged.tree,
+            backlog: self.merged_backlog(files, &onto.backlog)?,
+            ..onto.clone()
+        };
+        merge_memory(
+            files,
+            &mut state,
+            Work {
+                base: shared,
+                tree: theirs,
+            },
+        )?;
+        Ok(Prepared {
+            onto: onto.clone(),
+            state: files.store(state)?,
+            conflicts: merged.conflicts,
+            merges: Some(self.trunk.tip),
+            summary: format!(
+                "Merged {} of {}.",
+                text::count(self.commits, "commit"),
+                self.trunk.name
+            ),
+        })
+    }
+
+    pub fn brings_stories(&self, files: &RunnerFiles, ours: &Backlog) -> Result<bool> {
+        Ok(self.merged_backlog(files, ours)?.open().next().is_some())
+    }
+
+    /// The PRD is merged by stories and not by lines, since marks sit right beside what people edit.
+    fn merged_backlog(&self, files: &RunnerFiles, ours: &Backlog) -> Result<Backlog> {
+        let theirs = files.backlog_at(Some(self.trunk.tip))?;
+        let shared = files.backlog_at(Some(self.shared))?;
+        let is_same_backlog = |other: &Backlog| other.branch() == ours.branch();
+        let Some(theirs) = theirs.filter(is_same_backlog) else {
+            return Ok(ours.clone());
+        };
+        let shared = shared.filter(is_same_backlog);
+        if shared.as_ref().is_some_and(|it| it.text() == theirs.text()) {
+            return Ok(ours.clone());
+        }
+        ours.merged_with(shared.as_ref(), &theirs).with_context(|| {
+            format!(
+                "cannot merge {} with {}'s",
+                files.prd.name(),
+                self.trunk.name
+            )
+        })
+    }
+}
+
+/// Adds what the trunk's log and patterns have gained, in `theirs`, to those of `state`.
+fn merge_memory(files: &RunnerFiles, state: &mut ProjectState, theirs: Work) -> Result<()> {
+    let read = |tree, path| anyhow::Ok(files.repo.read(tree, path)?.unwrap_or_default());
+    let mut new_patterns = Vec::new();
+    if let Some(path) = files.progress.in_git() {
+        let (before, after) = (read(theirs.base, path)?, read(theirs.tree, path)?);
+        if *state.progress == before {
+            state.progress = after.into();
+        } else {
+            state.progress = progress::with_new_entries(&state.progress, &before, &after).into();
+            new_patterns = progress::additions(&before, &after).1;
+        }
+    }
+    if let Some(path) = files.agents.in_git() {
+        let theirs_now = read(theirs.tree, path)?;
+        let before = patterns::in_marked_section(&read(theirs.base, path)?);
+        let ours = read(state.tree, path)?;
+        if patterns::in_marked_section(&ours) == before {
+            let agents = patterns::with_section_of(&theirs_now, &ours);
+            if agents != ours {
+                state.tree = files.repo.write(state.tree, &[(path, &agents)])?;
+            }
+            state.agents = agents.into();
+        }
+    }
+    files.add_patterns(state, &new_patterns)
+}
+
+/// The latest commit of the branch whose content the trunk took in without its history.
+/// Merging the branch up to there into some commit of the trunk then changes nothing.
+fn squashed_up_to(
+    repo: &Repo,
+    fork: ObjectId,
+    tip: ObjectId,
+    trunk: ObjectId,
+    prd: Option<&Path>,
+) -> Result<Option<ObjectId>> {
+    let base = repo.tree_of(Some(fork))?;
+    // Every story's commit marks the PRD, so a commit that took one in has changed that too.
+    let mut candidates = vec![repo.tree_of(Some(trunk))?];
+    for commit in repo
+        .commits_between(&[fork], trunk, prd)?
+        .into_iter()
+        .take(SEARCHED_ON_TRUNK)
+    {
+        candidates.push(repo.tree_of(Some(commit))?);
+    }
+    candidates.dedup();
+    for commit in repo
+        .commits_between(&[fork], tip, None)?
+        .into_iter()
+        .take(SEARCHED_ON_BRANCH)
+    {
+        // A commit from before an earlier sync lacks what that brought in.
+        if !repo.reaches(commit, fork)? {
+            break;
+        }
+        let tree = repo.tree_of(Some(commit))?;
+        for candidate in &candidates {
+            if repo.has_changes(*candidate, Work { base, tree })? {
+                return Ok(Some(commit));
+            }
+        }
+    }
+    Ok(None)
+}
