@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
 use crate::ecosystem::{self, Check, Kind, Projects};
-use crate::model::{Cause, ObjectId, Verdict, text};
+use crate::model::{Cause, ObjectId, Problem, Verdict, text};
 pub use observe::observe;
 pub use outcome::Outcome;
 pub use run::{Known, child, run, run_command};
@@ -66,6 +66,21 @@ impl Baseline {
     /// The red checks that cannot show whether a change made them worse.
     pub fn opaque(&self) -> impl Iterator<Item = &Outcome> {
         self.0.iter().filter(|outcome| outcome.is_opaque())
+    }
+
+    /// After `install` has failed, a check without its program must not be left out: stories would land unchecked.
+    pub fn ensure_nothing_is_missing(&self, install: &str) -> Result<(), Problem> {
+        let mut failed = self.0.iter().filter(|outcome| !outcome.passed);
+        let Some(program) = failed.find_map(|outcome| outcome.results.missing_program.as_ref())
+        else {
+            return Ok(());
+        };
+        Err(Problem::new(format!(
+            "`{install}` failed, so the checks lack `{program}`"
+        ))
+        .hint(
+            "install the dependencies in your checkout, or name a command that does with `--setup`",
+        ))
     }
 
     /// What the user should know before any story is judged by it. `root` holds the project's files.

@@ -301,6 +301,7 @@ impl<'a> Folder<'a> {
         let command = command.into();
         Install {
             by_hand: command.clone(),
+            fallback: None,
             command,
             dir: self.dir.to_owned(),
             fills: fills.map(|name| self.dir.join(name)),

@@ -163,6 +163,8 @@ pub struct Install {
     pub command: String,
     /// The same as its user would type it.
     pub by_hand: String,
+    /// Installs less, where the whole cannot be had.
+    pub fallback: Option<String>,
     pub dir: PathBuf,
     /// The folder that it fills, unless the tool keeps packages outside the project.
     pub fills: Option<PathBuf>,
@@ -171,6 +173,10 @@ pub struct Install {
 }
 
 impl Install {
+    pub fn fallback_line(&self) -> Option<String> {
+        Some(command::in_folder(&self.dir, self.fallback.as_ref()?))
+    }
+
     fn typed_as(self, by_hand: impl Into<String>) -> Self {
         Self {
             by_hand: by_hand.into(),
@@ -191,6 +197,7 @@ pub fn installs(settings: &Settings, root: &Path) -> Vec<Install> {
         Some(command) => vec![Install {
             command: command.clone(),
             by_hand: command.clone(),
+            fallback: None,
             dir: PathBuf::new(),
             fills: None,
             inputs: projects.package_files(),

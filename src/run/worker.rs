@@ -186,9 +186,12 @@ impl Worker {
     pub fn run_project_checks(&mut self, attempt: &AttemptContext) -> Result<Baseline> {
         let workspace = opened(&mut self.workspace)?;
         let suite = Suite::of_project(&attempt.context.settings, workspace.dir());
-        Ok(Baseline(
-            checks::run(attempt, workspace, &suite, None, &mut self.known)?.outcomes,
-        ))
+        let baseline =
+            Baseline(checks::run(attempt, workspace, &suite, None, &mut self.known)?.outcomes);
+        if let Some(install) = workspace.failed_install() {
+            baseline.ensure_nothing_is_missing(&attempt.context.mask(&install))?;
+        }
+        Ok(baseline)
     }
 
     /// See [`skills::vet`].

@@ -17,12 +17,15 @@ use crate::process::sandbox::Access;
 use crate::process::{Child, Ending, Log, Observer, Stream};
 
 const OUTPUT_KEPT: usize = 2000;
+/// The status of a shell that cannot find a program.
+const NOT_FOUND: u8 = 127;
 
 /// An install failed. That is a story's fault if it changed the manifests, and otherwise the settings'.
 #[derive(Debug)]
 pub struct SetupFailed {
     command: String,
     output: String,
+    installer_is_missing: bool,
 }
 
 impl SetupFailed {
@@ -76,8 +79,15 @@ enum State {
     /// The checkout's dependencies were copied, and it never ran.
     Copied,
     Succeeded,
-    /// The next run tries again, since a registry may only have been out of reach.
+    /// The next run tries this and the others again, since a registry may only have been out of reach.
     FailedIn {
+        process: u32,
+    },
+    /// Only its fallback worked.
+    PartlyIn {
+        process: u32,
+    },
+    NoInstallerIn {
         process: u32,
     },
 }
@@ -157,7 +167,7 @@ impl Workspace {
         if context.is_sealed && !is_given {
             return Ok(installed);
         }
-        let mut records: Records = serde_json::from_str(&self.installed_for).unwrap_or_default();
+        let mut records = self.install_records();
         let mut due = Vec::new();
         for install in installs(&context.settings, self.dir()) {
             let inputs = inputs_of(&install, self.dir())?;
@@ -173,31 +183,25 @@ impl Workspace {
                 .get(&install.line())
                 .is_some_and(|record| record.is_current(&inputs))
             {
-                due.push((install.line(), inputs));
+                due.push((install, inputs));
             }
         }
         if due.is_empty() {
             return Ok(installed);
         }
-        for (command, inputs) in due {
+        for (install, inputs) in due {
+            let command = install.line();
             let worked_before = records
                 .get(&command)
                 .is_some_and(|record| record.state == State::Succeeded && record.inputs != inputs);
             let mut state = State::Succeeded;
             if let Some(failure) = self.run_installer(attempt, &command)? {
-                state = State::FailedIn {
-                    process: std::process::id(),
-                };
                 if is_given || worked_before && manifests == Manifests::OfStory {
                     installed.failure = Some(failure);
                     records.remove(&command);
                     break;
                 }
-                // After a guess that failed, the checks say whether it matters.
-                context.notice_once(&failure.command, || {
-                    let end = text::tail(&failure.output, 600);
-                    format!("`{}` failed, so some checks may not work:\n{end}\nhint: `setup` names another way to install", failure.command)
-                })?;
+                state = self.make_do(attempt, &install, &failure)?;
             }
             records.insert(command, Record { inputs, state });
         }
@@ -205,6 +209,46 @@ impl Workspace {
         installed.left = self.tree();
         self.checkout(tree)?;
         Ok(installed)
+    }
+
+    /// After a detected install has failed, tries its fallback. The checks then say whether it matters.
+    fn make_do(
+        &mut self,
+        attempt: &AttemptContext,
+        install: &Install,
+        failure: &SetupFailed,
+    ) -> Result<State> {
+        let process = std::process::id();
+        let mut state = State::FailedIn { process };
+        let mut outlook = "so some checks may not work";
+        if failure.installer_is_missing {
+            state = State::NoInstallerIn { process };
+        } else if let Some(fallback) = install.fallback_line()
+            && self.run_installer(attempt, &fallback)?.is_none()
+        {
+            state = State::PartlyIn { process };
+            outlook = "so the packages were installed without running their scripts";
+        }
+        attempt.context.notice_once(&failure.command, || {
+            let end = text::tail(&failure.output, 600);
+            format!(
+                "`{}` failed, {outlook}:\n{end}\nhint: `setup` names another way to install",
+                failure.command
+            )
+        })?;
+        Ok(state)
+    }
+
+    /// The command of a detected install that started and failed.
+    pub fn failed_install(&self) -> Option<String> {
+        let mut records = self.install_records().into_iter();
+        records
+            .find(|(_, record)| matches!(record.state, State::FailedIn { .. }))
+            .map(|(command, _)| command)
+    }
+
+    fn install_records(&self) -> Records {
+        serde_json::from_str(&self.installed_for).unwrap_or_default()
     }
 
     fn has_checkouts_dependencies(&self, install: &Install, inputs: &str) -> bool {
@@ -245,6 +289,7 @@ impl Workspace {
             return Ok(None);
         }
         Ok(Some(SetupFailed {
+            installer_is_missing: ending == Ending::Exited(NOT_FOUND),
             command: context.mask(command).into_owned(),
             output: text::plain(output.text.trim_end()).into_owned(),
         }))
@@ -253,9 +298,13 @@ impl Workspace {
 
 impl Record {
     fn is_current(&self, inputs: &str) -> bool {
-        let is_old_failure =
-            matches!(self.state, State::FailedIn { process } if process != std::process::id());
-        self.inputs == inputs && !is_old_failure
+        let is_recent = match self.state {
+            State::Copied | State::Succeeded => true,
+            State::FailedIn { process }
+            | State::PartlyIn { process }
+            | State::NoInstallerIn { process } => process == std::process::id(),
+        };
+        self.inputs == inputs && is_recent
     }
 }
 

@@ -243,6 +243,46 @@ fn bun_installs() {
     installs_a_fresh_clone_and_follows_its_manifest("bun install", "bun.lock");
 }
 
+/// A project whose test needs the program of a package, which is described by `package`.
+fn with_tool(package: serde_json::Value) -> World {
+    let world = undeclared(1);
+    let manifest = json!({"scripts": {"test": "tool"}, "devDependencies": {"tool": "file:tool"}});
+    world
+        .write("package.json", &manifest.to_string())
+        .write("tool/package.json", &package.to_string());
+    world
+        .write("tool/run", "#!/bin/sh\n! test -e S1.txt\n")
+        .commit()
+        .with_toolchains();
+    world
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_package_that_cannot_be_built_does_not_take_the_checks_with_it() {
+    let world = with_tool(json!({"name": "tool", "bin": "run", "scripts": {"install": "exit 1"}}));
+    let ran = world
+        .ralph("loop --json --max-attempts 1")
+        .says("without running their scripts");
+    assert_eq!(ran.never_says("already failing").causes(), ["check_failed"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn checks_that_a_failed_install_left_without_their_program_stop_the_run() {
+    let world = with_tool(json!({"name": "tool", "bin": "run"}));
+    world.sh("mv ../bin/npm ../bin/real-npm");
+    world.write(
+        "../bin/npm",
+        "#!/bin/sh\n[ $1 != install ] && exec real-npm \"$@\"\n",
+    );
+    world
+        .ralph("loop")
+        .exits(2)
+        .says("failed, so the checks lack `tool`");
+    assert!(world.calls().is_empty());
+}
+
 const WHEEL: &str = "one-1-py3-none-any.whl";
 
 /// `manifest` asks for a wheel in the repository, so that no registry is needed.

@@ -339,10 +339,12 @@ fn install(folder: &Folder) -> Option<Install> {
         _ if is_locked => "npm install --no-audit --no-fund --prefer-offline",
         _ => "npm install --no-package-lock --no-audit --no-fund --prefer-offline",
     };
-    Some(
-        top.install(command, Some("node_modules"))
-            .typed_as(format!("{} install", manager(folder))),
-    )
+    let mut install = top
+        .install(command, Some("node_modules"))
+        .typed_as(format!("{} install", manager(folder)));
+    // One package that cannot be compiled or cannot download its program would leave none installed.
+    install.fallback = Some(format!("{command} --ignore-scripts"));
+    Some(install)
 }
 
 fn is_used_above(folder: &Folder) -> bool {
