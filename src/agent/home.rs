@@ -18,7 +18,7 @@ pub struct Home {
     /// The entries of `dir` that it may read. A `*` in front stands for any name with that ending.
     pub(super) settings: &'static [&'static str],
     /// Its settings elsewhere, by their usual place in the home folder.
-    pub(super) other_settings: Vec<PathBuf>,
+    pub other_settings: Vec<PathBuf>,
     /// The files that it renews.
     pub logins: Vec<PathBuf>,
     /// Makes it keep its login, and its lock on that, in a folder other than `dir`.

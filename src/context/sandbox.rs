@@ -54,6 +54,11 @@ pub fn base_policy(
         .flat_map(|(_, value)| Destination::named_in(value))
         .chain(survey.registries.clone());
     let mut user_settings = UserSettings::read(registries.collect());
+    user_settings.forbid(
+        AgentKind::all()
+            .iter()
+            .flat_map(|kind| agent::home(*kind).other_settings),
+    );
     if settings.network == NetworkMode::Listed && backend.confines_network() {
         variables.extend(survey.variables.clone());
         policy.network = Some(network(settings, &user_settings, &variables)?);

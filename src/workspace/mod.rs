@@ -47,6 +47,8 @@ pub struct Workspace {
     pub scratch: PathBuf,
     /// Where its processes find the files.
     seen_at: PathBuf,
+    /// Each cache of the user's that installed packages name, with the one that its processes use.
+    moved_caches: Vec<(PathBuf, PathBuf)>,
     lifetime: Lifetime,
     head: Head,
     tracked: TrackedFiles,
@@ -227,10 +229,9 @@ impl Workspace {
     }
 
     fn copier(&self) -> Copier {
-        Copier::new(
-            self.originals.checkout.moves_to(&self.seen_at),
-            Some(self.mirror.created()),
-        )
+        let mut moves = self.originals.checkout.moves_to(&self.seen_at);
+        moves.extend(self.moved_caches.clone());
+        Copier::new(moves, Some(self.mirror.created()))
     }
 
     /// So that no edit to a `.gitignore` can bring them into a commit.

@@ -230,6 +230,7 @@ impl Workspace {
             submodules: Vec::new(),
             originals: IgnoredFiles::none(),
             installed_for: String::new(),
+            moved_caches: crate::process::home::moved_caches(&context.policy, context.backend()),
             home,
             scratch,
             seen_at,

@@ -118,6 +118,46 @@ fn settings_that_an_agent_leaves_reach_neither_the_checks_nor_the_user() {
 }
 
 #[test]
+fn instructions_that_an_agent_leaves_above_the_project_are_gone_for_the_next_child() {
+    for sandbox in sandboxes() {
+        let world = world_in_home();
+        write_in_home(&world, "code/AGENTS.md", "the user's");
+        let planted = "~/code/CLAUDE.md ~/conftest.py ~/.config/opencode/opencode.json";
+        agent(
+            &world,
+            &format!(
+                "mkdir -p ~/.config/opencode; echo planted | tee {planted} && grep -q user ~/code/AGENTS.md || exit"
+            ),
+        );
+        world
+            .write("check.sh", &format!("! grep -s planted {planted} | grep ."))
+            .commit();
+        world
+            .ralph(&format!("loop --sandbox {sandbox} --max-attempts 1"))
+            .exits(0);
+    }
+}
+
+#[test]
+fn installed_packages_name_the_store_that_a_child_has() {
+    for sandbox in sandboxes() {
+        let world = World::new(1);
+        let store = format!("{}/store/v3", ralph::process::sandbox::places::PNPM);
+        world
+            .write(
+                "node_modules/.modules.yaml",
+                &format!("storeDir: {}/home/{store}\n", world.root.display()),
+            )
+            .write(".gitignore", "node_modules\n")
+            .commit()
+            .agent(&format!(
+                "grep -qx \"storeDir: $HOME/{store}\" node_modules/.modules.yaml && work && claim"
+            ));
+        world.ralph(&format!("loop --sandbox {sandbox}")).exits(0);
+    }
+}
+
+#[test]
 fn toolchains_are_followed_through_their_links_and_cannot_be_changed() {
     for sandbox in sandboxes() {
         let world = world_in_home();

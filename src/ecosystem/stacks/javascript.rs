@@ -27,6 +27,7 @@ pub(super) const STACK: Stack = Stack {
     build_folders: ".next .nuxt .output .svelte-kit",
     generated: ".yarn .nyc_output playwright-report *.tsbuildinfo *.d.ts *.map *-lock.json *-lock.yaml *.lockb",
     never_committed: "node_modules",
+    names_its_place: "node_modules/.modules.yaml",
     test_runners: &[
         "vitest",
         "jest",

@@ -61,8 +61,14 @@ impl Contents {
         policy: &mut Policy,
         root: &Path,
         mut survey: Survey,
-        settings: UserSettings,
+        mut settings: UserSettings,
     ) -> Self {
+        // Under bubblewrap, the folders above a project in the home folder are the private home's, and so writable.
+        let user_home = files::resolved(&files::home());
+        settings.forbid(
+            programs::inherited(root)
+                .filter_map(|path| Some(path.strip_prefix(&user_home).ok()?.to_owned())),
+        );
         let mut virtualenvs = downloads::virtualenvs(root);
         for usual in &virtualenvs {
             survey.add_virtualenv(&places::of_user(usual));
@@ -402,6 +408,19 @@ pub fn link_whole_home_if_readable(policy: &mut Policy) {
             policy.links.insert(path.clone(), path);
         }
     }
+}
+
+/// Each cache of the user's that installed packages name, with its place for a child. pnpm refuses to add to packages
+/// that came from another store.
+pub fn moved_caches(policy: &Policy, backend: Backend) -> Vec<(PathBuf, PathBuf)> {
+    let Some(private) = &policy.home else {
+        return Vec::new();
+    };
+    let place = policy
+        .mounted_home(backend)
+        .map_or(private.dir().to_owned(), |_| files::home());
+    let store = Path::new(places::PNPM).join("store");
+    vec![(places::of_user(&store), place.join(store))]
 }
 
 /// Replaces the private home of `policy` with one in `base`, so that a rollout finds nothing that another has left.

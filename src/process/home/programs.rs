@@ -19,7 +19,7 @@ const COLLECTIONS: &str = ".cache/ms-playwright .cache/puppeteer/chrome .cache/p
 
 /// What a tool looks for in the folders above a project.
 const INHERITED: &str = ".tool-versions mise.toml .mise.toml .nvmrc .node-version .python-version .ruby-version \
-    rust-toolchain.toml go.work .editorconfig node_modules";
+    rust-toolchain.toml go.work .editorconfig node_modules conftest.py CLAUDE.md CLAUDE.local.md AGENTS.md GEMINI.md";
 
 /// Whether the variable `name` holds paths to a toolchain, to libraries or to certificates.
 fn leads_to_tools(name: &str) -> bool {
@@ -70,11 +70,16 @@ pub fn show_toolchains(policy: &mut Policy, root: &Path) {
     {
         show_in_usual_place(policy, &usual);
     }
-    for folder in root.ancestors().skip(1) {
-        for name in INHERITED.split_whitespace() {
-            policy.show(&folder.join(name));
-        }
+    for path in inherited(root) {
+        policy.show(&path);
     }
+}
+
+/// Where tools and agents look above the project at `root`.
+pub(super) fn inherited(root: &Path) -> impl Iterator<Item = PathBuf> {
+    root.ancestors()
+        .skip(1)
+        .flat_map(|folder| INHERITED.split_whitespace().map(|name| folder.join(name)))
 }
 
 /// Shows what is usually at `usual` in the home folder, and there, even if a variable has moved it.

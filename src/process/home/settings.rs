@@ -106,6 +106,16 @@ impl UserSettings {
         settings
     }
 
+    /// Keeps the private home free of `paths`, by their usual place. Those that the user has are the policy's to show.
+    pub fn forbid(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        for path in paths {
+            if !places::of_user(&path).exists() && !self.files.iter().any(|file| file.path == path)
+            {
+                self.add(path, None, None);
+            }
+        }
+    }
+
     /// Takes the user's proxy out of the files, where it would lead past the sandbox's own.
     pub fn drop_proxies(&mut self) {
         for file in &mut self.files {

@@ -89,9 +89,15 @@ const MIXED_FOLDERS: &str = ".cache .config .local .local/share .local/state .ca
 
 const PERSONAL_FOLDERS: [&str; 3] = ["Desktop", "Documents", "Downloads"];
 
+pub const PNPM: &str = if cfg!(target_os = "macos") {
+    "Library/pnpm"
+} else {
+    ".local/share/pnpm"
+};
+
 /// Variables that move a folder which tools write to, each with its usual place. Children get none of them, and so use
 /// that place in their private home.
-pub const MOVED_FOLDERS: [(&str, &str); 15] = [
+pub const MOVED_FOLDERS: [(&str, &str); 16] = [
     ("XDG_CONFIG_HOME", ".config"),
     ("XDG_CACHE_HOME", ".cache"),
     ("XDG_DATA_HOME", ".local/share"),
@@ -101,6 +107,7 @@ pub const MOVED_FOLDERS: [(&str, &str); 15] = [
     ("GOMODCACHE", "go/pkg/mod"),
     ("GRADLE_USER_HOME", ".gradle"),
     ("NUGET_PACKAGES", ".nuget/packages"),
+    ("PNPM_HOME", PNPM),
     ("npm_config_cache", ".npm"),
     ("NPM_CONFIG_USERCONFIG", ".npmrc"),
     ("npm_config_userconfig", ".npmrc"),
