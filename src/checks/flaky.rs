@@ -13,13 +13,28 @@ const RERUNS: usize = 2;
 /// The same for a check that has been seen to flake.
 const RERUNS_IF_FLAKY: usize = 4;
 
+/// What a run is to find out.
+#[derive(Clone, Copy)]
+pub(super) enum Question<'a> {
+    /// For a baseline, in which each failure will be excused.
+    WhatFails,
+    /// Whether anything fails that did not in this earlier outcome. One such test is enough.
+    IsItWorse(Option<&'a Outcome>),
+}
+
+impl<'a> Question<'a> {
+    fn before(self) -> Option<&'a Outcome> {
+        match self {
+            Self::WhatFails => None,
+            Self::IsItWorse(before) => before,
+        }
+    }
+}
+
 impl Runner<'_, '_> {
-    /// Runs `command` until what fails is either known from `before`, or has failed every time.
-    pub(super) fn run_until_sure(
-        &mut self,
-        command: &str,
-        before: Option<&Outcome>,
-    ) -> Result<Outcome> {
+    /// Runs `command` until what fails is either known from before, or has failed every time.
+    pub(super) fn run_until_sure(&mut self, command: &str, question: Question) -> Result<Outcome> {
+        let before = question.before();
         let mut outcome = self.run_thoroughly(command)?;
         let context = self.attempt.context;
         // Most rollouts on a bench fail for good reason, and its own repeats weed out flaky tests.
@@ -31,7 +46,7 @@ impl Runner<'_, '_> {
             .journal
             .history(|history| history.flaky_checks.contains(&*context.mask(command)));
         let reruns = if has_flaked { RERUNS_IF_FLAKY } else { RERUNS };
-        if is_in_doubt(&outcome, before) && !self.fails_alone(&outcome, before, reruns)? {
+        if is_in_doubt(&outcome, before) && !self.is_settled_alone(&outcome, question, reruns)? {
             // Only a whole run clears a test, since it may fail for what another test left behind.
             for _ in 0..reruns {
                 outcome = outcome.confirmed_by(self.run_thoroughly(command)?);
@@ -54,18 +69,16 @@ impl Runner<'_, '_> {
         Ok(outcome)
     }
 
-    /// Whether the tests in doubt fail every time that they are run by themselves, which is quick.
-    fn fails_alone(
+    /// Whether running the tests in doubt by themselves, which is quick, settles the `question`.
+    fn is_settled_alone(
         &mut self,
         outcome: &Outcome,
-        before: Option<&Outcome>,
+        question: Question,
         reruns: usize,
     ) -> Result<bool> {
-        let is_new = |test: &&Test| {
-            let known = before.and_then(|it| it.failing.as_ref());
-            known.is_none_or(|known| !is_among(&test.to_string(), known))
-        };
-        let tests: Vec<_> = outcome
+        let known = question.before().and_then(|it| it.failing.as_ref());
+        let is_new = |test: &&Test| known.is_none_or(|known| !is_among(&test.to_string(), known));
+        let mut tests: Vec<_> = outcome
             .results
             .failing
             .iter()
@@ -82,9 +95,14 @@ impl Runner<'_, '_> {
         ) else {
             return Ok(false);
         };
+        let must_fail = match question {
+            Question::WhatFails => tests.len(),
+            Question::IsItWorse(_) => 1,
+        };
         for _ in 0..reruns {
             let failing = self.run_once(&narrow, &narrow)?.outcome.results.failing;
-            if !tests.iter().all(|test| failing.contains(test)) {
+            tests.retain(|test| failing.contains(test));
+            if tests.len() < must_fail {
                 return Ok(false);
             }
         }

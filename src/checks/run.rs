@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::flaky::Question;
 use super::observe::{Observed, Reports, watch};
 use super::{Baseline, Checked, Outcome, Suite};
 use crate::context::AttemptContext;
@@ -61,9 +62,12 @@ fn run_each(
             } else {
                 Origin::Given
             };
-            let before = baseline.and_then(|baseline| suite.before(baseline, command));
+            let question = match baseline {
+                Some(baseline) => Question::IsItWorse(suite.before(baseline, command)),
+                None => Question::WhatFails,
+            };
             let mut runner = Runner::new(attempt, workspace, origin);
-            known.insert(key.clone(), runner.run_until_sure(command, before)?);
+            known.insert(key.clone(), runner.run_until_sure(command, question)?);
         }
         let outcome = &known[&key];
         outcomes.push(outcome.clone());

@@ -79,6 +79,19 @@ fn a_test_that_passes_only_by_itself_is_broken_and_not_flaky() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn one_test_that_always_fails_alone_spares_the_whole_reruns() {
+    let world = undeclared(1);
+    let tests = "import os\n\
+        def test_flaky():\n    with open(os.environ['OUT'] + '/runs', 'a') as runs:\n        runs.write('x')\n        assert runs.tell() != 2\n\
+        def test_broken():\n    assert not os.path.exists('S1.txt')\n";
+    world.write("test_a.py", tests).commit().with_toolchains();
+    let ran = world.ralph("loop --json --max-attempts 1");
+    assert_eq!(ran.causes(), ["check_failed"]);
+    assert_eq!(ran.text.matches(r#""check: python3 -m pytest""#).count(), 2);
+}
+
+#[test]
 fn a_detected_check_whose_program_is_missing_is_named_and_left_out() {
     let world = undeclared(1);
     world
