@@ -81,7 +81,7 @@ fn it_works_and_reviews_in_each_sandbox_and_keeps_its_key_from_its_commands() {
             bash(&format!("({pry}) | grep -ac made-up-k[e]y; touch $HOME/escaped; sleep 600 & echo hello >made.txt")),
             python("import os; os.environ.get('OPENAI_API_KEY', 'absent')"),
             done(),
-            bash("touch reviewed || echo read-only"),
+            bash("touch reviewed && echo written"),
             {"text": "<review>accept</review>"},
         ]);
         let ran = world
@@ -91,11 +91,12 @@ fn it_works_and_reviews_in_each_sandbox_and_keeps_its_key_from_its_commands() {
                 &format!("{} --sandbox {sandbox}", LOOP.replace("never", "always")),
             )
             .exits(0);
+        assert!(!world.has("reviewed"));
         let results = world.results();
         assert!(
             results[0].starts_with("0\n")
                 && results[1].starts_with("absent")
-                && results[3].contains("read-only"),
+                && results[3].contains("written"),
             "{sandbox}: {results:?}"
         );
         assert!(
@@ -124,9 +125,8 @@ fn checks_and_hooks_get_its_key_only_on_request_and_another_agent_keeps_it() {
         ),
     ] {
         let world = World::new(1);
-        let tell = |who: &str| {
-            format!("[ ! -e made ] || echo {who}:${{OPENAI_API_KEY:+yes}} >>$HOME/.cache/seen")
-        };
+        let tell =
+            |who: &str| format!("[ ! -e made ] || echo {who}:${{OPENAI_API_KEY:+yes}} >>$OUT/seen");
         world.write(
             ".git/hooks/pre-commit",
             &format!("#!/bin/sh\n{}", tell("hook")),
@@ -134,7 +134,7 @@ fn checks_and_hooks_get_its_key_only_on_request_and_another_agent_keeps_it() {
         let reviewer = r#"[ -n "$OPENAI_API_KEY" ] && echo "<review>accept</review>""#;
         world.configure(&format!("[roles.review]\nagent_cmd = '{reviewer}'"));
         let command = format!(
-            "{} {flag} --check '{}'",
+            "{} {flag} --allow-write ../out --check '{}'",
             LOOP.replace("never", "always"),
             tell("check")
         );
@@ -145,7 +145,9 @@ fn checks_and_hooks_get_its_key_only_on_request_and_another_agent_keeps_it() {
                 &command,
             )
             .exits(0);
-        assert_eq!(world.read("../home/.cache/seen"), expected);
+        // The clean clone runs the check once more.
+        let check = expected.lines().last().unwrap();
+        assert_eq!(world.read("../out/seen"), format!("{expected}{check}\n"));
     }
 }
 

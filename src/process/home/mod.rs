@@ -132,6 +132,8 @@ fn tool_folders(policy: &Policy) -> Vec<PathBuf> {
         .flat_map(|top| files::children(top))
         .filter(is_wanted)
         .collect();
+    // Scripts take this one for granted even where the user has none.
+    tops.push(user_home.join(".cache"));
     let all = tops.iter().chain(&below);
     all.filter_map(|path| Some(path.strip_prefix(&user_home).ok()?.to_owned()))
         .collect()
