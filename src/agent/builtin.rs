@@ -78,9 +78,11 @@ impl Endpoint {
             "the built-in agent has no key\nhint: set {}, or OPENAI_BASE_URL for a server that needs none",
             settings.key_variable
         );
+        let (address, query) = base.split_at(base.find('?').unwrap_or(base.len()));
         let url = format!(
-            "{}/chat/completions",
-            base.trim_end_matches('/')
+            "{}/chat/completions{query}",
+            address
+                .trim_end_matches('/')
                 .trim_end_matches("/chat/completions")
         );
         ensure!(

@@ -56,6 +56,12 @@ impl Failure {
         Self::new(class, message)
     }
 
+    /// The wait that a model server names in the text of its refusal, however long that is.
+    pub fn wait_stated_in(message: &str) -> Option<Duration> {
+        let now = Time::now();
+        reset::stated_in(message, now).map(|reset| reset.since(now))
+    }
+
     /// As a plain command would report it.
     pub fn exit_code(&self) -> u8 {
         match self.class {

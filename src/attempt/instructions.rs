@@ -22,7 +22,9 @@ pub struct Instructions {
     pub text: String,
     /// Where the skill's other files can be read, if it has any.
     pub dir: Option<PathBuf>,
+    /// What its `scripts/context` printed.
     pub context: String,
+    pub has_script_failed: bool,
 }
 
 impl Instructions {
@@ -48,13 +50,14 @@ impl AttemptContext<'_> {
             .as_ref()
             .map(|dir| dir.join(skill::CONTEXT_SCRIPT))
             .filter(|script| script.exists());
-        let context = script
-            .map(|script| self.run_context(workspace, &script, story))
-            .transpose()?
-            .unwrap_or_default();
+        let printed = match script {
+            Some(script) => self.run_context(workspace, &script, story)?,
+            None => Some(String::new()),
+        };
         Ok(Instructions {
             dir,
-            context,
+            has_script_failed: printed.is_none(),
+            context: printed.unwrap_or_default(),
             ..Instructions::of(skill)
         })
     }
@@ -81,8 +84,13 @@ impl AttemptContext<'_> {
             .flatten())
     }
 
-    /// An agent may have written the script, so it can only read. One that fails adds nothing.
-    fn run_context(&self, workspace: &Workspace, script: &Path, story: &Story) -> Result<String> {
+    /// An agent may have written the script, so it can only read. `None` if it fails.
+    fn run_context(
+        &self,
+        workspace: &Workspace,
+        script: &Path,
+        story: &Story,
+    ) -> Result<Option<String>> {
         let mut child = Child::new(
             [
                 "/bin/sh".as_ref(),
@@ -112,9 +120,11 @@ impl AttemptContext<'_> {
                     log_file.display()
                 )
             })?;
-            return Ok(String::new());
+            return Ok(None);
         }
-        Ok(text::head(text::plain(&printed.1).trim(), LONGEST_CONTEXT).into_owned())
+        Ok(Some(
+            text::head(text::plain(&printed.1).trim(), LONGEST_CONTEXT).into_owned(),
+        ))
     }
 }
 

@@ -61,7 +61,7 @@ impl Judged {
 
     pub fn interrupt(&mut self, error: &anyhow::Error) {
         let stop = Stop::of(error);
-        self.verdict = Verdict::new(Cause::Interrupted, stop.to_string());
+        self.verdict = Verdict::new(Cause::Interrupted, stop.without_hint());
         self.stop = Some(stop);
     }
 

@@ -56,6 +56,14 @@ pub fn find(root: &Path) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+/// The PRDs in the usual folders of `root` that have an open story.
+pub fn with_open_stories(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let paths = FOLDERS
+        .iter()
+        .map(|folder| Path::new(folder).join("prd.json"));
+    paths.filter(|path| Backlog::load(&root.join(path)).is_ok_and(|it| it.open().next().is_some()))
+}
+
 /// The PRD that was asked for, or else the nearest one between `here` and `root`.
 pub fn locate(chosen: Option<&Path>, here: &Path, root: &Path) -> Result<PathBuf> {
     let nearest = here

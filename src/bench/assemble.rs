@@ -323,6 +323,12 @@ impl Validation<'_> {
         if task.verify.is_empty() && before.opaque().next().is_some() {
             return Ok(Err("the checks fail on the solution"));
         }
+        let ran_a_test = before.0.iter().any(|outcome| outcome.results.ran_tests());
+        if task.verify.is_empty() && before.red().next().is_some() && !ran_a_test {
+            return Ok(Err(
+                "no test can be loaded, even with the solution; give `--setup` what they need",
+            ));
+        }
         task.checks
             .retain(|check| before.opaque().all(|red| red.command != *check));
         if task.checks.is_empty() && task.verify.is_empty() {

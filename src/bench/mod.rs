@@ -222,10 +222,9 @@ impl Bench {
     /// The lines that belong to one story's solution, or to one hidden file. A line that many share
     /// is a convention, and fair to learn.
     pub fn telling_lines(&self, store: &Repo) -> Result<Vec<String>> {
-        let (mut owners, mut read): (
-            HashMap<String, BTreeSet<usize>>,
-            std::collections::HashSet<_>,
-        ) = Default::default();
+        let mut owners: HashMap<String, BTreeSet<usize>> = HashMap::new();
+        let mut read = std::collections::HashSet::new();
+        let first_held_out = self.tasks.iter().find(|task| task.split != Split::Train);
         for (index, task) in self.tasks.iter().enumerate() {
             let solved = task
                 .solution
@@ -242,8 +241,16 @@ impl Bench {
                 .filter(|change| read.insert(change.new.map(|entry| entry.id)))
             {
                 let (old, new) = (store.text(change.old)?, store.text(change.new)?);
+                // What held-out workers can read anyway gives nothing away.
+                let readable = match first_held_out {
+                    Some(later) if task.split == Split::Train => {
+                        store.text_at(later.start, &change.path)?
+                    }
+                    _ => String::new(),
+                };
                 let lines = only_in(&new, &old)
                     .into_iter()
+                    .filter(|line| !readable.contains(line))
                     .map(|line| text::one_line(line, 1000))
                     .filter(|line| line.len() >= TELLING);
                 lines.for_each(|line| owners.entry(line).or_default().extend([index]));

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use super::{Bench, Task};
 use crate::config::{AgentChoice, Executor};
 use crate::context::{AttemptContext, RunContext};
-use crate::git::Repo;
+use crate::git::{Repo, TreeEntry};
 use crate::journal::{self, RunLock};
-use crate::model::{Event, Rollout, Stop, files};
+use crate::model::{Event, Rollout, Split, Stop, files};
 use crate::skill::Skill;
 use crate::workspace::{IgnoredFiles, Selection, Workspace};
 
@@ -132,15 +132,36 @@ impl RolloutRunner {
         self.context.reporter.emit(Event::Rollout(rollout))
     }
 
-    /// For an agent that works on files which it is given.
-    pub fn empty_workspace(&self, attempt: &AttemptContext) -> Result<Workspace> {
+    /// For a proposer. In `project/` it holds the files as the last training story found them.
+    /// Every held-out story is later than that.
+    pub fn proposers_workspace(&self, attempt: &AttemptContext) -> Result<Workspace> {
+        let last = self.bench.split(Split::Train).pop();
+        let project = last.map(|task| ("project".into(), Some(TreeEntry::folder(task.start))));
+        let tree = self.store.edit(self.store.tree_of(None)?, project)?;
         Workspace::scratch(
             attempt,
-            "empty",
+            "proposal",
             &self.store,
-            self.store.tree_of(None)?,
+            tree,
             &IgnoredFiles::none(),
         )
+    }
+
+    /// Whether the `scripts/context` of `skill` fails on a training story. Its log goes to `dir`.
+    pub fn context_script_fails(&self, skill: &Skill, dir: &Path) -> Result<bool> {
+        let Some(task) = self.bench.split(Split::Train).pop() else {
+            return Ok(false);
+        };
+        let backlog = task.backlog()?;
+        let story = &backlog.stories()[0];
+        let attempt = self.attempt(Some(story), dir);
+        let mut workspace =
+            Workspace::scratch(&attempt, "script", &self.store, task.start, &self.ignored)?;
+        // A failure to install is the bench's, and the pilot has shown it.
+        workspace.install(&attempt)?;
+        Ok(attempt
+            .instructions(&workspace, skill, story)?
+            .has_script_failed)
     }
 }
 

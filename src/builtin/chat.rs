@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::endpoint::{self, Refusal, usage_in};
+use super::endpoint::{self, Api, usage_in};
 use super::reply::Reply;
 use crate::agent::{Brief, Endpoint, Failure, FailureClass, Report};
 use crate::model::{Stop, Usage, http, lock};
@@ -31,6 +31,8 @@ pub struct Chat {
     client: ureq::Agent,
     report: Box<dyn Fn(&Report) + Send + Sync>,
     tally: Mutex<Tally>,
+    /// Chat Completions, until the endpoint asks for the other.
+    api: Mutex<Api>,
 }
 
 #[derive(Default)]
@@ -71,6 +73,7 @@ impl Chat {
             report,
             client: http::client(LONGEST_REQUEST),
             tally: Mutex::default(),
+            api: Mutex::new(Api::ChatCompletions),
         }
     }
 
@@ -155,7 +158,7 @@ impl Chat {
         if !tools.is_empty() {
             request["tools"] = tools.into();
         }
-        let answer = self.post_patiently(endpoint, &request.to_string(), stop)?;
+        let answer = self.post_patiently(endpoint, &request, stop)?;
         let mut usage = usage_in(&answer["usage"]);
         if usage.cost.is_none()
             && let Some(prices) = prices
@@ -181,7 +184,7 @@ impl Chat {
     fn post_patiently(
         &self,
         endpoint: &Endpoint,
-        request: &str,
+        request: &Value,
         stop: &OnceLock<Stop>,
     ) -> Result<Value> {
         let mut tries = 0;
@@ -190,11 +193,16 @@ impl Chat {
                 bail!(stop.clone());
             }
             let key_variable = &self.brief.limits.key_variable;
-            let Refusal { failure, wait } =
-                match endpoint::post(&self.client, endpoint, key_variable, request) {
-                    Ok(answer) => return Ok(answer),
-                    Err(refusal) => refusal,
-                };
+            let api = *lock(&self.api);
+            let refusal = match endpoint::post(&self.client, endpoint, key_variable, api, request) {
+                Ok(answer) => return Ok(answer),
+                Err(refusal) => refusal,
+            };
+            if refusal.demands_responses && api == Api::ChatCompletions {
+                *lock(&self.api) = Api::Responses;
+                continue;
+            }
+            let endpoint::Refusal { failure, wait, .. } = refusal;
             tries += 1;
             if failure.class != FailureClass::Overload || tries == TRIES {
                 return Err(failure.into());

@@ -1,10 +1,11 @@
-//! One request to a Chat Completions endpoint, and the many ways in which providers refuse it.
+//! One request to a model's endpoint, and the many ways in which providers refuse it.
 
 use std::time::Duration;
 
 use serde_json::Value;
 use ureq::http::Response;
 
+use super::responses;
 use crate::agent::{Endpoint, Failure, FailureClass};
 use crate::model::clock::Time;
 use crate::model::{Usage, text};
@@ -14,28 +15,41 @@ const SHORTEST_KEY: usize = 8;
 /// In bytes.
 const LONGEST_MESSAGE: usize = 200;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    ChatCompletions,
+    Responses,
+}
+
 pub struct Refusal {
     pub failure: Failure,
     /// How long the server asked to be left alone.
     pub wait: Option<Duration>,
+    pub demands_responses: bool,
 }
 
+/// The request and the answer are those of Chat Completions, whichever `api` carries them.
 /// `key_variable` names where the key came from, for the message if it is refused.
 pub fn post(
     client: &ureq::Agent,
     endpoint: &Endpoint,
     key_variable: &str,
-    request: &str,
+    api: Api,
+    request: &Value,
 ) -> Result<Value, Refusal> {
-    let response = send(client, endpoint, request).map_err(|error| {
+    let response = send(client, endpoint, api, request).map_err(|error| {
         let why = format!("no answer from the endpoint: {error}");
         Refusal {
             failure: Failure::new(FailureClass::Overload, &why),
             wait: None,
+            demands_responses: false,
         }
     })?;
     let body = response.body();
-    let answer: Value = serde_json::from_str(body).unwrap_or_default();
+    let mut answer: Value = serde_json::from_str(body).unwrap_or_default();
+    if api == Api::Responses {
+        answer = responses::completion(answer);
+    }
     let is_success = response.status().is_success();
     if is_success && has_whole_message(&answer) {
         return Ok(answer);
@@ -43,17 +57,18 @@ pub fn post(
 
     let reported = error_in(&answer);
     let error = reported.unwrap_or(&answer);
+    let said = error["message"].as_str().or(error.as_str()).unwrap_or(body);
     let wait = response
         .headers()
         .get("retry-after")
         .and_then(|header| retry_after(header.to_str().ok()?))
-        .or(error["resets_in_seconds"].as_u64().map(Duration::from_secs));
+        .or(error["resets_in_seconds"].as_u64().map(Duration::from_secs))
+        .or_else(|| Failure::wait_stated_in(said).filter(|_| response.status() == 429));
     let failure = if !is_success || reported.is_some() {
         let status = match error["code"].as_u64() {
             Some(code) if is_success => code,
             _ => response.status().as_u16().into(),
         };
-        let said = error["message"].as_str().or(error.as_str()).unwrap_or(body);
         let said = text::one_line(&without_key(said, endpoint), LONGEST_MESSAGE);
         let clue = clue(status, endpoint, key_variable);
         Failure::of_request(&format!("{said} (HTTP {status}{clue})"), status, wait)
@@ -64,16 +79,28 @@ pub fn post(
         // error's text.
         Failure::new(FailureClass::Overload, "the endpoint sent no whole message")
     };
-    Err(Refusal { failure, wait })
+    Err(Refusal {
+        failure,
+        wait,
+        demands_responses: !is_success && responses::is_demanded_by(said),
+    })
 }
 
 fn send(
     client: &ureq::Agent,
     endpoint: &Endpoint,
-    request: &str,
+    api: Api,
+    request: &Value,
 ) -> Result<Response<String>, ureq::Error> {
+    let (url, request) = match api {
+        Api::ChatCompletions => (endpoint.url.clone(), request.to_string()),
+        Api::Responses => (
+            endpoint.url.replacen("/chat/completions", "/responses", 1),
+            responses::request(request).to_string(),
+        ),
+    };
     let mut post = client
-        .post(&endpoint.url)
+        .post(url)
         .config()
         .http_status_as_error(false)
         .build()
@@ -115,8 +142,9 @@ fn clue(status: u64, endpoint: &Endpoint, key_variable: &str) -> String {
     match status {
         401 => format!("; the key is taken from {key_variable}"),
         404 => {
-            // What follows `scheme://host/`. The host is left out, since it may hold a login.
+            // What follows `scheme://host/`. The host and the query are left out, since they may hold a login.
             let path = endpoint.url.splitn(4, '/').last().unwrap_or_default();
+            let path = path.split('?').next().unwrap_or_default();
             format!("; the path is /{path}")
         }
         _ => String::new(),
@@ -137,18 +165,45 @@ pub fn usage_in(counts: &Value) -> Usage {
     let count = |value: &Value| value.as_u64().unwrap_or(0);
     let cached = count(&counts["prompt_tokens_details"]["cached_tokens"])
         .max(count(&counts["prompt_cache_hit_tokens"]));
-    let input = count(&counts["prompt_tokens"]).saturating_sub(cached);
+    let prompt = count(&counts["prompt_tokens"]);
+    // Some endpoints show thinking only in the total.
+    let unlisted = count(&counts["total_tokens"]).saturating_sub(prompt);
+    // With the user's own provider key, a gateway's `cost` is only its fee.
+    let upstream = counts["cost_details"]["upstream_inference_cost"].as_f64();
+    let cost = match counts["cost"].as_f64() {
+        fee if counts["is_byok"] == true => upstream.map(|upstream| upstream + fee.unwrap_or(0.0)),
+        cost => cost,
+    };
     Usage {
-        input,
+        input: prompt.saturating_sub(cached),
         cached,
-        output: count(&counts["completion_tokens"]),
-        cost: counts["cost"].as_f64(),
+        output: count(&counts["completion_tokens"]).max(unlisted),
+        cost,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn thinking_and_what_the_users_own_key_pays_are_counted() {
+        let usage = |counts: &str| usage_in(&serde_json::from_str(counts).unwrap());
+        assert_eq!(
+            usage(r#"{"prompt_tokens": 5, "completion_tokens": 1, "total_tokens": 9}"#).output,
+            4
+        );
+        let details = r#""cost": 0.5, "cost_details": {"upstream_inference_cost": 2}"#;
+        assert_eq!(
+            usage(&format!(r#"{{{details}, "is_byok": true}}"#)).cost,
+            Some(2.5)
+        );
+        assert_eq!(
+            usage(&format!(r#"{{{details}, "is_byok": false}}"#)).cost,
+            Some(0.5)
+        );
+        assert_eq!(usage(r#"{"cost": 0, "is_byok": true}"#).cost, None);
+    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {

@@ -10,6 +10,7 @@ mod edit;
 mod endpoint;
 mod python;
 mod reply;
+mod responses;
 mod shell;
 mod variables;
 

@@ -156,6 +156,7 @@ fn plan(args: &Args, project: &Project) -> Result<Plan> {
         parent: args.parent,
         rounds: args.rounds,
         max_rollouts: args.max_rollouts,
+        rollout_price: rollout_price(project)?,
         installed,
         seeds,
     })
@@ -175,7 +176,7 @@ fn exit_code(outcome: &Result<Conclusion>, plan: &Plan) -> u8 {
 fn estimate(project: &Project, bench: &Bench, plan: &Plan) -> Result<String> {
     // With `learn` frozen, the meta agent is not called.
     let calls = plan.rounds * (TrainingBatches::PROPOSER_CALLS - usize::from(plan.freeze_learn));
-    let money = match rollout_price(project)? {
+    let money = match plan.rollout_price {
         Some(each) => format!(
             "At ${each:.2} a rollout, as measured or priced here, that is up to about ${:.0}.",
             (each * (plan.max_rollouts + calls) as f64).ceil()

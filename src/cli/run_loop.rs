@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
 use super::publish;
+use crate::backlog;
 use crate::journal::{Display, Reporter};
 use crate::model::Stop;
 use crate::process::signals;
@@ -164,7 +165,21 @@ fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
         Stop::Error(_) | Stop::AgentUnusable(_) => print_error(format!("error: {stop}")),
         _ if output == Output::Json => {}
         Stop::Complete if scope == Scope::Sync => print("The branch is up to date."),
-        Stop::Complete => print("No story is left to do."),
+        Stop::Complete => {
+            print("No story is left to do.");
+            // With `--worktree`, the checkout's copy of the run's own PRD still has them open.
+            let is_another = |path: &PathBuf| {
+                project
+                    .prd()
+                    .is_ok_and(|own| own != project.root.join(path))
+            };
+            for path in backlog::with_open_stories(&project.root).filter(is_another) {
+                print(format!(
+                    "{0} has open stories; `ralph loop --prd {0}` works on those.",
+                    path.display()
+                ));
+            }
+        }
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),
         _ => print(format!(
             "Stopped: {stop}\nhint: `ralph {sequel}` goes on from here"

@@ -118,6 +118,7 @@ impl Settings {
             .roles
             .values()
             .chain(&self.fallback)
+            .chain(&self.ladder)
             .chain([&main_choice])
         {
             ensure!(
@@ -135,12 +136,18 @@ fn file_layer(root: &Path) -> Result<Layer> {
         anyhow!(Problem::new(format!("{FILE} is not UTF-8")).hint("save it as UTF-8"))
     })?;
     // Read as settings first, because that error has a line and a column.
-    if let Err(error) = toml::from_str::<Settings>(&content) {
+    let settings = toml::from_str::<Settings>(&content).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let before = &content[..content.floor_char_boundary(offset)];
         let place = format!("{FILE}, line {}", before.matches('\n').count() + 1);
-        bail!(with_suggestion(&place, error.message()));
-    }
+        with_suggestion(&place, error.message())
+    })?;
+    // A layer is JSON, in which `inf` and `nan` would become "no cap".
+    ensure!(
+        settings.max_cost.is_none_or(f64::is_finite),
+        Problem::new(format!("{FILE}: max_cost is no amount of dollars"))
+            .hint("give one such as 12.50, or leave it out")
+    );
     Ok(toml::from_str(&content)?)
 }
 
@@ -189,6 +196,8 @@ fn readings(given: &str) -> Vec<Value> {
     let mut readings = Vec::new();
     if let Ok(as_toml) = given.parse::<toml::Value>()
         && let Ok(value) = serde_json::to_value(as_toml)
+        // That is what `inf` and `nan` become.
+ && !value.is_null()
     {
         readings.push(value);
     }

@@ -122,6 +122,9 @@ pub struct Settings {
     /// The agent to use while the first is at its usage limit.
     #[schemars(example = serde_json::json!({"agent": "codex"}))]
     pub fallback: Option<AgentChoice>,
+    /// Workers, cheapest first. A story moves up a rung with each attempt that fails.
+    #[schemars(example = serde_json::json!([{"model": "haiku"}, {"model": "opus"}]))]
+    pub ladder: Vec<AgentChoice>,
     /// A shell command for each type of event. It gets the event as JSON on stdin, and is not confined.
     #[schemars(example = serde_json::json!({"run.finished": "./notify.sh"}))]
     pub hooks: BTreeMap<String, String>,
@@ -181,6 +184,7 @@ impl Default for Settings {
             worker_tools: false,
             builtin: Builtin::default(),
             fallback: None,
+            ladder: Vec::new(),
             hooks: BTreeMap::new(),
             roles: BTreeMap::new(),
         }
@@ -188,6 +192,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The rung of the ladder for a story's attempt `number`, from 1. Outages and conflicts do not raise that.
+    pub fn rung(&self, number: u32) -> AgentChoice {
+        let reached = self.ladder.iter().take(number as usize).next_back();
+        reached.cloned().unwrap_or_default()
+    }
+
     /// Whether the run goes on from the remote's branch, and pushes to it.
     pub fn pushes(&self) -> bool {
         self.push || self.pr
@@ -220,6 +230,7 @@ impl Settings {
             .roles
             .values()
             .chain(&self.fallback)
+            .chain(&self.ladder)
             .map(|choice| choice.clone().or(self.choice()));
         others
             .chain([self.choice()])

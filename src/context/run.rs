@@ -188,7 +188,14 @@ impl RunContext {
 
     /// `particular` beats the role's choice, which beats the run's.
     pub fn agent_over(&self, role: Role, particular: AgentChoice) -> Result<Agent> {
-        let by_role = self.settings.roles.get(&role).cloned().unwrap_or_default();
+        let top_rung = self.settings.ladder.last().filter(|_| role == Role::Review);
+        let by_role = self
+            .settings
+            .roles
+            .get(&role)
+            .or(top_rung)
+            .cloned()
+            .unwrap_or_default();
         let mut main = self.settings.choice();
         if main.agent_cmd.is_none() {
             main.agent = main.agent.or_else(Agent::first_installed);

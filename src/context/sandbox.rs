@@ -91,7 +91,12 @@ impl RunContext {
             .into_iter()
             .chain(self.settings.roles.keys().copied());
         let by_role = roles.filter_map(|role| self.agent(role).ok());
-        by_role.chain(self.fallback().ok().flatten()).collect()
+        let rungs = self.settings.ladder.iter();
+        let rungs = rungs.filter_map(|rung| self.agent_over(Role::Work, rung.clone()).ok());
+        by_role
+            .chain(rungs)
+            .chain(self.fallback().ok().flatten())
+            .collect()
     }
 
     pub fn payers(&self) -> Result<Vec<String>> {

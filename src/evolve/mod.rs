@@ -44,6 +44,9 @@ pub struct Plan {
     pub rounds: usize,
     #[serde(skip)]
     pub max_rollouts: usize,
+    /// In dollars, where that is known.
+    #[serde(skip)]
+    pub rollout_price: Option<f64>,
 }
 
 fn by_fingerprint<S: serde::Serializer>(

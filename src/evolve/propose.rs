@@ -133,7 +133,7 @@ impl Proposers<'_> {
         let kept = self.dir.join(role.to_string());
         if !self.has_edit(role) {
             let attempt = self.runner.attempt(None, &self.dir);
-            let mut workspace = self.runner.empty_workspace(&attempt)?;
+            let mut workspace = self.runner.proposers_workspace(&attempt)?;
             let inputs = workspace.dir().to_owned();
             let prompt = Reply::defused(&prepare(&inputs)?);
             let folder = inputs.join("skill").join(&skill.name);

@@ -18,7 +18,7 @@ use crate::config::AgentChoice;
 use crate::model::{Rollout, Split, text};
 
 /// The sealed stories are not the ones whose cost was measured, so the reserve has a margin.
-const MARGIN: f64 = 1.2;
+pub const MARGIN: f64 = 1.2;
 
 /// Why the search can have no more rollouts. It travels as an error through the gate.
 #[derive(Debug, PartialEq)]

@@ -1,19 +1,19 @@
 //! One evolution: the pilot, the rounds, and the confirmation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::{self, Archive, Candidate, INSTALLED, Scores};
 use super::propose::{Edit, Proposers};
-use super::rollout_source::{SearchOver, SearchRollouts};
+use super::rollout_source::{MARGIN, SearchOver, SearchRollouts};
 use super::{Conclusion, Parent, Plan};
 use crate::bench::RolloutRunner;
 use crate::bench::experiment::Experiment;
 use crate::bench::gate::{self, Count, Gate, Objective, RolloutSource, TrainingBatches};
 use crate::library::audit::{self, Giveaways, Rejection};
 use crate::model::{Event, Problem, Role, Rollout, SearchResult, Split, Stop};
-use crate::skill::Skill;
+use crate::skill::{CONTEXT_SCRIPT, Skill};
 
 /// This many rounds in a row with nothing worth a rollout end the search. If they are the first
 /// rounds, the pilot has failed.
@@ -207,6 +207,7 @@ impl Evolution<'_> {
             );
             return Ok(Some(Ending::new(SearchResult::NotShownBetter, why)));
         }
+        self.ensure_affordable(least)?;
         self.announce("pilot: measuring the installed skill".to_owned())?;
         let Count { passes, tries, .. } = self.gate.start(&mut self.rollouts)?;
         // Not every gate measures the champion in advance.
@@ -293,7 +294,12 @@ impl Evolution<'_> {
 
     /// Audits an edit and, if that passes, puts it to the gate. Returns whether it got that far.
     fn try_out(&mut self, parent: usize, edit: Edit) -> Result<bool> {
-        let audited = self.audit(parent, &edit);
+        let mut audited = self.audit(parent, &edit);
+        if let (Ok(()), Ok(skill)) = (&audited, &edit)
+            && self.has_broken_script(skill, parent)?
+        {
+            audited = Err(Rejection::ScriptFails);
+        }
         // An edit that cannot be read still gets its place in the archive, as its parent's copy.
         let iterate = edit.unwrap_or_else(|_| self.candidate(parent).iterate.clone());
         let index = self.rollouts.archive.add(Candidate {
@@ -327,6 +333,35 @@ impl Evolution<'_> {
             .filter(|it| it.scores.validation.is_some() || it.parent.is_none())
             .map(|it| (it.id.as_str(), &it.iterate));
         audit::candidate(&skill, &earlier[parent].iterate, scored, &self.giveaways)
+    }
+
+    fn has_broken_script(&self, skill: &Skill, parent: usize) -> Result<bool> {
+        let path = Path::new(CONTEXT_SCRIPT);
+        let script = skill.files.get(path);
+        let is_new = script.is_some() && script != self.candidate(parent).iterate.files.get(path);
+        Ok(is_new
+            && self
+                .runner
+                .context_script_fails(skill, &self.proposers().dir)?)
+    }
+
+    /// Refuses a budget that could not pay for `least` rollouts, before any of it is spent.
+    fn ensure_affordable(&self, least: usize) -> Result<()> {
+        let cap = self.runner.context.settings.max_cost;
+        let (Some(price), Some(cap)) = (self.plan.rollout_price, cap) else {
+            return Ok(());
+        };
+        let needed = (least as f64 * price * MARGIN).ceil();
+        ensure!(
+            cap >= needed || !self.rollouts.experiment.rollouts()?.is_empty(),
+            Problem::new(format!(
+                "${cap} cannot pay for one candidate and its confirmation, so nothing was spent"
+            ))
+            .hint(format!(
+                "give a --max-cost of at least {needed}, or use a cheaper model"
+            ))
+        );
+        Ok(())
     }
 
     /// The champion meets the installed skill, once, on the sealed stories.

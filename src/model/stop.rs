@@ -30,6 +30,16 @@ impl Stop {
         }
     }
 
+    /// For a line that has no room for the next step, or gives its own.
+    pub fn without_hint(&self) -> String {
+        let whole = self.to_string();
+        whole
+            .split("\nhint: ")
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    }
+
     pub fn of(error: &anyhow::Error) -> Self {
         error
             .downcast_ref()

@@ -37,6 +37,8 @@ pub fn read(source: &str, root: &Path) -> Result<String> {
 }
 
 fn issues(filter: &str, root: &Path) -> Result<String> {
+    // `gh` has no word for "all". Far fewer than this are too much text, and are refused for that.
+    const ALL: &str = "--limit=100000";
     const FIELDS: &str = "--json=number,title,body";
     let ask = |arguments: &[&str]| -> Result<Value> {
         Ok(serde_json::from_str(&forge::gh(root, arguments, "")?)?)
@@ -52,7 +54,7 @@ fn issues(filter: &str, root: &Path) -> Result<String> {
             .collect::<Result<_>>()?,
         None => {
             let label = format!("--label={filter}");
-            let arguments: Vec<_> = ["issue", "list", "--state=open", "--limit=100", FIELDS]
+            let arguments: Vec<_> = ["issue", "list", "--state=open", ALL, FIELDS]
                 .into_iter()
                 .chain((!filter.is_empty()).then_some(label.as_str()))
                 .collect();

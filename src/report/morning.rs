@@ -204,12 +204,7 @@ impl Morning {
             Some(Some(Stop::Complete)) if backlog.open().next().is_some() => {
                 "every story was done; `ralph loop` takes on those added since".to_owned()
             }
-            Some(Some(stop)) => {
-                // The report gives next steps of its own.
-                let whole = stop.to_string();
-                let without_hints = whole.split("\nhint").next().unwrap_or_default();
-                text::one_line(without_hints, LONGEST_REASON)
-            }
+            Some(Some(stop)) => text::one_line(&stop.without_hint(), LONGEST_REASON),
             Some(None) if liveness == Liveness::Live => "it is still running".to_owned(),
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),

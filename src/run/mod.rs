@@ -126,6 +126,11 @@ fn ensure_agents(context: &RunContext, backlog: &Backlog) -> Result<()> {
     let settings = &context.settings;
     context.agent(Role::Work)?;
     context.fallback()?;
+    for rung in &settings.ladder {
+        context
+            .agent_over(Role::Work, rung.clone())
+            .context("a rung of `ladder`")?;
+    }
     if settings.review != Review::Never || settings.learn {
         context.agent(Role::Review)?;
     }

@@ -296,7 +296,13 @@ impl Position {
 
 impl Ticket {
     fn context<'a>(&'a self, run: &'a Run) -> AttemptContext<'a> {
-        AttemptContext::new(run.context, self.id, self.number, Some(&self.story))
+        let mut attempt = AttemptContext::new(run.context, self.id, self.number, Some(&self.story));
+        attempt.worker = Some(
+            self.story
+                .choice()
+                .or(run.context.settings.rung(self.number)),
+        );
+        attempt
     }
 }
 

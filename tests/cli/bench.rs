@@ -396,3 +396,18 @@ fn an_imported_command_that_cannot_start_is_pointed_out() {
         .ralph("bench import ../source/prd.json")
         .says("only if the story supplies this");
 }
+
+#[test]
+fn tests_that_cannot_load_are_reported_as_a_broken_environment() {
+    let world = World::new(1);
+    let output = "echo 'ERROR tests/test_app.py'; echo '====== 1 error in 0.10s ======'; exit 2";
+    world
+        .write("check.sh", output)
+        .write("tests/test_app.py", "")
+        .commit();
+    world
+        .write("app.py", "x = 1")
+        .write("tests/test_app.py", "assert x == 1");
+    world.sh("git add -A; git commit -qm 'Set x to one'");
+    world.ralph("bench build").says("no test can be loaded");
+}

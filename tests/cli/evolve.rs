@@ -324,3 +324,30 @@ fn a_budget_too_small_to_search_concludes_nothing_and_is_not_paid_again() {
     );
     assert!(world.read("../shared/SKILL.md").contains("A newer rule."));
 }
+
+#[test]
+fn a_budget_that_cannot_work_is_refused_before_any_of_it_is_spent() {
+    let world = World::with_bench(9);
+    cast(
+        world.configure("prices = { per_call = 1.0 }"),
+        WORKER,
+        READS_TRACES,
+        ":",
+    );
+    world
+        .ralph("evolve -y --max-cost 10")
+        .exits(2)
+        .says("--max-cost of at least");
+    assert_eq!(worker_calls(&world), 0);
+}
+
+#[test]
+fn the_base_agent_sees_the_project_and_a_script_that_crashes_costs_no_rollout() {
+    let world = World::with_bench(9);
+    let base = r#"cat project/README >$OUT/seen; cd $RALPH_SKILL_DIR; mkdir scripts
+        printf '#!/bin/sh\nno-such-program at all\n' >scripts/context; chmod +x scripts/context"#;
+    cast(&world, WORKER, base, ":")
+        .ralph("evolve -y --rounds 1 --freeze-learn -j 2")
+        .says("rejected free: its scripts/context fails");
+    assert_eq!(world.read("../out/seen"), "hello\n");
+}

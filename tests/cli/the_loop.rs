@@ -308,3 +308,55 @@ fn a_story_can_choose_its_agent_and_model() {
         "{argv}"
     );
 }
+
+#[test]
+fn a_failure_moves_a_story_up_the_ladder_and_the_top_rung_reviews() {
+    let world = World::new(2);
+    world.configure("ladder = [{ model = 'small' }, { model = 'large' }]");
+    let note = "echo $RALPH_ROLE $ID $RALPH_MODEL >>$OUT/models";
+    let worker = format!("{note}; rm -f broken; [ $ID$N = S11 ] && touch broken; work; claim");
+    world
+        .agents(&worker, &format!("{note}; echo '<review>accept</review>'"))
+        .ralph("loop")
+        .exits(0);
+    assert_eq!(
+        world.read("../out/models"),
+        "work S1 small\nwork S1 large\nreview S1 large\nwork S2 small\nreview S2 large\nreview large\n"
+    );
+}
+
+#[test]
+fn a_finished_backlog_does_not_hide_an_open_one() {
+    let world = World::new(1);
+    world.sh("mkdir tasks; cp prd.json tasks; sed -i s/false/true/ prd.json");
+    world
+        .commit()
+        .agent("claim")
+        .ralph("loop")
+        .exits(0)
+        .says("--prd tasks/prd.json");
+}
+
+#[test]
+fn a_cap_that_is_no_amount_is_refused_wherever_it_is_given() {
+    for amount in ["inf", "nan"] {
+        let world = World::new(1);
+        world
+            .agent("work; claim")
+            .ralph(&format!("loop --max-cost {amount}"))
+            .exits(2)
+            .says("dollars");
+        world
+            .configure(&format!("max_cost = {amount}"))
+            .ralph("loop")
+            .exits(2)
+            .says("max_cost");
+        let world = World::new(1);
+        world
+            .agent("work; claim")
+            .set("RALPH_MAX_COST", amount)
+            .ralph("loop")
+            .exits(2)
+            .says("RALPH_MAX_COST");
+    }
+}

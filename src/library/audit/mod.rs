@@ -40,6 +40,7 @@ pub enum Rejection {
     NamesStory,
     QuotesSolution,
     Duplicate(String),
+    ScriptFails,
 }
 
 impl fmt::Display for Rejection {
@@ -58,6 +59,9 @@ impl fmt::Display for Rejection {
             Self::Collapsed => write!(f, "more than half of the skill was deleted"),
             Self::NamesStory => write!(f, "it names a story"),
             Self::QuotesSolution => write!(f, "it holds a line of a solution or a hidden test"),
+            Self::ScriptFails => {
+                write!(f, "its {} fails on a training story", skill::CONTEXT_SCRIPT)
+            }
             Self::Duplicate(id) => write!(f, "nearly the same as {id}"),
         }
     }

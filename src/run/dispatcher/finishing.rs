@@ -83,7 +83,7 @@ impl Dispatcher<'_, '_> {
 
     pub(super) fn interrupt(&mut self, id: AttemptId, stop: &Stop) -> Result<()> {
         self.queue.withdraw(id);
-        self.discard(id, Verdict::new(Cause::Interrupted, stop.to_string()))
+        self.discard(id, Verdict::new(Cause::Interrupted, stop.without_hint()))
     }
 
     /// Starts the checks of new batches, and ends those of abandoned ones.
