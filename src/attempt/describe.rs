@@ -23,7 +23,7 @@ pub fn summary(note: &str) -> String {
     let prose = regex!(r"(?m)^\s*(?:#+ .*|```.*|\*\*[^*]+\*\*:?\s*$|[-*] +)").replace_all(note, "");
     let paragraph = prose.trim().split("\n\n").next().unwrap_or_default();
     let line = text::one_line(paragraph, LONGEST_SUMMARY);
-    match regex!(r"[.!?] ").find_iter(&line).nth(1) {
+    match regex!(r"[.!?] [A-Z`]").find_iter(&line).nth(1) {
         Some(second_end) => line[..second_end.start() + 1].to_owned(),
         None => line,
     }
@@ -122,6 +122,10 @@ mod tests {
                 "Added a flag.",
             ),
             ("", ""),
+            (
+                "It splits. On spaces, e.g. tabs.",
+                "It splits. On spaces, e.g. tabs.",
+            ),
         ] {
             assert_eq!(summary(note), expected);
         }

@@ -8,13 +8,14 @@ use super::{Backlog, Standing, Story};
 use crate::model::Problem;
 
 impl Backlog {
-    /// Marks the stories that are done in `verified`.
+    /// Marks the stories that are done in `verified`, unless they have been dropped here.
     pub fn keep_marks(&mut self, verified: &Self) {
         let mut done: Vec<_> = verified.stories().iter().collect();
         done.retain(|story| verified.standing(story) == Standing::Done);
         let keys: HashSet<_> = done.iter().map(|story| &story.key).collect();
         for index in 0..self.stories().len() {
-            if keys.contains(&self.stories()[index].key) {
+            let story = &self.stories()[index];
+            if keys.contains(&story.key) && story.standing != Standing::Cancelled {
                 self.mark(index);
             }
         }

@@ -31,6 +31,7 @@ impl Backlog {
 
     pub fn answering(&self, story: &Story, answer: Answer) -> Result<Vec<Amendment>> {
         ensure_usable(&answer.answer)?;
+        ensure_wanted(story)?;
         let id = text::quoted(&story.id);
         let hint = match self.standing(story) {
             Standing::Open => {
@@ -51,6 +52,7 @@ impl Backlog {
         origin: Option<&str>,
     ) -> Result<Vec<Amendment>> {
         ensure_usable(request)?;
+        ensure_wanted(story)?;
         ensure!(
             self.standing(story) == Standing::Done,
             Problem::new(format!("{} has not landed", story.id)).hint(format!(
@@ -101,8 +103,11 @@ impl Backlog {
         if let Some(first) = dropped.first() {
             let ids: Vec<_> = dropped.iter().map(|story| story.id.as_str()).collect();
             let briefs: Vec<_> = dropped.iter().map(|story| story.brief()).collect();
+            let names = dropped
+                .iter()
+                .map(|story| format!("{} ({})", story.id, story.title));
             let mut revert = self.sequel_to(first, "drop");
-            revert["title"] = format!("Take out {}: {}", ids.join(", "), first.title).into();
+            revert["title"] = format!("Take out {}", text::listing(names, ", ")).into();
             revert["description"] = format!(
                 "The user no longer wants the work below. Nothing of it should remain, its tests \
                  included, unless other stories need that part. What they added must go on working.\n\n{}",
@@ -163,6 +168,15 @@ fn addition(mut story: Value) -> Amendment {
         fields.retain(|_, value| !super::fields::is_blank(value));
     }
     Amendment::by_user(story.to_string())
+}
+
+fn ensure_wanted(story: &Story) -> Result<()> {
+    ensure!(
+        story.standing != Standing::Cancelled,
+        Problem::new(format!("{} has been dropped", story.id))
+            .hint("`ralph story add` asks for it anew")
+    );
+    Ok(())
 }
 
 fn ensure_usable(text: &str) -> Result<()> {

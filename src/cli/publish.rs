@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::journal::Reporter;
+use crate::backlog::Backlog;
+use crate::journal::{Journal, Reporter};
 use crate::model::Event;
 use crate::project::Project;
 use crate::report::morning::{self, Morning};
@@ -15,12 +16,8 @@ fn uses_github(project: &Project) -> bool {
 }
 
 pub fn pull(project: &Project, reporter: &Reporter) -> Result<Remote> {
-    let remote = Remote::pull(
-        &project.settings,
-        &project.repo()?,
-        project.prd()?,
-        &reporter.journal,
-    )?;
+    let remote = project.fetch(&reporter.journal)?;
+    remote.catch_up()?;
     // The night's stories can be worked all the same, and the comments will still be there tomorrow.
     if uses_github(project)
         && let Err(error) = remote.listen(project.backlog(&reporter.journal)?, reporter)
@@ -41,7 +38,7 @@ pub fn push(project: &Project, remote: &mut Remote, output: Output) -> Result<()
     let has_work = remote.has_work_to_review()?;
     match &pushed {
         Ok(()) if has_work => say("Pushed the branch and the records."),
-        Ok(()) => say("There is nothing to review; pushed the records."),
+        Ok(()) => say("Pushed the records. The branch has nothing to review."),
         Err(error) => project.record([Event::Unpushed {
             why: format!("{error:#}"),
         }])?,
@@ -57,4 +54,28 @@ pub fn push(project: &Project, remote: &mut Remote, output: Output) -> Result<()
         proposed = address.map(|address| say(&format!("The pull request is {address}")));
     }
     pushed.and(proposed)
+}
+
+#[derive(clap::Args)]
+pub struct PullFlag {
+    /// First fetch what nightly runs have pushed to origin
+    #[arg(long)]
+    pull: bool,
+}
+
+impl PullFlag {
+    /// The journal and the backlog to show. Says so if another machine may know more.
+    pub fn read(&self, project: &Project, output: Output) -> Result<(Journal, Backlog)> {
+        let journal = project.journal()?;
+        if self.pull {
+            project.fetch(&journal)?;
+        }
+        let backlog = project.backlog(&journal)?;
+        if !self.pull && output == Output::Text && project.has_remote_runs(&journal, &backlog)? {
+            print_error(
+                "note: this may be out of date; `--pull` fetches what nightly runs have pushed",
+            );
+        }
+        Ok((journal, backlog))
+    }
 }

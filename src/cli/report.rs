@@ -3,13 +3,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::flags::PrdFlag;
+use super::publish::PullFlag;
 use crate::bench::experiment::{Experiment, Kind};
 use crate::journal::Journal;
 use crate::model::{Problem, files};
 use crate::project::Project;
 use crate::report::evidence::Evidence;
 use crate::report::morning::Morning;
-use crate::report::{evolution, print};
+use crate::report::{Output, evolution, print};
 
 /// The most bytes that the page shows of each diff, trace and check log.
 const LONGEST_EXCERPT: usize = 30 << 10;
@@ -29,6 +30,8 @@ pub struct Args {
     markdown: Option<PathBuf>,
     #[command(flatten)]
     prd: PrdFlag,
+    #[command(flatten)]
+    pull: PullFlag,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -38,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(experiment) = chosen_evolution(&journal, args.subject.as_deref())? {
         return deliver(args, |format| evolution::render(&experiment, format));
     }
-    let backlog = project.backlog(&journal)?;
+    let (journal, backlog) = args.pull.read(&project, Output::Text)?;
     let morning = journal.history(|history| {
         let morning = Morning::of(&backlog, history, project.liveness());
         if args.html.is_none() {

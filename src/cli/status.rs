@@ -1,10 +1,11 @@
 use anyhow::Result;
 
 use super::flags::PrdFlag;
+use super::publish::PullFlag;
 use crate::backlog::Standing;
 use crate::project::Project;
 use crate::report::summary::{self, Row};
-use crate::report::{print, print_json};
+use crate::report::{Output, print, print_json};
 use crate::run::status;
 use crate::run::status::Liveness;
 
@@ -12,6 +13,8 @@ use crate::run::status::Liveness;
 pub struct Args {
     #[command(flatten)]
     prd: PrdFlag,
+    #[command(flatten)]
+    pull: PullFlag,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -19,8 +22,14 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
-    let journal = project.journal()?;
-    let backlog = project.backlog(&journal)?;
+    let (journal, backlog) = args.pull.read(
+        &project,
+        if args.json {
+            Output::Json
+        } else {
+            Output::Text
+        },
+    )?;
     let liveness = project.liveness();
     let total = backlog.wanted();
     let done = backlog.count(Standing::Done);

@@ -7,7 +7,6 @@ use crate::journal::History;
 use crate::model::{Amendment, Answer, Event, Problem, StoryRef, text};
 use crate::project::{Project, Reach};
 use crate::report::print;
-use crate::run::{self, remote::Remote};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -168,14 +167,7 @@ fn reply(
     let journal = project.journal()?;
     let mut remote = None;
     if place.push {
-        let repo = project.repo()?;
-        let _lock = run::lock_checkout(&repo)?;
-        remote = Some(Remote::pull(
-            &project.settings,
-            &repo,
-            project.prd()?,
-            &journal,
-        )?);
+        remote = Some(project.fetch(&journal)?);
     }
     let before = project.backlog(&journal)?;
     let amendments = journal.history(|history| amend(&before, history))?;
@@ -209,6 +201,12 @@ fn reply(
             project.amend(amendments, Reach::ItsOwn)?;
             if !project.is_live() && after.open().next().is_some() {
                 news.push("`ralph loop` takes it from there.".to_owned());
+            }
+            if project.has_remote_runs(&journal, &after)? {
+                news.push(
+                    "It is only in this checkout. To reach a nightly run, a reply needs `--push`."
+                        .to_owned(),
+                );
             }
         }
     }

@@ -147,6 +147,7 @@ impl Repo {
                 .run()?;
         }
         self.online()
+            .setting("advice.pushUpdateRejected=false")
             .words("push --quiet --no-follow-tags")
             .args(options)
             .args([REMOTE, &format!("{commit}:{reference}")])

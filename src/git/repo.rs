@@ -125,6 +125,20 @@ impl Repo {
         })
     }
 
+    /// The fetched tip of `branch`, if that has gone on from the local one. Not if the user has reset the local one from there.
+    pub fn newer_on_remote(&self, branch: &str) -> Result<Option<ObjectId>> {
+        let theirs = self.resolve(&format!("refs/remotes/{}/{branch}", super::forge::REMOTE))?;
+        let (Some(ours), Some(theirs)) = (self.tip(branch)?, theirs) else {
+            return Ok(None);
+        };
+        let was_here = self
+            .objects()
+            .reflog(&format!("refs/heads/{branch}"))?
+            .iter()
+            .any(|entry| entry.id_new() == theirs.0);
+        Ok((ours != theirs && !was_here && self.reaches(theirs, ours)?).then_some(theirs))
+    }
+
     pub fn has_commit(&self, commit: ObjectId) -> Result<bool> {
         Ok(optional(self.objects().find_commit(commit.0))?.is_some())
     }

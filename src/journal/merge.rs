@@ -68,6 +68,9 @@ fn only_theirs(ours: &[Value], theirs: &[Value], mut next_attempt: u64) -> Strin
         }
         if our_line.is_none() {
             let mut line = line.clone();
+            if line["type"] == "run.started" {
+                line["is_remote"] = true.into();
+            }
             renumber(&mut line, &|number| {
                 our_numbers.get(&Some(number)).copied().unwrap_or(number)
             });

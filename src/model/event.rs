@@ -146,6 +146,12 @@ pub struct RunStarted {
     /// It is a `ralph sync`, and takes on no story.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_syncs: bool,
+    /// It has `--push` or `--pr`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pushes: bool,
+    /// This record has come from another machine's journal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_remote: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,10 +12,12 @@ use serde::Serialize;
 use crate::backlog::{self, Backlog};
 use crate::config::Settings;
 use crate::git::Repo;
+use crate::git::forge::REMOTE;
 use crate::journal::{self, Display, Journal, Record, Reporter};
 use crate::model::{Event, files};
 use crate::process::Secrets;
 use crate::report::{hooks::Hooked, live};
+use crate::run::remote::Remote;
 use crate::run::status::{self, Liveness};
 
 pub use amend::Reach;
@@ -83,6 +85,24 @@ impl Project {
             return Ok(backlog);
         }
         status::backlog_with_queue(self.repo.as_ref(), &prd?, journal)
+    }
+
+    /// Takes the records of runs on other machines into `journal`.
+    pub fn fetch(&self, journal: &Journal) -> Result<Remote> {
+        Remote::fetch(&self.settings, &self.repo()?, self.prd()?, journal)
+    }
+
+    /// Whether the backlog seems to be worked on another machine: the remote has its branch, and the last run was not here.
+    pub fn has_remote_runs(&self, journal: &Journal, backlog: &Backlog) -> Result<bool> {
+        let (Some(repo), Some(branch)) = (&self.repo, backlog.branch()) else {
+            return Ok(false);
+        };
+        let was_here =
+            journal.history(|history| history.runs.last().is_some_and(|run| !run.info.is_remote));
+        Ok(!was_here
+            && repo
+                .resolve(&format!("refs/remotes/{REMOTE}/{branch}"))?
+                .is_some())
     }
 
     pub fn secrets(&self) -> Result<Secrets> {

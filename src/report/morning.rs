@@ -17,7 +17,7 @@ use crate::attempt::describe;
 use crate::backlog::{Backlog, Standing};
 use crate::journal::{AttemptRecord, History, RunRecord};
 use crate::model::clock::{self, Time};
-use crate::model::{AttemptId, Stop, Usage, files, template, text};
+use crate::model::{AttemptFinished, AttemptId, Stop, Usage, files, template, text};
 use crate::process::Secrets;
 use crate::run::status::Liveness;
 use crate::run::status::State;
@@ -49,7 +49,8 @@ pub struct Morning {
     cost: String,
     done: usize,
     wanted: usize,
-    unpushed: Option<String>,
+    /// What needs a person, apart from any story.
+    alerts: Vec<String>,
     worth_reading: Vec<WorthReading>,
     stories: Vec<Story>,
     flaky: Vec<String>,
@@ -142,7 +143,7 @@ impl Story {
             needs_person: matches!(state, State::Parked | State::Blocked)
                 && !row.status.is_dependent,
             landed: landing.map(|end| Landed::of(end, failures)),
-            questions: row.questions().to_vec(),
+            questions: row.questions.clone(),
             attempts: row.attempts.len(),
             seconds,
             time: clock::span(row.seconds()),
@@ -205,13 +206,34 @@ impl Morning {
                 "every story was done; `ralph loop` takes on those added since".to_owned()
             }
             Some(Some(stop)) => text::one_line(&stop.without_hint(), LONGEST_REASON),
+            Some(None) if runs.last().is_some_and(|run| run.info.is_remote) => {
+                "another machine is still running it, or it was killed there".to_owned()
+            }
             Some(None) if liveness == Liveness::Live => "it is still running".to_owned(),
             Some(None) => "the runner died; `ralph loop` resumes it".to_owned(),
             None => "there has been no run yet".to_owned(),
         };
         let rows = Row::all(backlog, history, liveness, 0);
         let stories: Vec<_> = rows.iter().map(|row| Story::of(row, history)).collect();
-        let unpushed = runs.last().and_then(|run| run.unpushed.as_ref());
+        let mut alerts = Vec::from_iter(runs.last().and_then(|run| run.unpushed.clone()));
+        let mut worth_reading = worth_reading(&stories);
+        if let Some((merge, end)) = last_merge(backlog, history) {
+            match end.commit {
+                None => alerts.push(format!(
+                    "The default branch is not merged in: {}. `ralph sync` tries again.",
+                    end.verdict
+                )),
+                Some(_) if merge.agent.is_empty() => {}
+                Some(commit) => worth_reading.insert(
+                    0,
+                    WorthReading {
+                        id: end.story.id.clone(),
+                        commit: commit.short(),
+                        why: "an agent mended this merge of the default branch".to_owned(),
+                    },
+                ),
+            }
+        }
         Self {
             title: title(backlog),
             branch: runs
@@ -228,8 +250,11 @@ impl Morning {
             cost: usage.show_cost(),
             done: backlog.count(Standing::Done),
             wanted: backlog.wanted(),
-            unpushed: unpushed.map(|why| text::one_line(why, 1000)),
-            worth_reading: worth_reading(&stories),
+            alerts: alerts
+                .iter()
+                .map(|alert| text::one_line(&alert.replace("\nhint: ", "; "), 1000))
+                .collect(),
+            worth_reading,
             stories,
             images: BTreeMap::new(),
             flaky: flaky_tests(runs),
@@ -301,13 +326,29 @@ impl Morning {
     }
 }
 
+/// The latest attempt at merging the default branch, in the last run or since.
+fn last_merge<'a>(
+    backlog: &Backlog,
+    history: &'a History,
+) -> Option<(&'a AttemptRecord, &'a AttemptFinished)> {
+    let is_merge = |attempt: &&AttemptRecord| {
+        let story = &attempt.start.story;
+        story.id == crate::run::SYNC_ID && backlog.with_key(&story.key).is_none()
+    };
+    let recent = history
+        .attempts
+        .range(summary::first_attempt_of_last_run(history)..);
+    let merge = recent.map(|(_, attempt)| attempt).rfind(is_merge)?;
+    Some((merge, merge.end.as_ref()?))
+}
+
 fn worth_reading(stories: &[Story]) -> Vec<WorthReading> {
     let mut landed: Vec<_> = stories
         .iter()
         .filter_map(|story| Some((story, story.landed.as_ref()?)))
         .collect();
-    landed.retain(|(_, landed)| landed.concern > 0);
-    landed.sort_by_key(|(story, landed)| Reverse((story.is_new, landed.concern)));
+    landed.retain(|(story, landed)| story.is_new && landed.concern > 0);
+    landed.sort_by_key(|(_, landed)| Reverse(landed.concern));
     let describe = |(story, landed): (&Story, &Landed)| WorthReading {
         id: story.id.clone(),
         commit: landed.commit.clone(),

@@ -19,6 +19,10 @@ const LONGEST_TITLE: usize = 60;
 pub struct Row<'a> {
     pub status: Status<'a>,
     pub attempts: Vec<&'a AttemptRecord>,
+    /// What its agent asked, while it waits for an answer.
+    pub questions: Vec<String>,
+    /// What a command needs in order to reach the next run.
+    flag: &'static str,
 }
 
 impl<'a> Row<'a> {
@@ -35,7 +39,15 @@ impl<'a> Row<'a> {
                 .get(&status.story.key)
                 .into_iter()
                 .flat_map(|record| &record.attempts);
+            let is_nightly = history.runs.last().is_some_and(|run| run.info.pushes);
             Row {
+                questions: match status.state {
+                    State::Parked if !status.is_dependent => {
+                        history.questions_of(&status.story.key)
+                    }
+                    _ => Vec::new(),
+                },
+                flag: if is_nightly { " --push" } else { "" },
                 attempts: ids
                     .filter(|id| **id >= first)
                     .filter_map(|id| history.attempts.get(id))
@@ -88,23 +100,17 @@ impl<'a> Row<'a> {
             .filter(|_| self.status.state != State::Done)
     }
 
-    /// What its agent asked, while it waits for an answer.
-    pub fn questions(&self) -> &'a [String] {
-        match self.ends().next_back() {
-            Some(end) if self.status.state == State::Parked => &end.description.questions,
-            _ => &[],
-        }
-    }
-
     /// What the user can run to let it go on, unless it only waits for another story.
     pub fn remedy(&self) -> Option<String> {
-        let id = text::quoted(&self.status.story.id);
+        let (id, flag) = (text::quoted(&self.status.story.id), self.flag);
         match self.status.state {
             _ if self.status.is_dependent => None,
-            _ if !self.questions().is_empty() => {
-                Some(format!("ralph story answer {id} \"YOUR ANSWER\""))
+            _ if !self.questions.is_empty() => {
+                Some(format!("ralph story answer {id} \"YOUR ANSWER\"{flag}"))
             }
-            State::Parked | State::Skipped => Some(format!("ralph story retry {id} && ralph loop")),
+            State::Parked | State::Skipped => {
+                Some(format!("ralph story retry {id} && ralph loop{flag}"))
+            }
             _ => None,
         }
     }
@@ -136,7 +142,7 @@ impl<'a> Row<'a> {
 
         let mut lines = vec![cells];
         let mut note = |label: &str, text: &str| lines.push(vec![format!("    {label}: {text}")]);
-        let questions = self.questions();
+        let questions = &self.questions;
         for question in questions {
             note("asks", question);
         }

@@ -46,6 +46,7 @@ use dispatcher::Dispatcher;
 pub use preview::{preview, rehearse, workspace_like_checkout};
 pub use recovery::recover;
 pub use start::{branch_for, obstacles};
+pub use sync::SYNC_ID;
 use worker::{Message, Run};
 
 /// The stories that a run takes on.

@@ -63,7 +63,7 @@ fn note_death(reporter: &Reporter, record: &CrashRecord, run: Option<&RunInfo>) 
         let unfinished = history
             .runs
             .last()
-            .filter(|run| run.stop.is_none() && !run.crashed);
+            .filter(|run| run.is_open() && !run.info.is_remote);
         unfinished.map(|run| run.ended)
     });
     let Some(last_event) = last_event else {

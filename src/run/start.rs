@@ -135,6 +135,12 @@ pub fn reach_branch(
     if !settings.worktree {
         changed.ensure_only_own()?;
     }
+    // Otherwise the stories that a nightly run has landed would be done again.
+    if let Some(theirs) = repo.newer_on_remote(branch)?
+        && (repo.is_on(branch)? || repo.checkout_on(branch)?.is_none())
+    {
+        repo.catch_up(branch, theirs)?;
+    }
     if repo.is_on(branch)? {
         return Ok(());
     }

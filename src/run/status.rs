@@ -109,8 +109,11 @@ pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> 
     }
     let mut backlog = Backlog::load(prd)?;
     let tip = match backlog.branch() {
-        Some(branch) if !repo.is_on(branch)? => repo.tip_here_or_remote(branch)?,
-        _ => None,
+        Some(branch) => match repo.newer_on_remote(branch)? {
+            None if !repo.is_on(branch)? => repo.tip_here_or_remote(branch)?,
+            newer => newer,
+        },
+        None => None,
     };
     let Some(tip) = tip else { return Ok(backlog) };
     let Some(on_branch) = RunnerFiles::locate(repo, prd)?.backlog_at(Some(tip))? else {

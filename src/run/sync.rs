@@ -14,6 +14,9 @@ use crate::git::{Copies, Repo, Trunk};
 use crate::memory::{patterns, progress};
 use crate::model::{ObjectId, Work, text};
 
+/// What the merge is called, wherever a story's id is shown.
+pub const SYNC_ID: &str = "sync";
+
 /// A search for a squash looks at this many of the latest commits, on the trunk and on the branch.
 const SEARCHED_ON_TRUNK: usize = 30;
 const SEARCHED_ON_BRANCH: usize = 200;
@@ -73,7 +76,7 @@ impl Lag {
     pub fn story(&self, branch: &str) -> Result<Story> {
         let Trunk { name, tip } = &self.trunk;
         let backlog = Backlog::of_one(UserStory {
-            id: "sync".to_owned(),
+            id: SYNC_ID.to_owned(),
             title: format!("Merge {name} into {branch}"),
             description: format!(
                 "The runner has merged {name}, at {tip}, into the files. Resolve its conflicts and \

@@ -291,7 +291,7 @@ fn fewer_tokens_are_confirmed_only_at_the_same_pass_rate() {
 }
 
 #[test]
-fn a_budget_too_small_to_search_concludes_nothing_and_is_not_paid_again() {
+fn a_budget_that_cannot_work_is_refused_before_any_of_it_is_spent() {
     let world = World::with_bench(25);
     cast(
         world.configure("prices = { per_call = 1 }"),
@@ -301,8 +301,9 @@ fn a_budget_too_small_to_search_concludes_nothing_and_is_not_paid_again() {
     );
     world
         .ralph("evolve -y --rounds 1 --max-cost 30")
-        .exits(3)
-        .says("too small to try a candidate");
+        .exits(2)
+        .says("--max-cost of at least");
+    assert_eq!(worker_calls(&world), 0);
     world
         .ralph("evolve -y --rounds 1 --max-cost 900 --jobs 3")
         .exits(0)
@@ -323,22 +324,6 @@ fn a_budget_too_small_to_search_concludes_nothing_and_is_not_paid_again() {
         "../../../shared"
     );
     assert!(world.read("../shared/SKILL.md").contains("A newer rule."));
-}
-
-#[test]
-fn a_budget_that_cannot_work_is_refused_before_any_of_it_is_spent() {
-    let world = World::with_bench(9);
-    cast(
-        world.configure("prices = { per_call = 1.0 }"),
-        WORKER,
-        READS_TRACES,
-        ":",
-    );
-    world
-        .ralph("evolve -y --max-cost 10")
-        .exits(2)
-        .says("--max-cost of at least");
-    assert_eq!(worker_calls(&world), 0);
 }
 
 #[test]

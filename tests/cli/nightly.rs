@@ -352,3 +352,29 @@ fn only_this_branchs_records_are_pushed_and_secrets_are_masked() {
         .says("Log in with")
         .never_says("made-up");
 }
+
+#[test]
+fn a_laptop_reads_and_answers_a_night_that_is_still_going_on() {
+    let world = World::with(&equals(2));
+    let waits =
+        "[ $ID = S2 ] && { touch $OUT/hanging; until [ -e $OUT/go ]; do sleep 0.05; done; }";
+    hosted(world.agent(&format!("{waits}\n{ASKS}")));
+    world.sh("git clone -q ../remote ../laptop");
+    let on_laptop = |arguments: &str| world.sh(&format!("cd ../laptop; {RALPH} {arguments} 2>&1"));
+    let night = world.start_hanging("--push");
+    eventually("the question", || {
+        on_laptop("report --pull").contains("answer S1 \"YOUR ANSWER\" --push")
+    });
+    on_laptop("story answer S1 in euros --push");
+    let said = on_laptop("story add Later");
+    assert!(!said.contains("died"), "{said}");
+    world.sh("git -C ../laptop checkout -q prd.json; git -C ../laptop branch ralph/work; touch ../out/go");
+    night.finish().never_says("cannot push");
+    world.ralph("loop --push").exits(0);
+
+    assert!(on_laptop("status --pull").contains("2 of 2 done"));
+    assert!(on_laptop("report").contains("Did S2."));
+    let calls = world.calls();
+    on_laptop("loop");
+    assert_eq!(world.calls(), calls);
+}

@@ -66,6 +66,7 @@ fn a_conflict_goes_to_an_agent_and_markers_do_not_land() {
     assert_merged(&world);
     assert_eq!(world.read("README"), "both\n");
     assert_eq!(world.calls().last().unwrap(), "review sync");
+    world.ralph("report").says("an agent mended this merge");
 }
 
 #[test]

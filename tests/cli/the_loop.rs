@@ -345,7 +345,7 @@ fn a_cap_that_is_no_amount_is_refused_wherever_it_is_given() {
             .agent("work; claim")
             .ralph(&format!("loop --max-cost {amount}"))
             .exits(2)
-            .says("dollars");
+            .says("an amount");
         world
             .configure(&format!("max_cost = {amount}"))
             .ralph("loop")

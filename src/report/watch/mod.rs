@@ -160,7 +160,7 @@ fn content(pane: Pane, row: &Row, evidence: &Evidence) -> String {
             }
             page += &format!("\n{}", row.reason().unwrap_or_default());
             page.extend(
-                row.questions()
+                row.questions
                     .iter()
                     .map(|question| format!("\n\nIt asks: {question}")),
             );

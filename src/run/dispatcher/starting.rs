@@ -57,9 +57,11 @@ impl Dispatcher<'_, '_> {
             sandbox: context.backend().to_string(),
             terms: context.terms()?,
             jobs: settings.jobs,
-            total: backlog.stories().len(),
+            total: backlog.wanted(),
             done: backlog.count(Standing::Done),
             only_syncs: self.scope == Scope::Sync,
+            pushes: settings.pushes(),
+            is_remote: false,
         }))?;
         if let Some((id, name)) = backlog
             .open()

@@ -40,20 +40,6 @@ pub struct Remote {
     hook: PrePush,
 }
 
-fn catch_up(repo: &Repo, branch: &str, theirs: ObjectId) -> Result<()> {
-    if let Some(ours) = repo.tip(branch)? {
-        if repo.reaches(ours, theirs)? {
-            return Ok(());
-        }
-        ensure!(
-            repo.reaches(theirs, ours)?,
-            Problem::new(format!("{branch} has diverged from {REMOTE}'s"))
-                .hint("merge or rebase it; ralph never forces a push")
-        );
-    }
-    repo.catch_up(branch, theirs)
-}
-
 /// There a push opens the merge request, and `gh` is of no use.
 pub fn is_on_gitlab() -> bool {
     std::env::var_os("GITLAB_CI").is_some()
@@ -73,8 +59,9 @@ pub fn unpushable_paths() -> Vec<String> {
 }
 
 impl Remote {
-    /// Brings the branch and the journal up to the remote's. A remote that cannot be reached is found before an agent is paid.
-    pub fn pull(
+    /// Brings the journal up to the remote's, and moves no branch of the user's.
+    /// A remote that cannot be reached is found before an agent is paid.
+    pub fn fetch(
         settings: &Settings,
         repo: &Arc<Repo>,
         prd: PathBuf,
@@ -100,9 +87,8 @@ impl Remote {
             None => None,
         };
         let theirs = repo.fetch(&listing, &head, &format!("refs/remotes/{REMOTE}/{branch}"))?;
-        if let Some(theirs) = theirs {
+        if theirs.is_some() {
             repo.deepen()?;
-            catch_up(repo, &branch, theirs)?;
         }
         let records = repo.fetch(&listing, &records, &records)?;
         records::take_in(repo, records, journal)?;
@@ -122,6 +108,27 @@ impl Remote {
             },
             hook: PrePush::new(settings, repo),
         })
+    }
+
+    /// Brings the branch up to the remote's, for a run to go on from.
+    pub fn catch_up(&self) -> Result<()> {
+        let (repo, branch) = (&self.repo, &self.branch);
+        let Some(theirs) = self.pushed else {
+            return Ok(());
+        };
+        if let Some(ours) = repo.tip(branch)? {
+            if repo.reaches(ours, theirs)? {
+                return Ok(());
+            }
+            ensure!(
+                repo.reaches(theirs, ours)?,
+                Problem::new(format!("{branch} has diverged from {REMOTE}'s")).hint(
+                    "merge or rebase it, since ralph never forces a push; \
+                     or delete it here, if its work has been merged already"
+                )
+            );
+        }
+        repo.catch_up(branch, theirs)
     }
 
     /// Pushes whenever an attempt has ended, until the sender of `run_is_over` is dropped.

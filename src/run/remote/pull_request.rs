@@ -319,8 +319,9 @@ struct Command<'a> {
 impl<'a> Command<'a> {
     /// It must start the comment, so that quoting one gives no order.
     fn parse(body: &'a str) -> Option<Self> {
-        let pattern =
-            regex!(r"(?s)^[\s`]*ralph story (answer|rework|drop) +(\S+?)`*(?:\s+(.*?))?[\s`]*$");
+        let pattern = regex!(
+            r"(?s)^[\s`]*ralph story (answer|rework|drop) +(\S+?)`*(?:\s+(.*?))??(?: --push)?[\s`]*$"
+        );
         let found = pattern.captures(body)?;
         let part = |group| found.get(group).map_or("", |part| unquoted(part.as_str()));
         Some(Self {
@@ -387,6 +388,10 @@ mod tests {
             "rework|#2|green"
         );
         assert_eq!(read("```\nralph story drop S1\n```").unwrap(), "drop|S1|");
+        assert_eq!(
+            read("ralph story answer S3 'no' --push").unwrap(),
+            "answer|S3|no"
+        );
         assert_eq!(read("> ralph story drop S1"), None);
         assert_eq!(read("Do not run ralph story drop S1"), None);
     }

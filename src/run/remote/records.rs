@@ -26,7 +26,23 @@ pub(super) fn take_in(repo: &Repo, records: Option<ObjectId>, journal: &Journal)
 }
 
 impl Remote {
+    /// Someone may have pushed a reply since. It is taken in first, and a live run then sees it.
     pub fn push_records(&mut self, journal: &Journal) -> Result<()> {
+        loop {
+            let Err(refusal) = self.push_own_records(journal) else {
+                return Ok(());
+            };
+            let name = reference(&self.branch);
+            let listing = self.repo.list_remote(&[&name])?;
+            if listing.tip_of(&name)? == self.records {
+                return Err(refusal);
+            }
+            self.records = self.repo.fetch(&listing, &name, &name)?;
+            take_in(&self.repo, self.records, journal)?;
+        }
+    }
+
+    fn push_own_records(&mut self, journal: &Journal) -> Result<()> {
         journal.refresh()?;
         let backlog = status::backlog_with_queue(Some(&self.repo), &self.prd, journal)?;
         let keys: HashSet<_> = backlog
