@@ -3,7 +3,7 @@
     cargo build --release && python3 benches/workspace.py TARGET [NODE_MODULES]
 
 TARGET is any Cargo build folder. NODE_MODULES is copied in as often as it takes to reach 50,000 files;
-without it, small files are made up. 
+without it, small files are made up.
 The time is for a whole `ralph loop` on a finished backlog, which fills the workspace and runs one check there.
 """
 

@@ -47,6 +47,23 @@ impl Projects {
         projects
     }
 
+    /// Notes that `file` now `exists`, or not, which saves a walk through a large repository.
+    /// Returns false if it may change what the projects are, or which files count.
+    pub fn follow(&mut self, file: &Path, exists: bool) -> bool {
+        let is_in_known_folder = file
+            .parent()
+            .is_some_and(|folder| self.below(folder).next().is_some());
+        if super::is_manifest(file) || file.ends_with(".gitignore") || !is_in_known_folder {
+            return false;
+        }
+        if exists {
+            self.files.insert(file.to_owned());
+        } else {
+            self.files.remove(file);
+        }
+        true
+    }
+
     /// The project that the user is in. Empty for the whole repository.
     pub fn focus(&self) -> &Path {
         &self.focus

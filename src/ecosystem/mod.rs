@@ -192,7 +192,10 @@ impl Install {
 
 /// The `setup` command, or else the installs that the projects at `root` call for.
 pub fn installs(settings: &Settings, root: &Path) -> Vec<Install> {
-    let projects = Projects::find(root, &settings.project_folder);
+    installs_of(settings, &Projects::find(root, &settings.project_folder))
+}
+
+pub fn installs_of(settings: &Settings, projects: &Projects) -> Vec<Install> {
     match &settings.setup {
         Some(command) => vec![Install {
             command: command.clone(),

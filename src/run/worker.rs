@@ -286,7 +286,7 @@ impl Worker {
 }
 
 impl Position {
-    fn head(&self) -> Head {
+    pub fn head(&self) -> Head {
         Head {
             branch: self.branch.clone(),
             commit: self.state.commit,

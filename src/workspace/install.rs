@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Workspace;
 use crate::config::Settings;
 use crate::context::{AttemptContext, file};
-use crate::ecosystem::{Install, installs};
+use crate::ecosystem::{self, Install, Projects, installs};
 use crate::git::{Change, Staging};
 use crate::model::{Cause, Event, ObjectId, Problem, Verdict, files, fingerprint, text};
 use crate::process::sandbox::Access;
@@ -110,6 +110,11 @@ pub(super) fn manifests_in(settings: &Settings, checkout: &Path) -> Result<BTree
 
 /// What the user of a checkout should do about `changes`, if they are to a project's dependencies.
 pub fn install_command(settings: &Settings, checkout: &Path, changes: &[Change]) -> Option<String> {
+    let is_package_file =
+        |it: &Change| ecosystem::is_manifest(&it.path) || ecosystem::is_lock_file(&it.path);
+    if !changes.iter().any(is_package_file) {
+        return None;
+    }
     // A tool that keeps its packages elsewhere fetches them by itself.
     let is_outdated = |install: &Install| {
         (install.fills.is_some() || settings.setup.is_some())
@@ -151,6 +156,24 @@ impl Workspace {
         self.run_installs(attempt, Manifests::OfStory)
     }
 
+    fn installs(&mut self, settings: &Settings) -> Result<Vec<Install>> {
+        let mut current = None;
+        if let Some((tree, mut projects)) = self.projects.take() {
+            let changes = self.repo().changes(tree, self.tree())?;
+            if changes
+                .iter()
+                .all(|it| projects.follow(&it.path, it.new.is_some()))
+            {
+                current = Some(projects);
+            }
+        }
+        let projects =
+            current.unwrap_or_else(|| Projects::find(self.dir(), &settings.project_folder));
+        let installs = ecosystem::installs_of(settings, &projects);
+        self.projects = Some((self.tree(), projects));
+        Ok(installs)
+    }
+
     /// Runs each install that has not yet run on these manifests, unless the checkout's dependencies fit them.
     fn run_installs(
         &mut self,
@@ -169,7 +192,7 @@ impl Workspace {
         }
         let mut records = self.install_records();
         let mut due = Vec::new();
-        for install in installs(&context.settings, self.dir()) {
+        for install in self.installs(&context.settings)? {
             let inputs = inputs_of(&install, self.dir())?;
             if self.has_checkouts_dependencies(&install, &inputs) {
                 records.insert(

@@ -27,6 +27,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::context::AttemptContext;
+use crate::ecosystem::Projects;
 use crate::git::{Head, Repo, Staging};
 use crate::model::{ObjectId, files, text};
 pub use checkpoint::Checkpoint;
@@ -57,6 +58,8 @@ pub struct Workspace {
     mirror: Mirror,
     /// Names the manifests that the dependencies were last installed for.
     installed_for: String,
+    /// As they were found in this tree.
+    projects: Option<(ObjectId, Projects)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -157,12 +157,15 @@ impl Workspace {
     }
 
     /// What someone else would get of `tree`: no ignored file, and nothing installed yet.
-    pub fn clean_clone(attempt: &AttemptContext, tree: ObjectId) -> Result<Self> {
+    pub fn clean_clone(attempt: &AttemptContext, head: Head, tree: ObjectId) -> Result<Self> {
         let repo = &attempt.context.repo;
-        let workspace = Self::scratch(attempt, "clone", repo, tree, &IgnoredFiles::none())?;
+        let scratch = scratch_folder(attempt, "clone")?;
+        let home = Home::new(repo, scratch.join("workspace"));
+        let mut workspace = Self::open(attempt.context, repo, home, scratch, Lifetime::Scratch)?;
         if !workspace.stands_in_for_checkout() {
             workspace.home.link_neighbours(&repo.root)?;
         }
+        workspace.reset(head, tree, &IgnoredFiles::none())?;
         Ok(workspace)
     }
 
@@ -230,6 +233,7 @@ impl Workspace {
             submodules: Vec::new(),
             originals: IgnoredFiles::none(),
             installed_for: String::new(),
+            projects: None,
             moved_caches: crate::process::home::moved_caches(&context.policy, context.backend()),
             home,
             scratch,

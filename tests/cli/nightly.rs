@@ -373,7 +373,7 @@ fn a_laptop_reads_and_answers_a_night_that_is_still_going_on() {
     world.ralph("loop --push").exits(0);
 
     assert!(on_laptop("status --pull").contains("2 of 2 done"));
-    assert!(on_laptop("report").contains("Did S2."));
+    assert!(on_laptop("report --markdown -").contains("Did S2."));
     let calls = world.calls();
     on_laptop("loop");
     assert_eq!(world.calls(), calls);
