@@ -323,10 +323,10 @@ impl Validation<'_> {
         if task.verify.is_empty() && before.opaque().next().is_some() {
             return Ok(Err("the checks fail on the solution"));
         }
-        let ran_a_test = before.0.iter().any(|outcome| outcome.results.ran_tests());
-        if task.verify.is_empty() && before.red().next().is_some() && !ran_a_test {
+        let has_a_pass = before.0.iter().any(|outcome| outcome.results.has_a_pass());
+        if task.verify.is_empty() && before.red().next().is_some() && !has_a_pass {
             return Ok(Err(
-                "no test can be loaded, even with the solution; give `--setup` what they need",
+                "no test passes even with the solution, so the environment is broken; see `--setup`",
             ));
         }
         task.checks

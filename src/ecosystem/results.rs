@@ -59,10 +59,13 @@ pub struct Results {
 impl Results {
     /// Whether any test got as far as to pass or to fail.
     pub fn ran_tests(&self) -> bool {
-        self.passes.is_some_and(|passes| passes > 0)
-            || !self.passing.is_empty()
+        self.has_a_pass()
             || !self.reported.is_empty()
             || self.failing.iter().any(|test| !test.name.is_empty())
+    }
+
+    pub fn has_a_pass(&self) -> bool {
+        self.passes.is_some_and(|passes| passes > 0) || !self.passing.is_empty()
     }
 
     pub fn names_a_failure(&self) -> bool {

@@ -123,7 +123,7 @@ fn an_npm_history_with_a_set_up_command() {
     world
         .ralph("bench build --limit 1")
         .exits(2)
-        .says("the checks fail on the solution");
+        .says("the environment is broken");
     world
         .ralph("bench build --jobs 2 --setup 'mkdir -p node_modules; echo module.exports=1 >node_modules/one.js'")
         .exits(0)
@@ -409,5 +409,5 @@ fn tests_that_cannot_load_are_reported_as_a_broken_environment() {
         .write("app.py", "x = 1")
         .write("tests/test_app.py", "assert x == 1");
     world.sh("git add -A; git commit -qm 'Set x to one'");
-    world.ralph("bench build").says("no test can be loaded");
+    world.ralph("bench build").says("the environment is broken");
 }
