@@ -84,7 +84,8 @@ pub fn with_bodies(messages: &[String], description: &Description) -> Vec<String
     }
     let mut both = Vec::new();
     for message in messages {
-        both.push(message.replacen("\n\n", &format!("\n\n{body}"), 1));
+        let (start, trailers) = message.rsplit_once("\n\n").unwrap_or((message, ""));
+        both.push(format!("{start}\n\n{body}{trailers}"));
         both.push(message.clone());
     }
     both.dedup();

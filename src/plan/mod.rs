@@ -46,8 +46,18 @@ impl<'a> Planner<'a> {
         &mut self,
         step: &str,
         skill: &str,
-        mut values: Value,
+        values: Value,
         accept: impl Fn(&str) -> Result<T>,
+    ) -> Result<T> {
+        self.ask_for_reply(step, skill, values, |reply| accept(&reply.note))
+    }
+
+    fn ask_for_reply<T>(
+        &mut self,
+        step: &str,
+        skill: &str,
+        mut values: Value,
+        accept: impl Fn(&Reply) -> Result<T>,
     ) -> Result<T> {
         let context = self.attempt.context;
         values["skill"] = Skill::installed(&context.repo.root, skill)?.body().into();
@@ -57,12 +67,11 @@ impl<'a> Planner<'a> {
         (values["step"], values["rejected"]) = (step.into(), Value::Null);
         for _ in 0..TRIES {
             let prompt = Reply::defused(&template::render("prompts/plan.md", &values)?);
-            let answer = self
+            let reply = self
                 .attempt
                 .call(&mut self.workspace, &Call::new(Role::Plan, &prompt))?
-                .reply
-                .note;
-            match accept(&answer) {
+                .reply;
+            match accept(&reply) {
                 Ok(accepted) => return Ok(accepted),
                 Err(error) => {
                     // A hint is for a person, and this goes to the agent.
@@ -75,7 +84,7 @@ impl<'a> Planner<'a> {
                     context
                         .reporter
                         .notice(format!("the agent's answer cannot be used: {why}"))?;
-                    values["rejected"] = json!({"why": why, "answer": answer});
+                    values["rejected"] = json!({"why": why, "answer": reply.note});
                 }
             }
         }
@@ -88,14 +97,14 @@ impl<'a> Planner<'a> {
     }
 
     pub fn questions(&mut self, idea: &str) -> Result<Vec<String>> {
-        let found = |answer: &str| {
-            Ok(regex!(r"(?s)<question>(.*?)</question>")
-                .captures_iter(answer)
-                .take(MOST_QUESTIONS)
-                .map(|it| it[1].trim().to_owned())
-                .collect())
+        let found = |reply: &Reply| {
+            // Those that share their line with other words are still in the note.
+            let inline = regex!(r"(?s)<question>(.*?)</question>").captures_iter(&reply.note);
+            let inline = inline.map(|found| found[1].trim().to_owned());
+            let all = reply.questions.iter().cloned().chain(inline);
+            Ok(all.take(MOST_QUESTIONS).collect())
         };
-        self.ask("questions", "prd", json!({"material": idea}), found)
+        self.ask_for_reply("questions", "prd", json!({"material": idea}), found)
     }
 
     /// A PRD in Markdown.

@@ -266,7 +266,7 @@ fn a_dependency_that_one_story_adds_reaches_every_worker() {
         .set("npm_config_offline", "true")
         .ralph("loop --jobs 2 --review never")
         .exits(0)
-        .says("runs `npm install");
+        .says("install: npm install");
     assert!(world.has("S2.txt") && world.has("S3.txt") && !world.has("package-lock.json"));
 }
 

@@ -203,6 +203,7 @@ fn floods_of_output_take_little_memory_and_disk() {
             ran.exits(i32::from(flags.contains("claude")));
             world.ralph("story retry --all");
         }
-        assert_eq!(world.sh("find .git/ralph -size +17M"), "");
+        // A log keeps its first 15 MB, and the last megabyte of each of a failing check's three runs.
+        assert_eq!(world.sh("find .git/ralph -size +19M"), "");
     }
 }
