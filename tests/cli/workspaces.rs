@@ -288,6 +288,11 @@ fn later_stories_get_what_landed_stories_installed_or_migrated_and_nothing_of_fa
         all[1]["dependsOn"] = json!(["S1"]);
         all[3]["dependsOn"] = json!(["S3"]);
         let world = World::with(&all);
+        // A package that no manifest names would be removed.
+        world.write(
+            "package.json",
+            r#"{"bundleDependencies": ["S1", "S2", "S3"]}"#,
+        );
         world.write(".gitignore", "dev.db\nnode_modules\n").commit();
         world
             .write("dev.db", "\0users\n")
@@ -319,8 +324,14 @@ fn later_stories_get_what_landed_stories_installed_or_migrated_and_nothing_of_fa
 #[test]
 fn a_run_says_when_to_install_or_migrate_in_the_checkout() {
     let world = World::new(1);
-    world.write("web/package.json", "{}").commit();
-    world.agent("echo '{\"name\":\"x\"}' >web/package.json; mkdir migrations; touch migrations/1.sql; claim");
+    world
+        .write("web/package.json", "{}")
+        .write("web/x/package.json", "{}")
+        .commit();
+    let adds_a_package = r#"echo '{"dependencies": {"x": "file:x"}}' >web/package.json"#;
+    world.set("npm_config_offline", "true").agent(&format!(
+        "{adds_a_package}; mkdir migrations; touch migrations/1.sql; claim"
+    ));
     world
         .ralph("loop")
         .exits(0)
