@@ -328,7 +328,7 @@ fn a_run_says_when_to_install_or_migrate_in_the_checkout() {
         .write("web/package.json", "{}")
         .write("web/x/package.json", "{}")
         .commit();
-    let adds_a_package = r#"echo '{"dependencies": {"x": "file:x"}}' >web/package.json"#;
+    let adds_a_package = r#"echo '{"scripts": {"test": "node --test"}, "dependencies": {"x": "file:x"}}' >web/package.json"#;
     world.set("npm_config_offline", "true").agent(&format!(
         "{adds_a_package}; mkdir migrations; touch migrations/1.sql; claim"
     ));
