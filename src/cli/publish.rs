@@ -64,18 +64,18 @@ pub struct PullFlag {
 }
 
 impl PullFlag {
-    /// The journal and the backlog to show. Says so if another machine may know more.
-    pub fn read(&self, project: &Project, output: Output) -> Result<(Journal, Backlog)> {
-        let journal = project.journal()?;
+    /// The backlog to show, once `journal` has taken in what was asked for.
+    /// Says so if another machine may know more.
+    pub fn backlog(&self, project: &Project, journal: &Journal, output: Output) -> Result<Backlog> {
         if self.pull {
-            project.fetch(&journal)?;
+            project.fetch(journal)?;
         }
-        let backlog = project.backlog(&journal)?;
-        if !self.pull && output == Output::Text && project.has_remote_runs(&journal, &backlog)? {
+        let backlog = project.backlog(journal)?;
+        if !self.pull && output == Output::Text && project.has_remote_runs(journal, &backlog)? {
             print_error(
                 "note: this may be out of date; `--pull` fetches what nightly runs have pushed",
             );
         }
-        Ok((journal, backlog))
+        Ok(backlog)
     }
 }

@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(experiment) = chosen_evolution(&journal, args.subject.as_deref())? {
         return deliver(args, |format| evolution::render(&experiment, format));
     }
-    let (journal, backlog) = args.pull.read(&project, Output::Text)?;
+    let backlog = args.pull.backlog(&project, &journal, Output::Text)?;
     let morning = journal.history(|history| {
         let morning = Morning::of(&backlog, history, project.liveness());
         if args.html.is_none() {

@@ -22,8 +22,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let project = Project::open(&args.prd)?;
-    let (journal, backlog) = args.pull.read(
+    let journal = project.journal()?;
+    let backlog = args.pull.backlog(
         &project,
+        &journal,
         if args.json {
             Output::Json
         } else {

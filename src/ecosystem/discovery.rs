@@ -84,8 +84,7 @@ impl Projects {
 
     /// Every manifest and lock file.
     pub fn package_files(&self) -> Vec<PathBuf> {
-        let is_package_file =
-            |path: &&PathBuf| super::is_manifest(path) || super::is_lock_file(path);
+        let is_package_file = |path: &&PathBuf| super::is_package_file(path);
         self.files.iter().filter(is_package_file).cloned().collect()
     }
 

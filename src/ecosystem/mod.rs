@@ -195,6 +195,11 @@ pub fn installs(settings: &Settings, root: &Path) -> Vec<Install> {
     installs_of(settings, &Projects::find(root, &settings.project_folder))
 }
 
+/// A manifest or a lock file.
+pub fn is_package_file(path: &Path) -> bool {
+    is_manifest(path) || is_lock_file(path)
+}
+
 pub fn installs_of(settings: &Settings, projects: &Projects) -> Vec<Install> {
     match &settings.setup {
         Some(command) => vec![Install {

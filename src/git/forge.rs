@@ -10,6 +10,11 @@ use crate::model::{ObjectId, regex};
 
 pub const REMOTE: &str = "origin";
 
+/// The ref that holds the remote's `branch`, as it was last fetched.
+pub fn fetched_ref(branch: &str) -> String {
+    format!("refs/remotes/{REMOTE}/{branch}")
+}
+
 pub fn gh(dir: &Path, arguments: &[&str], input: &str) -> Result<String> {
     let command = duct::cmd("gh", arguments)
         .dir(dir)
@@ -102,9 +107,9 @@ impl Repo {
 
     /// Also notes that `name` is the remote's default branch, which a CI service's clone does not.
     pub fn fetch_trunk(&self, name: String) -> Result<Trunk> {
-        let copy = format!("refs/remotes/{REMOTE}/{name}");
+        let copy = fetched_ref(&name);
         let tip = self.fetch_to(&format!("refs/heads/{name}"), &copy)?;
-        let head = format!("refs/remotes/{REMOTE}/HEAD");
+        let head = fetched_ref("HEAD");
         self.git().args(["symbolic-ref", &head, &copy]).run()?;
         Ok(Trunk { name, tip })
     }

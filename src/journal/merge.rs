@@ -99,13 +99,18 @@ fn lines(journal: &[u8]) -> Vec<Value> {
         .collect()
 }
 
+/// The key of the story that a record is about, if it is about one.
+pub(super) fn story_key(line: &Value) -> Option<&str> {
+    let of_amendment = line["amendment"]["story"]["key"].as_str();
+    line["story"]["key"].as_str().or(of_amendment)
+}
+
 /// The same for one record in any copy, whatever number its attempt has there, and whatever was masked in it.
 fn identity(line: &Value) -> String {
-    let story = [&line["story"]["key"], &line["amendment"]["story"]["key"]];
     json!([
         line["at"],
         line["type"],
-        story,
+        story_key(line),
         line["role"],
         line["skill"]["key"]
     ])

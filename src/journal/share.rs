@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Journal;
+use super::merge::story_key;
 
 impl Journal {
     /// The records of the runs on `branch`, and what was said between runs of the stories with these `keys`.
@@ -25,8 +26,7 @@ impl Journal {
             if is_start(&line) {
                 is_run_ours = Some(line["branch"] == branch);
             }
-            let story = [&line["story"]["key"], &line["amendment"]["story"]["key"]];
-            let is_ours = match (is_run_ours, story.into_iter().find_map(Value::as_str)) {
+            let is_ours = match (is_run_ours, story_key(line)) {
                 (Some(is_run_ours), _) => is_run_ours,
                 (None, Some(key)) => keys.contains(key),
                 (None, None) => {

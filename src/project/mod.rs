@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::backlog::{self, Backlog};
 use crate::config::Settings;
 use crate::git::Repo;
-use crate::git::forge::REMOTE;
+use crate::git::forge::fetched_ref;
 use crate::journal::{self, Display, Journal, Record, Reporter};
 use crate::model::{Event, files};
 use crate::process::Secrets;
@@ -99,10 +99,7 @@ impl Project {
         };
         let was_here =
             journal.history(|history| history.runs.last().is_some_and(|run| !run.info.is_remote));
-        Ok(!was_here
-            && repo
-                .resolve(&format!("refs/remotes/{REMOTE}/{branch}"))?
-                .is_some())
+        Ok(!was_here && repo.resolve(&fetched_ref(branch))?.is_some())
     }
 
     pub fn secrets(&self) -> Result<Secrets> {

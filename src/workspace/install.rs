@@ -110,9 +110,10 @@ pub(super) fn manifests_in(settings: &Settings, checkout: &Path) -> Result<BTree
 
 /// What the user of a checkout should do about `changes`, if they are to a project's dependencies.
 pub fn install_command(settings: &Settings, checkout: &Path, changes: &[Change]) -> Option<String> {
-    let is_package_file =
-        |it: &Change| ecosystem::is_manifest(&it.path) || ecosystem::is_lock_file(&it.path);
-    if !changes.iter().any(is_package_file) {
+    if !changes
+        .iter()
+        .any(|change| ecosystem::is_package_file(&change.path))
+    {
         return None;
     }
     // A tool that keeps its packages elsewhere fetches them by itself.

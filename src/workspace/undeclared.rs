@@ -49,9 +49,7 @@ impl Workspace {
             let path = &file.path;
             let lists_packages =
                 regex!(r"requirements.*\.(?:txt|in)$|(?:^|/)(?:setup\.(?:py|cfg)|tox\.ini)$");
-            if ecosystem::is_manifest(path)
-                || ecosystem::is_lock_file(path)
-                || lists_packages.is_match(&path.to_string_lossy())
+            if ecosystem::is_package_file(path) || lists_packages.is_match(&path.to_string_lossy())
             {
                 text += &read(&self.dir().join(path));
                 text.push('\n');

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backlog::Backlog;
 use crate::config::Settings;
-use crate::git::forge::REMOTE;
+use crate::git::forge::{REMOTE, fetched_ref};
 use crate::git::{Repo, Trunk};
 use crate::journal::{History, Journal};
 use crate::model::{ObjectId, Problem};
@@ -86,7 +86,7 @@ impl Remote {
             Some(trunk) => Some(repo.fetch_trunk(trunk.name)?),
             None => None,
         };
-        let theirs = repo.fetch(&listing, &head, &format!("refs/remotes/{REMOTE}/{branch}"))?;
+        let theirs = repo.fetch(&listing, &head, &fetched_ref(&branch))?;
         if theirs.is_some() {
             repo.deepen()?;
         }
