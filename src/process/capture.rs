@@ -65,10 +65,12 @@ impl Log {
     pub fn write(&mut self, text: &str) -> Result<()> {
         let (head, rest) = text.as_bytes().split_at(text.len().min(self.room));
         self.room -= head.len();
-        self.tail.extend(rest);
-        let excess = self.tail.len().saturating_sub(LOG_TAIL);
+        // Room is made first, so that the tail never grows past its limit.
+        let kept = &rest[rest.len().saturating_sub(LOG_TAIL)..];
+        let excess = (self.tail.len() + kept.len()).saturating_sub(LOG_TAIL);
         self.tail.drain(..excess);
-        self.dropped += excess;
+        self.tail.extend(kept);
+        self.dropped += excess + rest.len() - kept.len();
         self.put(head)
     }
 
