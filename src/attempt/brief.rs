@@ -21,6 +21,8 @@ pub struct Assignment<'a> {
     pub base: &'a ProjectState,
     /// Where `base` is a change of the runner's own, which has yet to pass.
     pub prepared: Option<&'a Prepared>,
+    /// The ids of the stories whose work is in `base`, and has not landed yet.
+    pub under: &'a [String],
     /// The project's checks on `base`, and how they went there.
     pub checks: &'a [String],
     pub baseline: &'a Baseline,
@@ -31,6 +33,13 @@ pub struct Assignment<'a> {
     /// The story's attempts that did not land, oldest first.
     pub failures: &'a [AttemptFinished],
     pub grader: Grader<'a>,
+}
+
+impl Assignment<'_> {
+    pub(super) fn guard(&self, context: &RunContext) -> Result<Guard> {
+        let repo = &self.files.repo;
+        Guard::new(context, repo, self.base.tree, self.checks, self.story)
+    }
 }
 
 /// What says whether the work is right.
@@ -66,17 +75,10 @@ pub struct Brief {
 
 impl Brief {
     pub fn of(context: &RunContext, assignment: &Assignment) -> Result<Self> {
-        let Assignment {
-            story,
-            files,
-            base,
-            checks,
-            ..
-        } = assignment;
-        let guard = Guard::new(context, &files.repo, base.tree, checks, story)?;
+        let Assignment { files, base, .. } = assignment;
         let mut brief = Self {
             tree: base.tree,
-            guard,
+            guard: assignment.guard(context)?,
             earlier: None,
             account: Account::default(),
             decisions: Vec::new(),
@@ -159,6 +161,7 @@ impl Brief {
             checks,
             baseline,
             protected,
+            under: assignment.under,
             hints: hints.iter().map(|hint| format!("- {hint}")).collect(),
             earlier: self.earlier.as_ref(),
             unfit: self.unfit.as_ref(),

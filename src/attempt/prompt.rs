@@ -1,6 +1,7 @@
 //! The worker's prompt. Its size does not grow with the backlog or the log, and what rarely changes comes first.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -17,6 +18,9 @@ use crate::skill::Skill;
 /// However long a user's own prompt is, memory gets this much.
 const LEAST_MEMORY: usize = 1500;
 
+/// From here on, a worker that runs all of the checks again and again wastes the night.
+const SLOW_CHECKS: Duration = Duration::from_secs(30);
+
 pub struct Prompt<'a> {
     pub instructions: &'a Instructions,
     /// From the library: the best match, then the others.
@@ -29,6 +33,8 @@ pub struct Prompt<'a> {
     pub checks: &'a [String],
     pub baseline: &'a Baseline,
     pub protected: Vec<String>,
+    /// The ids of the stories that it starts on top of, which have not landed yet.
+    pub under: &'a [String],
     pub hints: Vec<String>,
     pub earlier: Option<&'a Earlier>,
     /// What is wrong with the change that the runner has prepared.
@@ -100,6 +106,8 @@ impl Prompt<'_> {
             "prd": self.paths[0], "log": self.paths[1],
             "project": text::one_line(self.backlog.project(), 100), "description": text::one_line(self.backlog.description(), 500),
             "checks": list(self.checks), "protected": list(&self.protected), "red": red.collect::<Vec<_>>(),
+            "checks_take": self.baseline.duration().map(roughly), "checks_are_slow": self.baseline.duration() >= Some(SLOW_CHECKS),
+            "under": text::listing(self.under, ", "),
             "backlog": self.backlog_view(), "hints": text::tail(&self.hints.join("\n"), 1200),
             "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null, "unfit": null,
         });
@@ -180,5 +188,32 @@ impl Prompt<'_> {
             backlog.count(Standing::Done),
             backlog.stories().len()
         )
+    }
+}
+
+/// In round figures, so that the prompt seldom changes for it.
+fn roughly(time: Duration) -> String {
+    match time.as_secs() {
+        0..10 => "under 10 seconds".to_owned(),
+        seconds @ 10..90 => format!("about {} seconds", (seconds + 5) / 10 * 10),
+        seconds => format!("about {} minutes", (seconds + 30) / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_of_the_checks_is_given_in_round_figures() {
+        let words = [0, 14, 46, 90, 1000].map(|seconds| roughly(Duration::from_secs(seconds)));
+        let expected = [
+            "under 10 seconds",
+            "about 10 seconds",
+            "about 50 seconds",
+            "about 2 minutes",
+            "about 17 minutes",
+        ];
+        assert_eq!(words, expected);
     }
 }

@@ -60,6 +60,7 @@ impl<'a> ScratchAttempt<'a> {
             files: &self.files,
             base: &self.base,
             prepared: None,
+            under: &[],
             checks: terms.checks,
             baseline: terms.baseline,
             skill: terms.skill,

@@ -7,6 +7,7 @@ mod outcome;
 mod run;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,16 @@ pub struct Baseline(pub Vec<Outcome>);
 impl Baseline {
     pub fn red(&self) -> impl Iterator<Item = &Outcome> {
         self.0.iter().filter(|outcome| outcome.is_red())
+    }
+
+    pub fn commands(&self) -> Vec<String> {
+        self.0.iter().map(|it| it.command.clone()).collect()
+    }
+
+    /// How long one run of them all takes, if there are any and that is known.
+    pub fn duration(&self) -> Option<Duration> {
+        let durations = self.0.iter().filter_map(|outcome| outcome.duration);
+        durations.reduce(Duration::saturating_add)
     }
 
     /// How many tests passed, if any check says.

@@ -1,6 +1,7 @@
 //! How one command went, and whether that is worse than before.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,9 @@ pub struct Outcome {
     pub flaky: BTreeSet<String>,
     #[serde(skip)]
     pub results: Results,
+    /// Of one run. A bench does not keep it, so that every rollout gets the same prompt.
+    #[serde(skip)]
+    pub duration: Option<Duration>,
 }
 
 impl Outcome {

@@ -1,7 +1,7 @@
 //! Running checks in a workspace.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -195,7 +195,10 @@ impl<'a, 'c> Runner<'a, 'c> {
     fn run_script(&self, name: &str, script: &str, reports: Reports) -> Result<Observed> {
         let timeout = self.attempt.context.settings.check_timeout.0;
         let child = child(self.attempt, self.workspace, script, timeout)?;
-        watch(self.attempt, self.workspace, name, &child, reports)
+        let started = Instant::now();
+        let mut observed = watch(self.attempt, self.workspace, name, &child, reports)?;
+        observed.outcome.duration = Some(started.elapsed());
+        Ok(observed)
     }
 
     /// Says how far the failure of `script`, if it failed, is accounted for.
@@ -259,6 +262,7 @@ fn combined(whole: Outcome, parts: Vec<Outcome>) -> Outcome {
     }
     let mut all = Outcome {
         command: whole.command,
+        duration: parts.iter().map(|part| part.duration).sum(),
         failing: Some(BTreeSet::new()),
         ..Outcome::default()
     };

@@ -6,7 +6,7 @@ use super::Record;
 use crate::model::clock::Time;
 use crate::model::{
     Amendment, AttemptFinished, AttemptId, AttemptStarted, Author, Cause, Event, ObjectId, Repair,
-    RunStarted, SkillOffer, Stop, Usage,
+    Role, RunStarted, SkillOffer, Stop, Usage,
 };
 
 #[derive(Default)]
@@ -60,8 +60,15 @@ pub struct AttemptRecord {
     pub started: Time,
     pub agent: String,
     pub usage: Usage,
+    pub calls: Vec<AgentCall>,
     pub skills: Option<SkillOffer>,
     pub end: Option<AttemptFinished>,
+}
+
+pub struct AgentCall {
+    pub role: Role,
+    pub agent: String,
+    pub usage: Usage,
 }
 
 #[derive(Clone, Default)]
@@ -109,10 +116,11 @@ impl History {
             Event::AttemptStarted(start) => self.start(start, record.at),
             Event::AgentFinished {
                 attempt,
+                role,
                 agent,
                 usage,
                 ..
-            } => self.charge(attempt, agent, usage),
+            } => self.charge(attempt, AgentCall { role, agent, usage }),
             Event::Skills(offer) => {
                 let attempts = self.skills.entry(offer.skill.key.clone()).or_default();
                 attempts.push(offer.attempt);
@@ -177,6 +185,7 @@ impl History {
             started: at,
             agent: String::new(),
             usage: Usage::default(),
+            calls: Vec::new(),
             skills: None,
             end: None,
         };
@@ -195,15 +204,16 @@ impl History {
         self.retries += 1;
     }
 
-    fn charge(&mut self, attempt: AttemptId, agent: String, usage: Usage) {
-        self.usage += usage;
+    fn charge(&mut self, attempt: AttemptId, call: AgentCall) {
+        self.usage += call.usage;
         self.agent_calls += 1;
         if let Some(record) = self.attempts.get_mut(&attempt) {
-            record.usage += usage;
+            record.usage += call.usage;
             // The worker comes first, and the attempt goes by its name, not the reviewer's.
             if record.agent.is_empty() {
-                record.agent = agent;
+                record.agent.clone_from(&call.agent);
             }
+            record.calls.push(call);
         }
     }
 
@@ -316,6 +326,11 @@ impl History {
         self.runs.iter().rev().take_while(|run| run.crashed)
     }
 
+    /// How many have started. A run that follows a crash inherits its attempts.
+    pub fn attempts_of_last_runs(&self) -> usize {
+        self.last_runs().iter().map(|run| run.attempts.len()).sum()
+    }
+
     /// The last run, with the crashed ones that it carried on from; oldest first.
     pub fn last_runs(&self) -> &[RunRecord] {
         // A `ralph sync` in the morning must not take the night's place in the report.
@@ -332,6 +347,13 @@ impl History {
             .take_while(|run| run.crashed)
             .count();
         &runs[runs.len().saturating_sub(carried + 1)..]
+    }
+}
+
+impl AttemptRecord {
+    /// See [`AttemptFinished::is_wasted`].
+    pub fn is_wasted(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.is_wasted)
     }
 }
 

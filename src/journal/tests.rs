@@ -83,6 +83,7 @@ impl Machine {
             story: story(id),
             number: 1,
             worker: 0,
+            under: Vec::new(),
         }));
         attempt
     }

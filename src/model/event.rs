@@ -161,6 +161,9 @@ pub struct AttemptStarted {
     /// Which of the story's attempts this is, from 1.
     pub number: u32,
     pub worker: usize,
+    /// The ids of the stories that it starts on top of, before they have landed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub under: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -191,6 +194,9 @@ pub struct AttemptFinished {
     pub account: Option<Account>,
     #[serde(default)]
     pub description: Description,
+    /// It started on top of work that then failed or changed, and did not land itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wasted: bool,
 }
 
 impl AttemptFinished {
@@ -216,6 +222,7 @@ impl AttemptFinished {
             unmeasured: Vec::new(),
             account: None,
             description: Description::default(),
+            is_wasted: false,
         }
     }
 }

@@ -71,7 +71,15 @@ impl Lines {
                 } else {
                     String::new()
                 };
-                format!("{} started: {}{again}", start.story.id, start.story.title)
+                let place = if start.under.is_empty() {
+                    String::new()
+                } else {
+                    format!(" on top of {}", text::listing(&start.under, ", "))
+                };
+                format!(
+                    "{} started{place}: {}{again}",
+                    start.story.id, start.story.title
+                )
             }
             Event::Activity { attempt, text } => {
                 format!(

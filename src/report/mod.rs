@@ -9,6 +9,7 @@ mod landed;
 pub mod library;
 pub mod live;
 pub mod morning;
+mod spending;
 pub mod summary;
 pub mod table;
 pub mod watch;

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::evidence::Evidence;
 use super::landed::Landed;
+use super::spending::{self, Share};
 use super::summary::{self, Row};
 use crate::attempt::describe;
 use crate::backlog::{Backlog, Standing};
@@ -47,6 +48,8 @@ pub struct Morning {
     usage: Option<String>,
     tokens: String,
     cost: String,
+    /// What came of starting stories ahead.
+    ahead: Option<String>,
     done: usize,
     wanted: usize,
     /// What needs a person, apart from any story.
@@ -84,6 +87,7 @@ struct Story {
     time: String,
     tokens: String,
     cost: String,
+    shares: Vec<Share>,
     /// Dollars or, where none were reported, tokens or seconds: what its bar is drawn by.
     weight: f64,
     reason: Option<String>,
@@ -149,6 +153,7 @@ impl Story {
             time: clock::span(row.seconds()),
             tokens: usage.show_tokens(),
             cost: usage.show_cost(),
+            shares: spending::by_role_and_agent(&row.attempts),
             weight,
             reason: row
                 .reason()
@@ -248,6 +253,7 @@ impl Morning {
             usage: (usage != Usage::default()).then(|| usage.to_string()),
             tokens: usage.show_tokens(),
             cost: usage.show_cost(),
+            ahead: spending::of_starting_ahead(&attempts_of_last_run(history)),
             done: backlog.count(Standing::Done),
             wanted: backlog.wanted(),
             alerts: alerts
@@ -267,11 +273,7 @@ impl Morning {
 
     /// Adds the last run's attempts and the screenshots, which only the page shows.
     pub fn with_attempts(self, history: &History, evidence: &Evidence) -> Self {
-        let all: Vec<_> = history
-            .attempts
-            .range(summary::first_attempt_of_last_run(history)..)
-            .map(|(_, attempt)| attempt)
-            .collect();
+        let all = attempts_of_last_run(history);
         let shown = &all[all.len().saturating_sub(MOST_ATTEMPTS)..];
         let start = shown.first().map_or(Time::default(), |first| first.started);
         let attempts = shown
@@ -326,6 +328,13 @@ impl Morning {
     }
 }
 
+/// With those of any `ralph sync` since.
+fn attempts_of_last_run(history: &History) -> Vec<&AttemptRecord> {
+    let first = summary::first_attempt_of_last_run(history);
+    let attempts = history.attempts.range(first..);
+    attempts.map(|(_, attempt)| attempt).collect()
+}
+
 /// The latest attempt at merging the default branch, in the last run or since.
 fn last_merge<'a>(
     backlog: &Backlog,
@@ -335,10 +344,7 @@ fn last_merge<'a>(
         let story = &attempt.start.story;
         story.id == crate::run::SYNC_ID && backlog.with_key(&story.key).is_none()
     };
-    let recent = history
-        .attempts
-        .range(summary::first_attempt_of_last_run(history)..);
-    let merge = recent.map(|(_, attempt)| attempt).rfind(is_merge)?;
+    let merge = attempts_of_last_run(history).into_iter().rfind(is_merge)?;
     Some((merge, merge.end.as_ref()?))
 }
 

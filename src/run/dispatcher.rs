@@ -5,6 +5,7 @@
 //! state, so there is no lock.
 
 mod finishing;
+mod going_ahead;
 mod starting;
 mod steering;
 mod syncing;
@@ -23,15 +24,18 @@ use super::branch::Branch;
 use super::final_check::Step;
 use super::merge_queue::MergeQueue;
 use super::repair::Repairs;
-use super::schedule::{IterationCap, Schedule};
-use super::worker::{BatchResult, Done, Message, Position, Run, Task, Ticket, Worker};
-use crate::attempt::{Judged, Prepared, ProjectState};
-use crate::backlog::Standing;
+use super::schedule::{IterationCap, Progress, Running, Schedule};
+use super::worker::{
+    AttemptOrder, BatchResult, Done, Message, Position, Run, Task, Ticket, Worker,
+};
+use crate::attempt::{Draft, Judged, ProjectState};
+use crate::backlog::{Standing, Story};
 use crate::checks::Baseline;
 use crate::context::{BudgetOwner, RunContext};
 use crate::library::search::Index;
 use crate::model::{AttemptId, ObjectId, Stop, Usage};
 use crate::workspace::IgnoredFiles;
+use going_ahead::{Layer, Under};
 use syncing::Sync;
 use verifying::Verification;
 
@@ -97,14 +101,41 @@ enum Errand {
 }
 
 struct InProgress {
-    ticket: Ticket,
+    order: AttemptOrder,
     worker: usize,
     started: Instant,
-    /// What the branch was at when it started.
-    base_commit: Option<ObjectId>,
-    prepared: Option<Prepared>,
-    /// Set once it has passed the pipeline, and waits in the merge queue.
-    judged: Option<Judged>,
+    /// What its work starts from.
+    base: ProjectState,
+    /// The attempts that it started on top of, before they had landed.
+    under: Vec<Under>,
+    stage: Stage,
+    can_be_built_on: bool,
+    /// Its work, from the moment that another story may start on top of it.
+    layer: Option<Layer>,
+}
+
+enum Stage {
+    Writing,
+    /// It waits for what is under it to land.
+    Written(Box<Draft>),
+    Judging,
+    /// It has a verdict. If that is a pass, it waits in the merge queue.
+    Judged(Box<Judged>),
+}
+
+impl InProgress {
+    fn story(&self) -> &Story {
+        &self.order.ticket.story
+    }
+
+    /// What is known of its work. `None` while its worker is away with it.
+    fn outcome(&self) -> Option<&Judged> {
+        match &self.stage {
+            Stage::Written(draft) => Some(&draft.judged),
+            Stage::Judged(judged) => Some(judged),
+            Stage::Writing | Stage::Judging => None,
+        }
+    }
 }
 
 impl<'scope, 'env> Dispatcher<'scope, 'env> {
@@ -186,7 +217,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
     fn turn(&mut self) -> Result<()> {
         self.branch.record.beat();
         if let Some(stop) = self.context.halt() {
-            return self.interrupt_queue(&stop);
+            return self.interrupt_waiting(&stop);
         }
         self.note_usage()?;
         self.context.reporter.journal.refresh()?;
@@ -195,7 +226,12 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
         self.take_in_steering()?;
         self.start_batches()?;
         self.start_hooks();
-        self.start_work()
+        self.move_attempts_on()?;
+        self.start_work()?;
+        if self.give_up_waiting()? {
+            self.start_work()?;
+        }
+        Ok(())
     }
 
     fn receive(&mut self, message: Message) -> Result<()> {
@@ -216,7 +252,19 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             (Errand::Baseline(commit), Ok(Done::Baseline(baseline))) => {
                 self.set_baseline(commit, baseline)
             }
-            (Errand::Attempt(id), Ok(Done::Attempted(judged))) => self.receive_attempt(id, *judged),
+            (
+                Errand::Attempt(id),
+                Ok(Done::Written {
+                    draft,
+                    can_be_built_on,
+                }),
+            ) => {
+                let attempt = self.attempt_mut(id);
+                attempt.can_be_built_on = can_be_built_on;
+                attempt.stage = Stage::Written(draft);
+                self.move_on(id)
+            }
+            (Errand::Attempt(id), Ok(Done::Judged(judged))) => self.receive_attempt(id, *judged),
             (Errand::Attempt(id), Err(error)) => self.receive_broken_attempt(id, error),
             (Errand::Check(leader), Ok(Done::Checked(result))) => {
                 self.queue.end_check(leader, Some(result));
@@ -261,6 +309,30 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
         let run = self.run;
         self.threads
             .spawn(move || worker.carry_out(run, task, position));
+    }
+
+    fn attempt_mut(&mut self, id: AttemptId) -> &mut InProgress {
+        let attempt = self.attempts.get_mut(&id);
+        attempt.expect("an attempt is in progress until it has been finished")
+    }
+
+    /// The attempts in progress, as the schedule sees them.
+    fn running(&self) -> Vec<Running<'_>> {
+        let mut running = Vec::new();
+        for attempt in self.attempts.values() {
+            let progress = if attempt.layer.is_some() {
+                Progress::Written
+            } else if self.is_ahead(attempt) {
+                Progress::Ahead
+            } else {
+                Progress::Writing
+            };
+            running.push(Running {
+                story: attempt.story(),
+                progress,
+            });
+        }
+        running
     }
 
     fn free_worker(&self) -> Option<usize> {

@@ -78,6 +78,7 @@ pub fn preview(
         files: &runner_files,
         base: &base,
         prepared: None,
+        under: &[],
         checks: &checks::for_project(settings, &repo.root),
         baseline: &Baseline::default(),
         skill: &Skill::for_workers(&repo.root, settings)?,

@@ -5,10 +5,14 @@ use std::collections::HashSet;
 
 use crate::backlog::{Backlog, Standing, Story};
 use crate::journal::{History, Hold};
-use crate::model::{Cause, Stop, Verdict, text};
+use crate::model::{Cause, Stop, StoryRef, Verdict, text};
 
 /// However few stories a run began with, agents may add this many.
 const LEAST_GROWTH: usize = 10;
+
+/// Starting ahead pays while it has wasted under one call in ten, over the latest twenty attempts.
+const CALLS_FOR_EACH_WASTED: usize = 10;
+const ATTEMPTS_IN_VIEW: usize = 20;
 
 pub struct Schedule<'a> {
     pub backlog: &'a Backlog,
@@ -17,30 +21,133 @@ pub struct Schedule<'a> {
     pub scope: Option<&'a HashSet<String>>,
 }
 
+/// A story that has an attempt in progress.
+#[derive(Clone, Copy)]
+pub struct Running<'a> {
+    pub story: &'a Story,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    /// It started on top of work that has still not landed, so nothing may start on top of it.
+    Ahead,
+    /// It has no work that another story could start on top of.
+    Writing,
+    /// Its work is being checked and reviewed.
+    Written,
+}
+
+/// What has become of the stories that an attempt started on top of.
+#[derive(Debug, PartialEq)]
+pub enum Footing {
+    Landed,
+    Pending,
+    /// The story with this id will not land in this run.
+    Lost(String),
+}
+
 impl<'a> Schedule<'a> {
     /// The stories to start beside those that are `running`, until there are `most` in all.
-    pub fn next_stories(&self, running: &[&Story], most: usize) -> Vec<&'a Story> {
+    pub fn next_stories(&self, running: &[Running], most: usize) -> Vec<&'a Story> {
+        let is_ordered = !self.backlog.declares_dependencies();
         let mut chosen: Vec<&'a Story> = Vec::new();
-        for story in self.backlog.ready() {
+        for story in self.backlog.ready().filter(|story| self.may_start(story)) {
             if running.len() + chosen.len() >= most {
                 break;
             }
-            let mut others = running.iter().chain(&chosen);
-            if !self.allows(story)
-                || self.history.hold(&story.key).is_some()
-                || self.history.is_unwanted(&story.key)
-                || others.clone().any(|other| self.clash(story, other))
-            {
+            // A story that is ahead may be waiting for this one, and so must not hold it back.
+            let is_in_the_way = |other: &&Running| {
+                other.progress != Progress::Ahead
+                    || other.story.key == story.key
+                    || is_ordered && other.story.rank < story.rank
+            };
+            let in_the_way = running.iter().filter(is_in_the_way).map(|it| it.story);
+            let mut others = in_the_way.chain(chosen.iter().copied());
+            if others.clone().any(|other| self.clash(story, other)) {
                 continue;
             }
             // A PRD with no dependencies means its priorities as an order.
-            if !self.backlog.declares_dependencies() && others.any(|other| other.rank != story.rank)
-            {
+            if is_ordered && others.any(|other| other.rank != story.rank) {
                 break;
             }
             chosen.push(story);
         }
         chosen
+    }
+
+    /// The stories that wait only for work that has been written, most urgent first.
+    /// Each comes with the stories that it would start on top of.
+    pub fn next_ahead(&self, running: &[Running]) -> Vec<(&'a Story, Vec<&'a Story>)> {
+        let is_ordered = !self.backlog.declares_dependencies();
+        let is_written = |story: &&Story| {
+            let is_it = |it: &Running| it.story.key == story.key;
+            (running.iter()).any(|it| it.progress == Progress::Written && is_it(it))
+        };
+        let is_open = |story: &&Story| self.backlog.standing(story) == Standing::Open;
+        let mut open: Vec<_> = self.backlog.by_priority().filter(is_open).collect();
+        open.retain(|story| self.may_start(story));
+
+        let mut found = Vec::new();
+        for &story in &open {
+            let awaited: Vec<_> = if is_ordered {
+                let earlier = open.iter().take_while(|other| other.rank != story.rank);
+                earlier.copied().collect()
+            } else {
+                self.backlog.awaited(story).collect()
+            };
+            if !awaited.iter().all(is_written) {
+                if is_ordered {
+                    break;
+                }
+                continue;
+            }
+            // The runner prepares a revert on the branch itself.
+            let needs_the_branch = !story.reverts().is_empty();
+            let clashes = running.iter().any(|other| self.clash(story, other.story));
+            if !awaited.is_empty() && !needs_the_branch && !clashes {
+                found.push((story, awaited));
+            }
+        }
+        found
+    }
+
+    /// Whether starting ahead has wasted no more than its share of the calls lately.
+    /// Once it has, attempts that waited their turn push the waste out of view, and it is tried again.
+    pub fn going_ahead_pays(&self) -> bool {
+        let run = self.history.runs.last();
+        let latest = run.into_iter().flat_map(|run| run.attempts.iter().rev());
+        let mut calls = 0;
+        let mut wasted = 0;
+        for id in latest.take(ATTEMPTS_IN_VIEW) {
+            let attempt = &self.history.attempts[id];
+            calls += attempt.calls.len();
+            if attempt.is_wasted() {
+                wasted += attempt.calls.len();
+            }
+        }
+        wasted == 0 || wasted * CALLS_FOR_EACH_WASTED < calls
+    }
+
+    pub fn footing<'s>(&self, under: impl IntoIterator<Item = &'s StoryRef>) -> Footing {
+        let mut footing = Footing::Landed;
+        for reference in under {
+            let story = self.backlog.with_key(&reference.key);
+            match story.map(|story| (story, self.backlog.standing(story))) {
+                Some((_, Standing::Done)) => {}
+                Some((story, Standing::Open)) if self.may_start(story) => {
+                    footing = Footing::Pending
+                }
+                _ => return Footing::Lost(reference.id.clone()),
+            }
+        }
+        footing
+    }
+
+    fn may_start(&self, story: &Story) -> bool {
+        self.allows(story)
+            && self.history.hold(&story.key).is_none()
+            && !self.history.is_unwanted(&story.key)
     }
 
     /// The first story that takes dropped work out, and can start.
@@ -134,14 +241,15 @@ impl IterationCap {
         self.stories += by_user + growth;
     }
 
-    /// Whether the cap that the user gave is reached. A run that follows a crash inherits its attempts.
+    /// Whether the cap that the user gave is reached.
     pub fn is_given_reached(&self, history: &History) -> bool {
-        let started: usize = history
-            .last_runs()
-            .iter()
-            .map(|run| run.attempts.len())
-            .sum();
-        self.given.is_some_and(|cap| started as u64 >= cap)
+        !self.given_allows(1, history)
+    }
+
+    /// Whether it leaves room for this many `more` attempts.
+    pub fn given_allows(&self, more: usize, history: &History) -> bool {
+        let total = history.attempts_of_last_runs() + more;
+        self.given.is_none_or(|cap| total as u64 <= cap)
     }
 
     pub fn is_reached(&self, history: &History) -> bool {
@@ -167,146 +275,4 @@ impl IterationCap {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::journal::Record;
-    use crate::model::{AttemptFinished, AttemptStarted, Event, Usage};
-
-    const MAX_ATTEMPTS: u32 = 2;
-
-    fn random_backlog(random: &mut fastrand::Rng) -> Backlog {
-        let has_dependencies = random.bool();
-        let story = |index: usize| {
-            let mut story = json!({"id": format!("S{index}"), "title": "t", "priority": random.u8(..3), "passes": false});
-            if has_dependencies {
-                story["dependsOn"] = (0..index)
-                    .filter(|_| random.u8(..4) == 0)
-                    .map(|needed| format!("S{needed}"))
-                    .collect();
-            }
-            story
-        };
-        Backlog::parse(
-            json!({"userStories": (0..10).map(story).collect::<Vec<_>>()})
-                .to_string()
-                .into(),
-        )
-        .unwrap()
-    }
-
-    fn try_once(history: &mut History, story: &Story, cause: Cause) {
-        let attempt = history.next_attempt();
-        let story = story.reference();
-        history.apply(Record::now(Event::AttemptStarted(AttemptStarted {
-            attempt,
-            story: story.clone(),
-            number: 1,
-            worker: 0,
-        })));
-        let finished = AttemptFinished::new(
-            attempt,
-            story,
-            Verdict::new(cause, "in one file"),
-            0.0,
-            Usage::default(),
-        );
-        history.apply(Record::now(Event::AttemptFinished(finished)));
-    }
-
-    #[test]
-    fn stories_start_in_order_once_each_and_the_run_ends_only_when_none_can() {
-        for seed in 0..300 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let mut backlog = random_backlog(&mut random);
-            let mut history = History::default();
-            let mut running: Vec<Story> = Vec::new();
-            let jobs = random.usize(1..5);
-            loop {
-                let schedule = Schedule {
-                    backlog: &backlog,
-                    history: &history,
-                    scope: None,
-                };
-                let next = schedule.next_stories(&Vec::from_iter(&running), jobs);
-                running.extend(next.into_iter().cloned());
-                assert!(running.len() <= jobs, "seed {seed}");
-                for (place, story) in running.iter().enumerate() {
-                    assert!(
-                        backlog.awaited(story).next().is_none(),
-                        "seed {seed}: started before its dependency"
-                    );
-                    assert!(
-                        history.hold(&story.key).is_none(),
-                        "seed {seed}: a parked story runs"
-                    );
-                    assert!(
-                        running[..place].iter().all(|other| other.key != story.key),
-                        "seed {seed}: it runs twice"
-                    );
-                    assert!(
-                        backlog.declares_dependencies() || story.rank == running[0].rank,
-                        "seed {seed}: out of turn"
-                    );
-                }
-                if running.is_empty() {
-                    break;
-                }
-                let story = running.swap_remove(random.usize(..running.len()));
-                let cause = [
-                    Cause::Passed,
-                    Cause::Passed,
-                    Cause::Passed,
-                    Cause::CheckFailed,
-                    Cause::Conflict,
-                ][random.usize(..5)];
-                try_once(&mut history, &story, cause);
-                if cause == Cause::Passed {
-                    backlog.mark(story.index);
-                }
-                let schedule = Schedule {
-                    backlog: &backlog,
-                    history: &history,
-                    scope: None,
-                };
-                if let Some(verdict) = schedule.reason_to_park(&story, MAX_ATTEMPTS) {
-                    assert_eq!(
-                        history.stories[&story.key].spent, MAX_ATTEMPTS,
-                        "seed {seed}"
-                    );
-                    history.apply(Record::now(Event::Parked {
-                        story: story.reference(),
-                        why: verdict.summary,
-                    }));
-                }
-            }
-            assert!(
-                backlog
-                    .ready()
-                    .all(|story| history.hold(&story.key).is_some()),
-                "seed {seed}: a story was left"
-            );
-            let ending = Schedule {
-                backlog: &backlog,
-                history: &history,
-                scope: None,
-            }
-            .ending(None, None);
-            assert_eq!(
-                ending == Stop::Complete,
-                backlog.open().next().is_none(),
-                "seed {seed}"
-            );
-        }
-    }
-
-    #[test]
-    fn stories_that_agents_add_raise_the_default_cap_only_so_far() {
-        let backlog = random_backlog(&mut fastrand::Rng::with_seed(1));
-        let mut cap = IterationCap::new(None, 1, &backlog, &History::default());
-        cap.allow_for(2, 500);
-        cap.allow_for(1, 500);
-        assert_eq!(cap.stories, 10 + 3 + LEAST_GROWTH);
-    }
-}
+mod tests;

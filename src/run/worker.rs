@@ -11,7 +11,8 @@ use super::final_check::{Fault, FinalOrder};
 use super::repair::{Learned, LearningOrder};
 use super::skills;
 use crate::attempt::{
-    self, Assignment, Grader, Judged, Prepared, ProjectChecks, ProjectState, RunnerFiles, hooks,
+    self, Assignment, Draft, Grader, Judged, Prepared, ProjectChecks, ProjectState, RunnerFiles,
+    hooks,
 };
 use crate::backlog::Story;
 use crate::checks::{self, Baseline, Checked, Known, Suite};
@@ -57,13 +58,16 @@ pub enum Task {
     /// Fills the workspace, so that its first story need not wait for that.
     Fill,
     TakeBaseline,
-    Attempt(Box<AttemptOrder>),
+    Write(Box<AttemptOrder>),
+    /// In the workspace that it was written in, which has been left alone since.
+    Judge(Box<AttemptOrder>, Box<Draft>),
     CheckBatch(Box<BatchOrder>),
     RunPostCommitHook(Box<Ticket>),
     Learn(Box<LearningOrder>),
     Verify(Box<FinalOrder>),
 }
 
+#[derive(Clone)]
 pub struct AttemptOrder {
     pub ticket: Ticket,
     pub baseline: Baseline,
@@ -71,6 +75,9 @@ pub struct AttemptOrder {
     pub hints: Vec<String>,
     pub failures: Vec<AttemptFinished>,
     pub prepared: Option<Prepared>,
+    /// The ids of the stories that it starts on top of, before they have landed.
+    pub under: Vec<String>,
+    pub cancelled: Arc<AtomicBool>,
 }
 
 pub struct BatchOrder {
@@ -89,7 +96,12 @@ pub type BatchResult = Result<(Suite, Checked), Verdict>;
 pub enum Done {
     Nothing,
     Baseline(Baseline),
-    Attempted(Box<Judged>),
+    Written {
+        draft: Box<Draft>,
+        /// Whether another story could start on top of it.
+        can_be_built_on: bool,
+    },
+    Judged(Box<Judged>),
     Checked(BatchResult),
     Learned(Learned),
     Verified(Vec<Fault>),
@@ -136,9 +148,8 @@ impl Worker {
                 }
                 self.run_project_checks(&preliminary).map(Done::Baseline)
             }
-            Task::Attempt(order) => self
-                .attempt(run, &order, position)
-                .map(|judged| Done::Attempted(Box::new(judged))),
+            Task::Write(order) => self.write(run, &order, position),
+            Task::Judge(order, draft) => self.judge(run, &order, *draft, position),
             Task::CheckBatch(order) => self.check_batch(run, *order, position).map(Done::Checked),
             Task::RunPostCommitHook(ticket) => {
                 let attempt = ticket.context(run);
@@ -204,11 +215,12 @@ impl Worker {
         skills::vet(attempt, workspace, tree, &mut self.known)
     }
 
-    fn attempt(&mut self, run: &Run, order: &AttemptOrder, position: &Position) -> Result<Judged> {
+    fn write(&mut self, run: &Run, order: &AttemptOrder, position: &Position) -> Result<Done> {
         let context = run.context;
         let settings = &context.settings;
         let Ticket { id, story, .. } = &order.ticket;
-        let attempt = order.ticket.context(run);
+        let mut attempt = order.ticket.context(run);
+        attempt.cancelled = Arc::clone(&order.cancelled);
         self.prepare(&attempt, run.files, position)?;
         let mut advice = Vec::new();
         if let Some(choice) = order
@@ -219,34 +231,46 @@ impl Worker {
             context.reporter.emit(Event::Skills(choice.offer))?;
         }
         let workspace = opened(&mut self.workspace)?;
-        let project_checks = match settings.review {
-            Review::Never if settings.jobs > 1 => ProjectChecks::LeftToMergeQueue,
-            _ => ProjectChecks::Run,
-        };
         let checks = checks::for_project(settings, workspace.dir());
         let assignment = Assignment {
-            story,
-            files: run.files,
-            base: order
-                .prepared
-                .as_ref()
-                .map_or(&position.state, |it| &it.state),
-            prepared: order.prepared.as_ref(),
-            checks: &checks,
-            baseline: &order.baseline,
-            skill: run.skill,
             advice: &advice,
-            hints: &order.hints,
-            failures: &order.failures,
-            grader: Grader::Project(project_checks),
+            ..order.assignment(run, position, &checks)
         };
-        let mut judged = attempt::run(&attempt, workspace, &assignment, &mut self.known);
+        let draft = attempt::write(&attempt, workspace, &assignment, &mut self.known);
+        let can_be_built_on = settings.jobs > 1
+            && draft.judged.passed()
+            && workspace.is_all_in_tree(settings, draft.judged.work)?;
+        Ok(Done::Written {
+            draft: Box::new(draft),
+            can_be_built_on,
+        })
+    }
+
+    /// If it started ahead, `position` is newer than the one that it was written at.
+    fn judge(
+        &mut self,
+        run: &Run,
+        order: &AttemptOrder,
+        draft: Draft,
+        position: &Position,
+    ) -> Result<Done> {
+        let attempt = order.ticket.context(run);
+        let workspace = opened(&mut self.workspace)?;
+        if !order.under.is_empty() {
+            workspace.change_base(position.head(), position.state.tree);
+            workspace.checkout(draft.judged.work.tree)?;
+            workspace.catch_up(&position.ignored)?;
+            run.files.write_ignored(workspace.dir(), &position.state)?;
+        }
+        let checks = order.baseline.commands();
+        let assignment = order.assignment(run, position, &checks);
+        let mut judged = attempt::judge(&attempt, workspace, &assignment, &mut self.known, draft);
         if judged.passed()
             && let Err(error) = workspace.offer_ignored_changes(&attempt)
         {
             judged.interrupt(&error);
         }
-        Ok(judged)
+        Ok(Done::Judged(Box::new(judged)))
     }
 
     /// The workspace still holds what the leader installed or generated.
@@ -290,6 +314,36 @@ impl Position {
         Head {
             branch: self.branch.clone(),
             commit: self.state.commit,
+        }
+    }
+}
+
+impl AttemptOrder {
+    fn assignment<'a>(
+        &'a self,
+        run: &'a Run,
+        position: &'a Position,
+        checks: &'a [String],
+    ) -> Assignment<'a> {
+        let settings = &run.context.settings;
+        let project_checks = match settings.review {
+            Review::Never if settings.jobs > 1 => ProjectChecks::LeftToMergeQueue,
+            _ => ProjectChecks::Run,
+        };
+        let prepared = self.prepared.as_ref();
+        Assignment {
+            story: &self.ticket.story,
+            files: run.files,
+            base: prepared.map_or(&position.state, |it| &it.state),
+            prepared,
+            under: &self.under,
+            checks,
+            baseline: &self.baseline,
+            skill: run.skill,
+            advice: &[],
+            hints: &self.hints,
+            failures: &self.failures,
+            grader: Grader::Project(project_checks),
         }
     }
 }

@@ -157,7 +157,7 @@ impl Workspace {
         self.run_installs(attempt, Manifests::OfStory)
     }
 
-    fn installs(&mut self, settings: &Settings) -> Result<Vec<Install>> {
+    pub(super) fn installs(&mut self, settings: &Settings) -> Result<Vec<Install>> {
         let mut current = None;
         if let Some((tree, mut projects)) = self.projects.take() {
             let changes = self.repo().changes(tree, self.tree())?;

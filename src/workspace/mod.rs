@@ -26,10 +26,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::config::Settings;
 use crate::context::AttemptContext;
-use crate::ecosystem::Projects;
-use crate::git::{Head, Repo, Staging};
-use crate::model::{ObjectId, files, text};
+use crate::ecosystem::{self, Projects};
+use crate::git::{Change, Head, Repo, Staging};
+use crate::model::{ObjectId, Work, files, text};
 pub use checkpoint::Checkpoint;
 use copy::Copier;
 pub use install::{SetupFailed, install_command};
@@ -157,6 +158,30 @@ impl Workspace {
         self.restore_ignored(differences)?;
         self.remember_ignored();
         Ok(())
+    }
+
+    /// Makes `head` and its `tree` what the attempt's work is compared with, in place of those that it began from.
+    pub fn change_base(&mut self, head: Head, tree: ObjectId) {
+        self.head = head;
+        self.tracked.set_base(tree);
+    }
+
+    /// Whether another workspace needs only the tree of `work` in order to build on it.
+    /// Packages and databases reach the others when the story lands, and no sooner.
+    pub fn is_all_in_tree(&mut self, settings: &Settings, work: Work) -> Result<bool> {
+        let installs = self.installs(settings)?;
+        let leads_to_install = |change: &Change| {
+            ecosystem::is_package_file(&change.path)
+                || installs.iter().any(|it| it.inputs.contains(&change.path))
+        };
+        let changes = self.repo().changes(work.base, work.tree)?;
+        if changes.iter().any(leads_to_install) {
+            return Ok(false);
+        }
+        let is_needed = |Difference { path, .. }: &Difference| {
+            kinds::is_database(path) || path.ancestors().any(kinds::is_dependency_folder)
+        };
+        Ok(!self.touched_ignored()?.iter().any(is_needed))
     }
 
     /// After a child that should have changed nothing: returns to `tree`, and returns what was

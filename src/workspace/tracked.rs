@@ -82,6 +82,10 @@ impl TrackedFiles {
         self.despite_permissions(|this| this.worktree.checkout(tree))
     }
 
+    pub fn set_base(&mut self, tree: ObjectId) {
+        self.base = tree;
+    }
+
     pub fn checkout_as_base(&mut self, tree: ObjectId) -> Result<()> {
         self.base = tree;
         if tree == self.worktree.tree() {

@@ -11,6 +11,7 @@ mod done;
 mod drop_in;
 mod evolve;
 mod generated;
+mod going_ahead;
 mod hooks;
 mod library;
 mod logins;

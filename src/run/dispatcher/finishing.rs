@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
-use super::{Dispatcher, Errand, InProgress};
+use super::{Dispatcher, Errand, InProgress, Stage};
 use crate::attempt::{Judged, ProjectState, RunnerFiles, hooks};
 use crate::backlog::{Standing, Story};
 use crate::checks::Baseline;
 use crate::context::file;
+use crate::git::Merged;
 use crate::model::{AttemptFinished, AttemptId, Cause, Event, Stop, Verdict, files, text};
 use crate::run::advice;
 use crate::run::landing::Arrival;
@@ -23,9 +24,12 @@ impl Dispatcher<'_, '_> {
         let stories = std::mem::take(&mut judged.added_stories);
         let stop = judged.stop.clone();
         let failure = (!judged.passed()).then(|| judged.verdict.clone());
-        if let Some(attempt) = self.attempts.get_mut(&id) {
-            attempt.judged = Some(judged);
+        let attempt = self.attempt_mut(id);
+        // A hook may have reformatted it.
+        if let Some(layer) = &mut attempt.layer {
+            layer.work = judged.work;
         }
+        attempt.stage = Stage::Judged(Box::new(judged));
         match failure {
             Some(verdict) => self.discard(id, verdict)?,
             None => self.queue.push(id),
@@ -66,16 +70,17 @@ impl Dispatcher<'_, '_> {
         Err(stop.clone().into())
     }
 
-    pub(super) fn queued_attempts(&self) -> Vec<AttemptId> {
-        let queued = self
+    /// Those that wait, in the merge queue or for what is under them.
+    pub(super) fn waiting_attempts(&self) -> Vec<AttemptId> {
+        let waiting = self
             .attempts
             .iter()
-            .filter(|(_, attempt)| attempt.judged.is_some());
-        queued.map(|(id, _)| *id).collect()
+            .filter(|(_, attempt)| attempt.outcome().is_some());
+        waiting.map(|(id, _)| *id).collect()
     }
 
-    pub(super) fn interrupt_queue(&mut self, stop: &Stop) -> Result<()> {
-        for id in self.queued_attempts() {
+    pub(super) fn interrupt_waiting(&mut self, stop: &Stop) -> Result<()> {
+        for id in self.waiting_attempts() {
             self.interrupt(id, stop)?;
         }
         Ok(())
@@ -117,10 +122,10 @@ impl Dispatcher<'_, '_> {
             Next::Check { members, state } => {
                 let leader = &self.attempts[&members[0]];
                 let order = BatchOrder {
-                    leader: leader.ticket.clone(),
+                    leader: leader.order.ticket.clone(),
                     verify: members
                         .iter()
-                        .flat_map(|id| self.attempts[id].ticket.story.verify.clone())
+                        .flat_map(|id| self.attempts[id].story().verify.clone())
                         .collect(),
                     baseline: self.baseline.clone(),
                     is_merged: members.len() > 1 || Some(leader.judged().work.base) != first_base,
@@ -182,6 +187,7 @@ impl Dispatcher<'_, '_> {
             state: state.clone(),
             message: attempt.judged().commit_message.clone(),
             merges: attempt
+                .order
                 .prepared
                 .as_ref()
                 .and_then(|prepared| prepared.merges),
@@ -217,13 +223,14 @@ impl Dispatcher<'_, '_> {
                 .join(&context.hooks_dir)
                 .join(hooks::POST_COMMIT),
         );
-        let leader = landed[0].ticket.id;
+        let leader = landed[0].order.ticket.id;
         for attempt in landed {
-            if attempt.ticket.id != leader {
+            let ticket = attempt.order.ticket;
+            if ticket.id != leader {
                 let log = context
                     .reporter
                     .journal
-                    .attempt_dir(attempt.ticket.id)
+                    .attempt_dir(ticket.id)
                     .join(file::CHECKS);
                 files::write(
                     &log,
@@ -231,7 +238,7 @@ impl Dispatcher<'_, '_> {
                         + &format!("Checked in one batch with attempt {leader}.\n"),
                 )?;
             }
-            self.slots[attempt.worker].hook_due = has_hook.then_some(attempt.ticket);
+            self.slots[attempt.worker].hook_due = has_hook.then_some(ticket);
         }
         for arrival in &arrivals {
             self.take_in_ignored_changes(&arrival.finished)?;
@@ -254,13 +261,14 @@ impl Dispatcher<'_, '_> {
     }
 
     /// Ends an attempt that does not land. Its work is saved on a ref first.
-    fn discard(&mut self, id: AttemptId, verdict: Verdict) -> Result<()> {
+    pub(super) fn discard(&mut self, id: AttemptId, verdict: Verdict) -> Result<()> {
         // Should the rest fail, it stays open in the journal, and the next run saves its workspace.
         let Some(attempt) = self.attempts.remove(&id) else {
             return Ok(());
         };
-        let story = &attempt.ticket.story;
+        let story = attempt.story();
         let mut finished = self.finished(&attempt, verdict);
+        finished.is_wasted = self.is_wasted(&attempt, &finished.verdict);
         if let Some(work) = finished.work.filter(|work| work.tree != work.base) {
             let name = format!("attempts/{id}-{}", text::slug(&story.id));
             let message =
@@ -268,7 +276,7 @@ impl Dispatcher<'_, '_> {
             finished.saved = Some(self.context.repo.save(
                 &name,
                 work.tree,
-                attempt.base_commit,
+                attempt.base.commit,
                 &message,
             )?);
         }
@@ -280,21 +288,16 @@ impl Dispatcher<'_, '_> {
     }
 
     fn finished(&self, attempt: &InProgress, verdict: Verdict) -> AttemptFinished {
-        let id = attempt.ticket.id;
+        let id = attempt.order.ticket.id;
         let usage = self
             .context
             .reporter
             .journal
             .history(|history| history.attempts[&id].usage);
         let seconds = attempt.started.elapsed().as_secs_f64();
-        let mut finished = AttemptFinished::new(
-            id,
-            attempt.ticket.story.reference(),
-            verdict,
-            seconds,
-            usage,
-        );
-        if let Some(judged) = &attempt.judged {
+        let mut finished =
+            AttemptFinished::new(id, attempt.story().reference(), verdict, seconds, usage);
+        if let Some(judged) = attempt.outcome() {
             finished.work = Some(judged.work);
             finished.description.clone_from(&judged.description);
             finished.findings.clone_from(&judged.findings);
@@ -339,8 +342,7 @@ impl Dispatcher<'_, '_> {
 
 impl InProgress {
     fn judged(&self) -> &Judged {
-        self.judged
-            .as_ref()
+        self.outcome()
             .expect("an attempt joins the merge queue once it has been judged")
     }
 }
@@ -352,7 +354,7 @@ fn stack(
     attempt: &InProgress,
 ) -> Result<Stacked<ProjectState, Verdict>> {
     let judged = attempt.judged();
-    let state = match &attempt.prepared {
+    let state = match &attempt.order.prepared {
         None => state,
         Some(prepared) if prepared.fits(state) => &prepared.state,
         Some(_) => {
@@ -364,11 +366,7 @@ fn stack(
     };
     let merged = files.merge(judged.work, state)?;
     if !merged.conflicts.is_empty() {
-        let paths = text::listing(merged.conflicts.iter().map(|path| path.display()), ", ");
-        return Ok(Stacked::Conflict(Verdict::new(
-            Cause::Conflict,
-            format!("it conflicts with other work in {paths}"),
-        )));
+        return Ok(Stacked::Conflict(conflict(&merged)));
     }
     Ok(match files.record(state, merged.tree, &judged.entry)? {
         Some(next) => Stacked::Yes(next),
@@ -377,4 +375,10 @@ fn stack(
             "the story was edited or dropped meanwhile",
         )),
     })
+}
+
+pub(super) fn conflict(merged: &Merged) -> Verdict {
+    let paths = text::listing(merged.conflicts.iter().map(|path| path.display()), ", ");
+    let summary = format!("it conflicts with other work in {paths}");
+    Verdict::new(Cause::Conflict, summary)
 }

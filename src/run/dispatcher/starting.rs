@@ -5,14 +5,16 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{Dispatcher, Errand, InProgress};
+use super::going_ahead::Under;
+use super::{Dispatcher, Errand, InProgress, Stage};
+use crate::attempt::ProjectState;
 use crate::backlog::{Standing, Story};
 use crate::checks::{self, Baseline};
 use crate::model::{AttemptStarted, Event, ObjectId, Role, RunStarted, Stop};
-use crate::run::Scope;
 use crate::run::repair::{Learned, LearningOrder, Repairs};
 use crate::run::skills::Place;
 use crate::run::worker::{AttemptOrder, Task, Ticket};
+use crate::run::{Scope, advice};
 use crate::workspace::IgnoredFiles;
 
 impl Dispatcher<'_, '_> {
@@ -71,13 +73,11 @@ impl Dispatcher<'_, '_> {
                 "{id} asks for the agent \"{name}\", which ralph does not know; such stories get the run's agent"
             ))?;
         }
-        let first_rank = backlog.open().next().map(|story| story.rank);
-        let has_an_order = backlog.open().any(|story| Some(story.rank) != first_rank);
-        if settings.jobs > 1 && has_an_order && !backlog.declares_dependencies() {
-            context.reporter.notice(
-                "this PRD declares no dependencies, so only stories of equal priority run together\n\
-                 hint: `ralph plan deps` works them out",
-            )?;
+        if let Some(notice) = advice::on_dependencies(backlog, settings.jobs) {
+            context.reporter.notice(notice)?;
+        }
+        if let Some(notice) = advice::on_ladder(settings) {
+            context.reporter.notice(notice)?;
         }
         Ok(())
     }
@@ -155,35 +155,35 @@ impl Dispatcher<'_, '_> {
             if self.winding_down.is_some() {
                 break;
             }
-            self.start_attempt(worker, story)?;
+            self.start_attempt(worker, story, self.branch.state().clone(), Vec::new())?;
         }
-        Ok(())
+        self.go_ahead()
+    }
+
+    /// What the runner prepares can land only on the state that it was made on, so it runs alone.
+    /// It goes first, since every other story should be built on the result.
+    pub(super) fn story_to_run_alone(&self) -> Option<Story> {
+        let revert = self.with_schedule(|schedule| schedule.next_revert().cloned());
+        self.sync_due().cloned().or(revert)
+    }
+
+    /// How many attempts may be in progress at once.
+    pub(super) fn most_attempts(&self) -> usize {
+        // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
+        match self.baseline.opaque().next() {
+            Some(_) => 1,
+            None => self.slots.len(),
+        }
     }
 
     fn next_stories(&self) -> Vec<Story> {
-        // What the runner prepares can land only on the state that it was made on, so it runs alone.
-        // It goes first, since every other story should be built on the result.
-        let revert = self.with_schedule(|schedule| schedule.next_revert().cloned());
-        if let Some(story) = self.sync_due().cloned().or(revert) {
+        if let Some(story) = self.story_to_run_alone() {
             return Vec::from_iter(self.attempts.is_empty().then_some(story));
         }
-        // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
-        let most = if self.baseline.opaque().next().is_some() {
-            1
-        } else {
-            self.slots.len()
-        };
-        let running: Vec<_> = self
-            .attempts
-            .values()
-            .map(|attempt| &attempt.ticket.story)
-            .collect();
+        let running = self.running();
         self.with_schedule(|schedule| {
-            schedule
-                .next_stories(&running, most)
-                .into_iter()
-                .cloned()
-                .collect()
+            let stories = schedule.next_stories(&running, self.most_attempts());
+            stories.into_iter().cloned().collect()
         })
     }
 
@@ -203,7 +203,10 @@ impl Dispatcher<'_, '_> {
             Task::TakeBaseline,
             state.clone(),
         );
-        for number in 0..self.next_stories().len() {
+        // For each story that starts, another may soon start on top of it.
+        let open = self.branch.backlog().count(Standing::Open);
+        let needed = (2 * self.next_stories().len()).min(open);
+        for number in 0..needed.min(self.slots.len()) {
             if !self.slots[number].has_been_used {
                 self.dispatch(number, Errand::Other, Task::Fill, state.clone());
             }
@@ -230,7 +233,14 @@ impl Dispatcher<'_, '_> {
         Ok(())
     }
 
-    fn start_attempt(&mut self, worker: usize, story: Story) -> Result<()> {
+    /// `base` is the branch's state, with the work of the attempts `under` it on top.
+    pub(super) fn start_attempt(
+        &mut self,
+        worker: usize,
+        story: Story,
+        base: ProjectState,
+        under: Vec<Under>,
+    ) -> Result<()> {
         let reporter = &self.context.reporter;
         let prepared = self.prepare(&story)?;
         let order = reporter.journal.history(|history| AttemptOrder {
@@ -238,7 +248,9 @@ impl Dispatcher<'_, '_> {
             library: Arc::clone(&self.library),
             hints: history.hints_for(&story.key),
             failures: history.to_go_on_from(&story.key),
-            prepared: prepared.clone(),
+            prepared,
+            under: under.iter().map(|it| it.story.id.clone()).collect(),
+            cancelled: Arc::default(),
             ticket: Ticket {
                 id: history.next_attempt(),
                 number: history
@@ -249,31 +261,28 @@ impl Dispatcher<'_, '_> {
                 story,
             },
         });
-        let ticket = order.ticket.clone();
+        let ticket = &order.ticket;
         let id = ticket.id;
         reporter.emit(Event::AttemptStarted(AttemptStarted {
             attempt: id,
             story: ticket.story.reference(),
             number: ticket.number,
             worker,
+            under: order.under.clone(),
         }))?;
-        self.attempts.insert(
-            id,
-            InProgress {
-                ticket,
-                worker,
-                started: Instant::now(),
-                base_commit: self.branch.state().commit,
-                prepared,
-                judged: None,
-            },
-        );
-        self.dispatch(
+        let task = Task::Write(Box::new(order.clone()));
+        self.dispatch(worker, Errand::Attempt(id), task, base.clone());
+        let attempt = InProgress {
+            order,
             worker,
-            Errand::Attempt(id),
-            Task::Attempt(Box::new(order)),
-            self.branch.state().clone(),
-        );
+            started: Instant::now(),
+            base,
+            under,
+            stage: Stage::Writing,
+            can_be_built_on: false,
+            layer: None,
+        };
+        self.attempts.insert(id, attempt);
         Ok(())
     }
 

@@ -29,11 +29,7 @@ impl Dispatcher<'_, '_> {
         let reporter = &self.context.reporter;
         for story in self.branch.backlog().open() {
             let answers = story.answers.len();
-            let is_running = || {
-                self.attempts
-                    .values()
-                    .any(|it| it.ticket.story.key == story.key)
-            };
+            let is_running = || self.attempts.values().any(|it| it.story().key == story.key);
             if answers > 0
                 && reporter
                     .journal
@@ -107,10 +103,10 @@ impl Dispatcher<'_, '_> {
         self.take_stock()
     }
 
-    /// A running attempt sees a skip or a drop by itself. One that waits in the merge queue cannot.
+    /// A running attempt sees a skip or a drop by itself. One that is waiting cannot.
     pub(super) fn withdraw_skipped(&mut self) -> Result<()> {
-        for id in self.queued_attempts() {
-            let key = &self.attempts[&id].ticket.story.key;
+        for id in self.waiting_attempts() {
+            let key = &self.attempts[&id].story().key;
             if self
                 .context
                 .reporter

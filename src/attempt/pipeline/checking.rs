@@ -1,0 +1,132 @@
+//! Running the checks on what would be committed, with its dependencies installed.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::{Failure, Pipeline, fail_on};
+use crate::attempt::{Assignment, ProjectChecks, guard};
+use crate::checks::{self, Checked, Suite};
+use crate::config::Review;
+use crate::ecosystem;
+use crate::model::{Cause, ObjectId, Verdict, text};
+use crate::proof::Diff;
+
+impl Pipeline<'_, '_> {
+    /// Makes the workspace hold what would be committed if nothing else landed first.
+    pub(super) fn stage(&mut self) -> Result<()> {
+        let Assignment {
+            files: runner_files,
+            base,
+            ..
+        } = self.assignment;
+        let tree = self.judged.work.tree;
+        let recorded = runner_files.record(base, tree, &self.judged.entry)?;
+        self.workspace
+            .checkout(recorded.map_or(tree, |state| state.tree))
+    }
+
+    /// Installs what a changed manifest asks for. A lock file that follows it belongs in the commit.
+    pub(super) fn update_dependencies(
+        &mut self,
+        project_checks: ProjectChecks,
+    ) -> Result<(), Failure> {
+        self.stage()?;
+        self.judged.undeclared_packages = self.workspace.remove_undeclared_packages()?;
+        let installed = self.workspace.update_dependencies(self.attempt)?;
+        fail_on(installed.failure.map(|failure| failure.verdict()))?;
+        let work = self.judged.work;
+        let changes = self.assignment.files.repo.changes(work.base, work.tree)?;
+        let mut manifests: Vec<_> = changes.into_iter().map(|change| change.path).collect();
+        manifests.retain(|path| ecosystem::can_be_locked(path));
+        if manifests.is_empty() {
+            return Ok(());
+        }
+        self.keep_lock_files(&manifests, installed.left)?;
+
+        // Some tools bring the lock file up to date only when they build.
+        self.stage()?;
+        let suite = self.suite(project_checks);
+        let checked = self.check(&suite)?;
+        self.keep_lock_files(&manifests, checked.left)?;
+        fail_on(suite.judge(self.assignment.baseline, &checked))
+    }
+
+    /// Takes the lock files of `manifests` into the work, as a tool `left` them.
+    fn keep_lock_files(&mut self, manifests: &[PathBuf], left: ObjectId) -> Result<()> {
+        let repo = &self.assignment.files.repo;
+        let changed = repo
+            .changes(self.workspace.tree(), left)?
+            .into_iter()
+            .map(|change| change.path);
+        let locks = changed.filter(|path| {
+            manifests
+                .iter()
+                .any(|manifest| ecosystem::locks(path, manifest))
+        });
+        self.judged.work.tree = repo.graft(self.judged.work.tree, left, locks)?;
+        Ok(())
+    }
+
+    /// Nothing newly fails.
+    pub(super) fn pass_checks(
+        &mut self,
+        project_checks: ProjectChecks,
+        diff: &Diff,
+    ) -> Result<Checked, Failure> {
+        self.stage()?;
+        let mut suite = self.suite(project_checks);
+        if project_checks == ProjectChecks::LeftToMergeQueue && !diff.calls_for_experiments() {
+            // `verify` still runs here: in a batch, another story's work could make it pass.
+            suite.project.clear();
+        }
+        let checked = self.check(&suite)?;
+        fail_on(suite.judge(self.assignment.baseline, &checked))?;
+        Ok(checked)
+    }
+
+    /// The checks that the change did away with. Only a reviewer can accept that.
+    pub(super) fn dropped_checks(
+        &self,
+        project_checks: ProjectChecks,
+    ) -> Result<Vec<String>, Failure> {
+        let after = self.suite(project_checks).project;
+        let dropped = guard::dropped_checks(self.assignment.checks, &after);
+        if dropped.is_empty() || self.attempt.context.settings.review != Review::Never {
+            return Ok(dropped);
+        }
+        let names = text::listing(dropped.iter().map(|check| format!("`{check}`")), ", ");
+        let summary =
+            format!("the check {names} no longer applies, and only a reviewer can accept that");
+        Err(Failure::Verdict(Verdict::new(
+            Cause::ProtectedFile,
+            summary,
+        )))
+    }
+
+    fn suite(&self, project_checks: ProjectChecks) -> Suite {
+        let project = match project_checks {
+            ProjectChecks::NotApplicable => Vec::new(),
+            _ => checks::for_project(&self.attempt.context.settings, self.workspace.dir()),
+        };
+        Suite {
+            project,
+            verify: self.assignment.story.verify.clone(),
+        }
+    }
+
+    fn check(&mut self, suite: &Suite) -> Result<Checked> {
+        let started = Instant::now();
+        let checked = checks::run(
+            self.attempt,
+            self.workspace,
+            suite,
+            Some(self.assignment.baseline),
+            self.known,
+        );
+        // Outcomes that were known already take no time.
+        self.checks_took = self.checks_took.max(started.elapsed());
+        checked
+    }
+}

@@ -1,0 +1,231 @@
+//! Starting a story on top of work that is still being checked and reviewed.
+
+use serde_json::json;
+
+use crate::world::*;
+
+const ACCEPT: &str = "echo '<review>accept</review>'";
+const REJECT: &str = "echo 'Not good. <review>reject</review>'";
+
+/// Waits until a stand-in has made this file in `$OUT`.
+fn until(name: &str) -> String {
+    format!("until [ -e $OUT/{name} ]; do sleep 0.02; done")
+}
+
+/// Stories of which each depends on the one before.
+fn chain(count: usize) -> Vec<serde_json::Value> {
+    let mut all = stories(count);
+    for (index, story) in all.iter_mut().enumerate().skip(1) {
+        story["dependsOn"] = json!([format!("S{index}")]);
+    }
+    all
+}
+
+/// A reviewer that holds S1's first attempt until S2 has been written, and then gives `verdict`.
+fn slow_reviewer(verdict: &str) -> String {
+    let wait = until("wrote.S2");
+    format!("if [ $ID$N = S11 ]; then {wait}; {verdict}; else {ACCEPT}; fi")
+}
+
+const WRITE: &str = "work; touch $OUT/wrote.$ID; claim";
+
+#[test]
+fn a_story_starts_on_work_that_is_being_reviewed_and_no_further_ahead() {
+    for all in [stories(3), chain(3)] {
+        let world = World::with(&all);
+        let look = "{ ls S*.txt; git status --short; git log -1 --format=%s; } >$OUT/saw.$ID";
+        let reviewer = slow_reviewer(&format!("sleep 0.5; cp $OUT/calls $OUT/so-far; {ACCEPT}"));
+        world
+            .agents(&format!("{look}; {WRITE}"), &reviewer)
+            .ralph("loop --jobs 3 --check 'echo $(ls S*.txt) >>$OUT/trees'")
+            .exits(0)
+            .says("S2 started on top of S1");
+        assert_eq!(
+            world.read("../out/saw.S2"),
+            "S1.txt\nS1 - Story 1 (not landed yet)\n"
+        );
+        assert!(world.prompt("S2", 1).contains("The last commit holds S1"));
+        assert_eq!(world.sh("sort $OUT/so-far"), "review S1\nwork S1\nwork S2");
+        assert_eq!(world.landed(), ["S1", "S2", "S3"]);
+        assert_eq!(world.sh("git log --all --oneline --grep='not landed'"), "");
+        // The last line is the clean clone's.
+        assert_eq!(world.sh("sed '$d' $OUT/trees | sort | uniq -d"), "");
+        world.ralph("report").says("nothing was wasted");
+        world.assert_clean();
+    }
+}
+
+#[test]
+fn work_is_carried_over_to_what_landed_and_is_judged_there() {
+    let world = World::with(&chain(2));
+    let worker = format!("[ $ID = S1 ] && rm -f try.* && touch try.$N; {WRITE}");
+    let reviewer = format!("ls try.* >$OUT/judged.$ID; {}", slow_reviewer(REJECT));
+    let ran = world
+        .agents(&worker, &reviewer)
+        .ralph("loop --json --jobs 2")
+        .exits(0);
+    assert_eq!(ran.causes(), ["rejected", "passed", "passed"]);
+    assert_eq!(world.read("../out/judged.S2"), "try.2\n");
+    assert_eq!(
+        world.sh("git ls-files 'try.*' 'S*'"),
+        "S1.txt\nS2.txt\ntry.2"
+    );
+    assert_eq!(
+        world.sh("grep -c 'work S2' $OUT/calls; grep -c 'Did S2' progress.txt"),
+        "1\n1"
+    );
+}
+
+#[test]
+fn a_conflict_with_the_changed_work_goes_to_a_fresh_agent_and_counts_as_waste() {
+    let world = World::with(&chain(3));
+    let worker = format!("cat list >$OUT/saw.$ID; echo $ID.$N >list; {WRITE}");
+    let ran = world
+        .agents(&worker, &slow_reviewer(REJECT))
+        .ralph("loop --json --jobs 3")
+        .exits(0);
+    assert_eq!(
+        ran.causes(),
+        ["rejected", "passed", "conflict", "passed", "passed"]
+    );
+    let both = world.read("../out/saw.S2");
+    assert!(both.contains("S1.2") && both.contains("S2.1"), "{both}");
+    // After that waste, S3 waits its turn.
+    let starts = ran.events("attempt.started");
+    assert_eq!(starts.iter().filter(|it| it["under"].is_array()).count(), 1);
+    let waste =
+        "1 attempt started on top of work that had not landed yet. That wasted 1 of 9 agent calls.";
+    world.ralph("report").says(waste);
+    world
+        .ralph("report --markdown ../out/r.md --html ../out/r.html")
+        .exits(0);
+    assert!(world.read("../out/r.md").contains(waste));
+    assert!(world.read("../out/r.html").contains(waste));
+}
+
+#[test]
+fn work_on_top_of_a_parked_story_is_stopped_saved_and_not_charged() {
+    let world = World::with(&chain(2));
+    let worker = "work; if [ $ID = S2 ] && once; then touch half $OUT/wrote.S2; hang; fi; claim";
+    world
+        .agents(worker, &slow_reviewer(REJECT))
+        .ralph("loop --jobs 2 --max-attempts 1")
+        .exits(1)
+        .says("written on top of S1, which did not land");
+    assert!(world.saved("half"));
+    assert!(world.landed().is_empty());
+
+    world.ralph("story retry S1").exits(0);
+    world
+        .agent("work; claim")
+        .ralph("loop --max-attempts 1")
+        .exits(0);
+    assert!(world.has("half"));
+}
+
+#[test]
+fn a_worker_that_gives_up_on_faulty_work_under_it_is_not_charged() {
+    let world = World::with(&chain(2));
+    let give_up = "touch $OUT/wrote.S2; echo '<status>blocked</status>'";
+    let worker = format!("if [ $ID = S2 ] && once; then {give_up}; else {WRITE}; fi");
+    let ran = world
+        .agents(&worker, &slow_reviewer(REJECT))
+        .ralph("loop --json --jobs 2")
+        .exits(0);
+    assert_eq!(
+        ran.causes(),
+        ["rejected", "passed", "interrupted", "passed"]
+    );
+}
+
+#[test]
+fn a_pause_does_not_wait_for_ever_on_a_story_that_is_ahead() {
+    let world = World::with(&chain(2));
+    let verdict = format!("touch $OUT/hanging; {}; {REJECT}", until("go"));
+    let live = world
+        .agents(WRITE, &slow_reviewer(&verdict))
+        .start_hanging("--jobs 2");
+    world.ralph("pause").exits(0);
+    world.write("../out/go", "");
+    live.wait_for("paused; you may");
+    assert!(world.saved("S2.txt"));
+    world.ralph("resume").exits(0);
+    live.finish().exits(0);
+    assert_eq!(world.landed(), ["S1", "S2"]);
+}
+
+#[test]
+fn a_crash_with_a_story_ahead_lands_nothing_unjudged_and_loses_nothing() {
+    let world = World::with(&chain(2));
+    let live = world
+        .agents(WRITE, &slow_reviewer("hang"))
+        .start_hanging("--jobs 2");
+    live.kill();
+    assert!(world.landed().is_empty());
+    world
+        .agent("work; claim")
+        .ralph("loop --jobs 2")
+        .exits(0)
+        .says("what it had of S1 is saved")
+        .says("what it had of S2 is saved");
+    assert_eq!(world.landed(), ["S1", "S2"]);
+}
+
+#[test]
+fn nothing_starts_on_work_that_needs_more_than_its_files_or_with_no_budget_for_a_retry() {
+    let cases = [
+        ("printf '\\0\\1' >local/dev.db", ""),
+        ("echo {} >package.json", "--setup true"),
+        ("true", "2"),
+    ];
+    for (change, flags) in cases {
+        let world = World::with(&chain(2));
+        world
+            .write("local/dev.db", "\0")
+            .agents(
+                &format!("{change}; work; claim"),
+                &format!("sleep 0.3; {ACCEPT}"),
+            )
+            .ralph(&format!("loop {flags} --jobs 2"))
+            .exits(0)
+            .never_says("on top of");
+    }
+}
+
+#[test]
+fn the_run_says_what_dependencies_could_gain_and_the_worker_hears_how_long_the_checks_take() {
+    let world = World::new(8);
+    world
+        .agent("work; claim")
+        .ralph("loop 1 --jobs 4")
+        .says("its 8 stories take 8 rounds")
+        .says("4 jobs could then need as few as 2, and be up to 4.0 times as fast");
+    assert!(
+        world
+            .prompt("S1", 1)
+            .contains("The checks take under 10 seconds.\n")
+    );
+}
+
+#[test]
+fn the_report_gives_a_storys_cost_by_rung_and_role() {
+    let world = World::new(1);
+    let review =
+        r#"event '{"type":"result","result":"<review>accept</review>","total_cost_usd":0.5}'"#;
+    world.impostor(
+        "claude",
+        &format!(
+            "case $RALPH_ROLE$RALPH_MODEL in review*) {review};; *small) touch broken; result 0.1;; *) rm broken; work; result 2;; esac"
+        ),
+    );
+    world
+        .configure("agent = 'claude'\nladder = [{ model = 'small' }, { model = 'large' }]")
+        .ralph("loop")
+        .exits(0);
+    world.ralph("report").says(
+        "cost: $0.10 for work by claude (small); $2.00 for work by claude (large); $0.50 for review by claude (large)\n",
+    );
+    world
+        .ralph("loop --max-attempts 1")
+        .says("never reaches the top of the ladder");
+}
