@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::guard::Guard;
 use super::prompt::{Advice, Earlier, Prompt};
-use super::{HiddenTests, Instructions, Prepared, ProjectState, RunnerFiles};
+use super::{Document, HiddenTests, Instructions, Prepared, ProjectState, RunnerFiles};
 use crate::backlog::Story;
 use crate::checks::Baseline;
 use crate::context::{RunContext, file};
@@ -156,6 +156,7 @@ impl Brief {
             advice,
             story,
             backlog: &base.backlog,
+            documents: &Document::all(&files.repo, base)?,
             progress: &base.progress,
             paths: [files.prd.name(), files.progress.name()],
             checks,

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::{Assignment, RunnerFile};
-use crate::backlog::{Backlog, Standing};
+use crate::backlog::Standing;
 use crate::context::{AttemptContext, file};
 use crate::memory::progress;
 use crate::model::files;
@@ -81,7 +81,7 @@ impl Handwritten {
             story,
             ..
         } = assignment;
-        let Ok(edited) = Backlog::parse(prd.to_vec()) else {
+        let Ok(edited) = runner_files.backlog_file.parse(prd.to_vec()) else {
             return report(attempt, &runner_files.prd, "was damaged", Some(prd));
         };
         self.added_stories = edited.sources_added_since(&base.backlog);

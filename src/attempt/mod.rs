@@ -7,6 +7,7 @@ mod brief;
 mod call;
 mod commit_message;
 pub mod describe;
+mod documents;
 mod guard;
 mod handwritten;
 mod hidden_tests;
@@ -24,6 +25,8 @@ mod worker_tools;
 
 pub use brief::{Assignment, Brief, Grader, ProjectChecks};
 pub use call::{Answer, Call};
+pub use documents::Document;
+pub use guard::Guard;
 pub use hidden_tests::{HiddenTests, passing_tests};
 pub use instructions::Instructions;
 pub use judged::Judged;

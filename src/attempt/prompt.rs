@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Instructions;
+use super::{Document, Instructions};
 use crate::agent::Reply;
 use crate::backlog::{Backlog, Standing, Story};
 use crate::checks::Baseline;
@@ -27,6 +27,7 @@ pub struct Prompt<'a> {
     pub advice: &'a [Advice],
     pub story: &'a Story,
     pub backlog: &'a Backlog,
+    pub documents: &'a [Document],
     pub progress: &'a [u8],
     /// The PRD's path and the log's, as the agent would give them.
     pub paths: [String; 2],
@@ -108,7 +109,7 @@ impl Prompt<'_> {
             "checks": list(self.checks), "protected": list(&self.protected), "red": red.collect::<Vec<_>>(),
             "checks_take": self.baseline.duration().map(roughly), "checks_are_slow": self.baseline.duration() >= Some(SLOW_CHECKS),
             "under": text::listing(self.under, ", "),
-            "backlog": self.backlog_view(), "hints": text::tail(&self.hints.join("\n"), 1200),
+            "backlog": self.backlog_view(), "documents": self.documents, "hints": text::tail(&self.hints.join("\n"), 1200),
             "advice": if self.advice.is_empty() { "" } else { "." }, "patterns": ".", "progress": ".", "story": "", "earlier": null, "unfit": null,
         });
         let free = self

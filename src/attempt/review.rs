@@ -192,6 +192,7 @@ impl Examination<'_> {
             (proof.functions_emptied > 0).then(|| text::count(proof.functions_emptied, "function"));
         let values = json!({
             "story": self.assignment.story.brief(),
+            "documents": super::Document::all(&self.assignment.files.repo, self.assignment.base)?,
             "hints": text::tail(&hints.join("\n"), 4000),
             "account": text::head(&judged.account.note, 4000),
             "findings": proof.findings,

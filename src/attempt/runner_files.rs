@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::backlog::{Backlog, Standing};
+use crate::backlog::{Backlog, BacklogFile, Standing};
 use crate::git::{Merged, Repo};
 use crate::memory::{self, patterns, progress};
 use crate::model::{ObjectId, Problem, Work, files};
@@ -110,14 +110,18 @@ pub struct ProgressEntry {
 pub struct RunnerFiles {
     pub repo: Arc<Repo>,
     pub prd: RunnerFile,
+    /// How any version of the PRD is read.
+    pub backlog_file: BacklogFile,
     pub progress: RunnerFile,
     pub agents: RunnerFile,
 }
 
 impl RunnerFiles {
     /// Those of the checkout, given its PRD.
-    pub fn locate(repo: &Arc<Repo>, prd: &Path) -> Result<Self> {
+    pub fn locate(repo: &Arc<Repo>, backlog_file: &BacklogFile) -> Result<Self> {
+        let prd = &backlog_file.path;
         Ok(Self {
+            backlog_file: backlog_file.clone(),
             prd: RunnerFile::locate(repo, prd)?,
             progress: RunnerFile::locate(repo, &prd.with_file_name(memory::PROGRESS_FILE))?,
             agents: RunnerFile::locate(repo, &repo.root.join(memory::AGENTS_FILE))?,
@@ -140,6 +144,7 @@ impl RunnerFiles {
         };
         let runner_files = Self {
             prd: file(prd, has_prd),
+            backlog_file: backlog.file().clone(),
             progress: file(
                 &prd.with_file_name(memory::PROGRESS_FILE),
                 prd.is_relative(),
@@ -183,7 +188,9 @@ impl RunnerFiles {
         self.load_with(
             commit,
             tree,
-            Backlog::parse(prd).with_context(|| self.prd.name())?,
+            self.backlog_file
+                .parse(prd)
+                .with_context(|| self.prd.name())?,
         )
     }
 
@@ -216,7 +223,7 @@ impl RunnerFiles {
             return Ok(None);
         };
         let text = self.repo.read(self.repo.tree_of(commit)?, path)?;
-        Ok(text.and_then(|text| Backlog::parse(text).ok()))
+        Ok(text.and_then(|text| self.backlog_file.parse(text).ok()))
     }
 
     /// `state` with its tree brought into line with its PRD and its log.

@@ -1,12 +1,10 @@
 //! Making [`Amendment`]s to the text, and finding those that lead from one version to another.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
-use super::edit::{Edit, space_before};
-use super::{Backlog, Standing, Story, fields, parse};
+use super::formats::Field;
+use super::{Backlog, Standing, Story, fields};
 use crate::model::{Amendment, Answer, Author, Problem, StoryRef};
-use jsonc_parser::common::Ranged;
 
 impl Backlog {
     /// The same backlog with all of `amendments` made, in order.
@@ -58,7 +56,7 @@ impl Backlog {
         let added = self.added_since(earlier);
         let mut amendments: Vec<_> = added
             .iter()
-            .map(|story| Amendment::by_user(self.source(story)))
+            .map(|story| Amendment::by_user(self.json_of(story)))
             .collect();
         for story in self.stories() {
             let is_dropped = story.standing == Standing::Cancelled;
@@ -83,7 +81,7 @@ impl Backlog {
 
     /// An edit applies to the text as it was parsed, so the marks made since must be parsed too.
     pub(super) fn reparsed(&self) -> Result<Self> {
-        Self::parse(self.text().into_bytes())
+        self.file().parse(self.text().into_bytes())
     }
 
     fn meant(&self, story: &StoryRef) -> Result<&Story> {
@@ -98,8 +96,8 @@ impl Backlog {
             return Ok(self);
         }
         let answers = [&story.answers[..], std::slice::from_ref(answer)].concat();
-        let edit = self.setting(story, fields::ANSWERS, serde_json::to_value(answers)?)?;
-        self.edited([edit])
+        let edit = self.setting(story, Field::Answers, serde_json::to_value(answers)?);
+        self.edited_with_care(vec![edit], 0)
     }
 
     pub(super) fn without(self, story: &StoryRef) -> Result<Self> {
@@ -113,28 +111,7 @@ impl Backlog {
             None => self.clone(),
         };
         let story = &backlog.stories()[story.index];
-        backlog.edited([backlog.setting(story, fields::STATUS, "cancelled".into())?])
-    }
-
-    /// Gives `value` to the field of `story` that has one of `names`, or to a new one with the first.
-    fn setting(&self, story: &Story, names: &[&str], value: Value) -> Result<Edit> {
-        let node = parse::tree(self.source(story))?;
-        let written = node
-            .as_object()
-            .and_then(|object| parse::property(object, names));
-        if let Some(written) = written {
-            let start = story.place.whole.start;
-            return Ok((
-                start + written.start()..start + written.end(),
-                value.to_string(),
-            ));
-        }
-        let last = &story.place.last_field;
-        let gap = space_before(&self.file.text, last.start);
-        Ok((
-            last.end..last.end,
-            format!(",{gap}\"{}\": {value}", names[0]),
-        ))
+        backlog.edited_with_care(backlog.marking(story, Standing::Cancelled), 0)
     }
 }
 

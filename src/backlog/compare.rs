@@ -42,11 +42,11 @@ impl Backlog {
         added
     }
 
-    /// The JSON of each story that was added since `earlier`, as it was written.
+    /// The JSON of each story that was added since `earlier`.
     pub fn sources_added_since(&self, earlier: &Self) -> Vec<String> {
         self.added_since(earlier)
             .into_iter()
-            .map(|story| self.source(story).to_owned())
+            .map(|story| self.json_of(story))
             .collect()
     }
 

@@ -1,6 +1,6 @@
 //! The many spellings of the same few fields.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Standing;
 use crate::model::regex;
@@ -28,6 +28,9 @@ pub const GROUPS: &[&str] = &[
     "categories",
     "groups",
 ];
+pub const PROJECT: &[&str] = &["project", "projectname", "name", "title"];
+pub const SOURCE: &[&str] = &["source", "sourcedocument", "sourceprd"];
+pub const BRANCH: &[&str] = &["branchname"];
 pub const ID: &[&str] = &["id", "storyid", "taskid", "featureid"];
 pub const TITLE: &[&str] = &["title", "name", "feature", "story", "task", "summary"];
 pub const DESCRIPTION: &[&str] = &["description"];
@@ -51,7 +54,7 @@ pub const VERIFY: &[&str] = &[
 pub const ALLOW_CHANGES: &[&str] = &["allowchanges"];
 pub const ANSWERS: &[&str] = &["answers"];
 /// With these, an agent could give itself leave to change protected files, or speak for the user.
-pub const FOR_USERS_ONLY: &[&str] = &["allowchanges", "reverts", "answers"];
+pub const FOR_USERS_ONLY: &[&str] = &["allowchanges", "reverts", "answers", "closes"];
 pub const STATUS: &[&str] = &["status", "state"];
 pub const DONE_FLAGS: &[&str] = &[
     "passes",
@@ -77,6 +80,28 @@ pub fn is(written: &str, name: &str) -> bool {
 
 pub fn is_any(written: &str, names: &[&str]) -> bool {
     names.iter().any(|name| is(written, name))
+}
+
+/// Whether a field of this name says how far a story is.
+pub fn is_mark(written: &str) -> bool {
+    is_any(written, DONE_FLAGS) || is_any(written, STATUS)
+}
+
+/// The value under the first of `names` that `fields` has, however it is spelled there.
+pub fn get<'a>(fields: &'a Map<String, Value>, names: &[&str]) -> Option<&'a Value> {
+    fields.get(spelling_in(fields, names)?)
+}
+
+/// The same, taken out of `fields`.
+pub fn take(fields: &mut Map<String, Value>, names: &[&str]) -> Option<Value> {
+    let name = spelling_in(fields, names)?.clone();
+    fields.shift_remove(&name)
+}
+
+fn spelling_in<'a>(fields: &'a Map<String, Value>, names: &[&str]) -> Option<&'a String> {
+    names
+        .iter()
+        .find_map(|name| fields.keys().find(|written| is(written, name)))
 }
 
 /// What a done flag or a status says; `None` for a word that is not known.

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Story;
-use super::parse::Flaw;
+use super::{Flaw, Story};
 use crate::model::text;
 
 /// Fills in each story's `needs`.
@@ -37,7 +36,7 @@ pub(super) fn link(stories: &mut [Story]) -> Result<(), Flaw> {
     let round_trip = cycle.iter().chain(&cycle[..1]);
     let path = text::listing(round_trip.map(|index| &stories[*index].id), " -> ");
     Err(Flaw::new(
-        stories[cycle[0]].place.whole.start,
+        stories[cycle[0]].place.start,
         format!("the dependencies form a cycle: {path}"),
         "remove one of them",
     ))
@@ -54,7 +53,7 @@ fn unknown_dependency<'a>(
         None => "add that story, or remove the dependency".to_owned(),
     };
     let message = format!("{} depends on {name}, and there is no such story", story.id);
-    Flaw::new(story.place.whole.start, message, hint)
+    Flaw::new(story.place.start, message, hint)
 }
 
 /// A depth-first search with its own stack, since a chain can be thousands long.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 
 use super::{Backlog, Standing, Story};
-use crate::model::Problem;
+use crate::model::{Amendment, Problem};
 
 impl Backlog {
     /// Marks the stories that are done in `verified`, unless they have been dropped here.
@@ -30,7 +30,14 @@ impl Backlog {
         if let Some(shared) = shared {
             merged = merged.with_edits(shared, &ours)?;
         }
-        let (mut merged, _) = merged.amended_where_possible(&ours.amendments_since(base));
+        let mut amendments = ours.amendments_since(base);
+        // With no id to know it by, a story with a new title is a new story.
+        for story in ours.stories() {
+            if story.own_id.is_none() && base.counterpart(story).is_none() {
+                amendments.push(Amendment::by_user(ours.json_of(story)));
+            }
+        }
+        let (mut merged, _) = merged.amended_where_possible(&amendments);
         // A story that was done in both, and that they have opened again, stays open.
         let was_done = |story: &Story| {
             let before = shared.and_then(|shared| shared.with_key(&story.key));
@@ -69,7 +76,8 @@ impl Backlog {
             }
             self = match now {
                 Some(now) => {
-                    self.edited([(theirs.place.whole.clone(), ours.source(now).to_owned())])?
+                    let words = ours.document.text[now.place.clone()].to_owned();
+                    self.edited([(theirs.place.clone(), words)])?
                 }
                 None => self.clone().without(&theirs.reference())?,
             };

@@ -1,107 +1,61 @@
-//! `prd.json` as people write it: read generously, and changed by as few bytes as possible.
+//! The backlog as people keep it: read generously, and changed by as few bytes as possible.
 //!
 //! Whatever is wrong with a backlog's content is a [`Problem`], to which callers can downcast.
 
 mod amend;
 mod compare;
+mod documents;
 mod edit;
 pub mod fields;
+mod file;
+mod find;
+mod flaw;
+mod formats;
 mod graph;
-mod lists;
 mod merge;
-mod parse;
 mod reply;
 pub mod schema;
-mod spelling;
 mod story;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
-use crate::model::{Problem, files, text};
+use crate::model::{Problem, text};
+pub use file::{BacklogFile, Reading};
+pub use find::{Candidates, Choice, FOLDERS, NATIVE, find};
+use flaw::Flaw;
+pub use formats::markdown::prose;
 pub use story::{Standing, Story};
 
 /// The title of the story that `ralph init` writes.
 pub const EXAMPLE: &str = "Say how to run the tests in the README";
 
-/// Where a `prd.json` is looked for, in order.
-pub const FOLDERS: [&str; 6] = ["", "scripts/ralph", "ralph", ".ralph", "tasks", "plans"];
-
 /// A parsed PRD and the stories marked since. Cheap to clone.
 #[derive(Clone)]
 pub struct Backlog {
-    file: Arc<Document>,
+    document: Arc<Document>,
     /// For each story, whether it has been marked done since the file was parsed.
     marked: Vec<bool>,
 }
 
 struct Document {
+    file: BacklogFile,
     text: String,
-    project: String,
-    description: String,
-    source: Option<String>,
-    branch: Option<String>,
+    header: formats::Header,
     stories: Vec<Story>,
     /// The stories' indexes, most urgent first.
     order: Vec<usize>,
-    spelling: spelling::Spelling,
-}
-
-pub fn find(root: &Path) -> Option<PathBuf> {
-    FOLDERS
-        .iter()
-        .map(|folder| root.join(folder).join("prd.json"))
-        .find(|path| path.is_file())
-}
-
-/// The PRDs in the usual folders of `root` that have an open story.
-pub fn with_open_stories(root: &Path) -> impl Iterator<Item = PathBuf> {
-    let paths = FOLDERS
-        .iter()
-        .map(|folder| Path::new(folder).join("prd.json"));
-    paths.filter(|path| Backlog::load(&root.join(path)).is_ok_and(|it| it.open().next().is_some()))
-}
-
-/// The PRD that was asked for, or else the nearest one between `here` and `root`.
-pub fn locate(chosen: Option<&Path>, here: &Path, root: &Path) -> Result<PathBuf> {
-    let nearest = here
-        .ancestors()
-        .take_while(|folder| folder.starts_with(root))
-        .find_map(find);
-    let Some(path) = chosen.or(nearest.as_deref()) else {
-        let message = format!(
-            "there is no prd.json in {} or its folders {}",
-            root.display(),
-            FOLDERS[1..].join(", ")
-        );
-        bail!(Problem::new(message).hint("run `ralph init` to start one, or pass `--prd PATH`"));
-    };
-    Ok(files::resolved(path))
+    /// Whether that order is the file's own.
+    goes_by_position: bool,
+    format: Box<dyn formats::Format>,
 }
 
 impl Backlog {
-    pub fn load(path: &Path) -> Result<Self> {
-        let size = std::fs::metadata(path).map_or(0, |found| found.len());
-        if size > files::LARGEST_TEXT {
-            let megabytes = files::LARGEST_TEXT >> 20;
-            let message = format!("{} is over {megabytes} MB", path.display());
-            bail!(Problem::new(message).hint("archive its finished stories"));
-        }
-        let Some(bytes) = files::read(path)? else {
-            let message = format!("there is no file {}", path.display());
-            bail!(Problem::new(message).hint("check `--prd`, or run `ralph init`"));
-        };
-        Self::parse(bytes).with_context(|| path.display().to_string())
-    }
-
-    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
-        let file = parse::document(bytes)?;
-        Ok(Self {
-            marked: vec![false; file.stories.len()],
-            file: Arc::new(file),
-        })
+    /// Reads a `prd.json`. A user's backlog may have another format, and is read through its [`BacklogFile`].
+    pub fn parse(json: Vec<u8>) -> Result<Self> {
+        BacklogFile::native().parse(json)
     }
 
     pub fn of_one(story: schema::UserStory) -> Result<Self> {
@@ -112,32 +66,31 @@ impl Backlog {
     }
 
     pub fn project(&self) -> &str {
-        &self.file.project
+        &self.document.header.project
     }
 
     pub fn description(&self) -> &str {
-        &self.file.description
+        &self.document.header.description
     }
 
-    /// The path of the document that it was made from.
-    pub fn source_document(&self) -> Option<&str> {
-        self.file.source.as_deref()
+    pub fn file(&self) -> &BacklogFile {
+        &self.document.file
     }
 
     pub fn branch(&self) -> Option<&str> {
-        self.file.branch.as_deref()
+        self.document.header.branch.as_deref()
     }
 
     /// In the file's order.
     pub fn stories(&self) -> &[Story] {
-        &self.file.stories
+        &self.document.stories
     }
 
     pub fn by_priority(&self) -> impl DoubleEndedIterator<Item = &Story> {
-        self.file
+        self.document
             .order
             .iter()
-            .map(|index| &self.file.stories[*index])
+            .map(|index| &self.document.stories[*index])
     }
 
     pub fn standing(&self, story: &Story) -> Standing {
@@ -166,12 +119,24 @@ impl Backlog {
         self.stories().len() - self.count(Standing::Cancelled)
     }
 
+    /// The issues that stories came from, and whose stories are all done.
+    pub fn finished_issues(&self) -> BTreeSet<u64> {
+        let all = self.stories().iter().flat_map(|story| &story.closes);
+        let mut issues: BTreeSet<_> = all.copied().collect();
+        for story in self.stories() {
+            if self.standing(story) != Standing::Done {
+                issues.retain(|issue| !story.closes.contains(issue));
+            }
+        }
+        issues
+    }
+
     /// The stories that `story` depends on and that are not done.
     pub fn awaited<'a>(&'a self, story: &'a Story) -> impl Iterator<Item = &'a Story> {
         story
             .needs
             .iter()
-            .map(|index| &self.file.stories[*index])
+            .map(|index| &self.document.stories[*index])
             .filter(|needed| self.standing(needed) != Standing::Done)
     }
 
@@ -186,7 +151,7 @@ impl Backlog {
     pub fn declares_dependencies(&self) -> bool {
         self.stories()
             .iter()
-            .any(|story| story.place.dependencies.is_some())
+            .any(|story| story.declares_dependencies)
     }
 
     pub fn with_key(&self, key: &str) -> Option<&Story> {
@@ -211,5 +176,7 @@ impl Backlog {
     }
 }
 
+#[cfg(test)]
+mod format_tests;
 #[cfg(test)]
 mod tests;

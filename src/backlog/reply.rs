@@ -34,12 +34,14 @@ impl Backlog {
         ensure_wanted(story)?;
         let id = text::quoted(&story.id);
         let hint = match self.standing(story) {
-            Standing::Open => {
+            Standing::Done => format!("`ralph story rework {id} TEXT` changes what has landed"),
+            Standing::Blocked if story.waits_for().is_none() => {
+                "mark it as open in the PRD first".to_owned()
+            }
+            _ => {
                 let story = story.reference();
                 return Ok(vec![Amendment::Answer { story, answer }]);
             }
-            Standing::Done => format!("`ralph story rework {id} TEXT` changes what has landed"),
-            _ => "mark it as open in the PRD first".to_owned(),
         };
         bail!(Problem::new(format!("{} is not open", story.id)).hint(hint))
     }
@@ -150,12 +152,17 @@ impl Backlog {
             }
             id = format!("{stem}-{number}");
         }
+        // What comes later should be built on the result.
+        let priority = match story.rank.1 {
+            priority if priority.is_finite() => json!(priority),
+            _ if self.document.goes_by_position => json!(0),
+            _ => Value::Null,
+        };
         json!({
             "id": id,
             "title": "",
             "description": "",
-            // What comes later should be built on the result.
-            "priority": story.rank.1.is_finite().then_some(story.rank.1),
+            "priority": priority,
             "allowChanges": story.allow_changes,
             "agent": story.agent,
             "model": story.model,

@@ -17,7 +17,7 @@ pub struct Prd {
     pub branch_name: Option<String>,
     #[serde(default)]
     pub description: String,
-    /// The document that it was made from, for the review of the whole branch.
+    /// The document that it was made from, which workers and reviewers are pointed to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     #[schemars(length(min = 1))]
@@ -53,6 +53,12 @@ pub struct UserStory {
     /// Another model for this story.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// What a person has to give or decide first. The story waits until `ralph story answer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// The numbers of the issues that it came from. The pull request closes each once all its stories are done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closes: Vec<u64>,
     /// What `ralph story answer` has told its agents.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<Answer>,

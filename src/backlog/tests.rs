@@ -139,6 +139,10 @@ fn marking_uses_the_files_own_words() {
             r#""status":"COMPLETED""#,
         ),
         (r#"[{"title":"a","passes":"false"}]"#, r#""passes":"true""#),
+        (
+            r#"[{"title":"a","done":"by May"},{"title":"b","done":true}]"#,
+            r#""done":"by May","passes": true"#,
+        ),
         (r#"[{"title":"a","done":0}]"#, r#""done":1"#),
         (
             r#"[{"title":"a","passes":false,"status":"todo"}]"#,
@@ -206,8 +210,9 @@ fn added_stories_are_told_from_reworded_ones_and_arrive_open() {
     let added: Vec<_> = after
         .added_since(&before)
         .iter()
-        .map(|story| (after.source(story), crate::model::Author::Other))
+        .map(|story| after.json_of(story))
         .collect();
+    let added = [(added[0].as_str(), crate::model::Author::Other)];
     assert_eq!(
         before.extended(&added).unwrap().text(),
         before.text().replace(

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::assemble::{Assembly, Offer, skip};
 use super::{Bench, Task};
 use crate::backlog::schema::UserStory;
-use crate::backlog::{Backlog, Story};
+use crate::backlog::{Backlog, BacklogFile, Story};
 use crate::git::{Change, Repo};
 use crate::model::{ObjectId, Problem, text};
 
@@ -19,7 +19,10 @@ pub fn from_prd(mut assembly: Assembly, prd: &Path, tests: &Path) -> Result<Benc
         Problem::new(format!("there is no folder {}", tests.display()))
             .hint("pass `--tests` with the folder of hidden tests")
     );
-    let (repo, backlog) = (&assembly.context.repo, Backlog::load(prd)?);
+    let (repo, backlog) = (
+        &assembly.context.repo,
+        BacklogFile::new(prd, assembly.context.settings.unit).load()?,
+    );
     let inside: Vec<_> = [prd, tests]
         .into_iter()
         .filter_map(|path| repo.relative(path))

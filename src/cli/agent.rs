@@ -147,8 +147,8 @@ pub fn start_confined(project: &Project, endpoint: Option<Endpoint>) -> Result<u
     );
     let books = project.prd().into_iter().flat_map(|prd| {
         [
-            ("progress", prd.with_file_name(PROGRESS_FILE)),
-            ("prd", prd),
+            ("progress", prd.path.with_file_name(PROGRESS_FILE)),
+            ("prd", prd.path),
         ]
     });
     let account = endpoint

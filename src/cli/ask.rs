@@ -1,13 +1,15 @@
 //! Questions for the person at the terminal.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
+use crate::backlog::Choice;
 use crate::model::{Problem, Stop, text};
 use crate::process::signals;
+use crate::project::Project;
 
 /// How often a signal is looked for while the answer is awaited.
 const POLL: Duration = Duration::from_millis(100);
@@ -33,4 +35,28 @@ pub fn line(question: &str) -> Result<String> {
 pub fn agrees(question: &str) -> Result<bool> {
     let answer = line(&format!("{question} [y/N]"))?.to_lowercase();
     Ok(answer == "y" || answer == "yes")
+}
+
+/// At a terminal, has the user choose among several open backlogs. Anywhere else, that stays an error.
+pub fn which_backlog(project: &mut Project) -> Result<()> {
+    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        return Ok(());
+    }
+    let Ok(Choice::Several(files)) = project.choose_backlog() else {
+        return Ok(());
+    };
+    let mut question = "Several backlogs have open stories:\n".to_owned();
+    for (file, number) in files.iter().zip(1..) {
+        question += &format!("  {number}. {}\n", file.name_from(&project.root));
+    }
+    let answer = line(&format!("{question}Which one?"))?;
+    let chosen = answer
+        .parse::<usize>()
+        .ok()
+        .and_then(|number| files.get(number.checked_sub(1)?));
+    let chosen = chosen.with_context(|| {
+        Problem::new("no backlog was chosen").hint("answer with its number, or pass `--prd PATH`")
+    })?;
+    project.settings.prd = Some(chosen.path.clone());
+    Ok(())
 }

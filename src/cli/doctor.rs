@@ -76,7 +76,7 @@ fn of_git(project: &Project) -> Result<String> {
 }
 
 fn of_prd(project: &Project) -> Result<String> {
-    let (path, backlog) = (project.prd()?, project.backlog(&project.journal()?)?);
+    let (path, backlog) = (project.prd()?.path, project.backlog(&project.journal()?)?);
     let name = path.strip_prefix(&project.root).unwrap_or(&path).display();
     Ok(format!(
         "{name}: {}, {} open",

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::backlog::schema::{Prd, UserStory};
+use crate::backlog::{self, Choice};
 use crate::checks;
 use crate::config::{self, Settings};
 use crate::model::{files, text};
@@ -72,11 +73,21 @@ pub fn run(args: &Args) -> Result<()> {
         write(&path)
     };
     let name = root.file_name().unwrap_or_default().to_string_lossy();
-    let existing = project.prd().ok().filter(|prd| prd.exists());
-    let prd = existing.as_ref().map_or("prd.json".into(), |prd| {
-        prd.strip_prefix(&root).unwrap_or(prd).to_string_lossy()
-    });
-    create(&prd, &|path| files::replace_json(path, &starter(&name)))?;
+    // An example that is open would be run in place of the plans that the user has.
+    let mut existing = match project.choose_backlog() {
+        Ok(Choice::One(file)) => vec![file],
+        Ok(Choice::Several(files)) => files,
+        Err(_) => Vec::new(),
+    };
+    existing.retain(|file| file.path.exists());
+    let mut backlogs: Vec<_> = existing.iter().map(|file| file.name_from(&root)).collect();
+    if backlogs.is_empty() {
+        backlogs.push(backlog::NATIVE.to_owned());
+    }
+    for prd in &backlogs {
+        create(prd, &|path| files::replace_json(path, &starter(&name)))?;
+    }
+    let prd = backlogs.join(" or ");
     create(config::FILE, &|path| {
         files::replace(path, settings_reference()?)
     })?;
@@ -104,7 +115,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn starter(project: &str) -> Prd {
     let story = UserStory {
         id: "US-001".into(),
-        title: crate::backlog::EXAMPLE.into(),
+        title: backlog::EXAMPLE.into(),
         description:
             "An example. Replace it with your own stories, each small enough for one sitting."
                 .into(),

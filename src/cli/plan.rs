@@ -1,20 +1,23 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::ask;
 use super::flags::{AgentFlags, BudgetFlags, PrdFlag, SandboxFlags};
-use crate::backlog::{Backlog, EXAMPLE, Standing};
+use crate::backlog::{Backlog, BacklogFile, EXAMPLE, Standing, Story};
 use crate::context::RunContext;
-use crate::git::patch_between;
 use crate::journal::{Journal, Reporter};
 use crate::model::{Problem, Stop, Usage, files, text};
-use crate::plan::{Planner, source};
+use crate::plan::source::Source;
+use crate::plan::{Planner, Proposal};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{live, print};
+use crate::report::{live, print, table};
 use crate::run;
+
+/// In bytes.
+const LONGEST_TITLE: usize = 100;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -24,7 +27,7 @@ pub struct Args {
     /// What you want built
     #[arg(required_unless_present = "from", conflicts_with = "from")]
     idea: Option<String>,
-    /// A Markdown PRD or checklist; or `github`, `github:LABEL` or `github:12,15` for issues
+    /// A document, such as a Markdown PRD; or `github`, `github:LABEL` or `github:12,15` for issues
     #[arg(long, value_name = "SOURCE")]
     from: Option<String>,
     #[command(flatten)]
@@ -64,6 +67,13 @@ struct Flags {
     budgets: BudgetFlags,
 }
 
+/// What the planner is to work from.
+enum Task<'a> {
+    New(Source),
+    Dependencies(Backlog),
+    Split(Backlog, &'a str),
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let flags = match &args.action {
         Some(Action::Deps(flags) | Action::Split { flags, .. }) => flags,
@@ -73,17 +83,11 @@ pub fn run(args: &Args) -> Result<()> {
     let (repo, loop_reporter) = (project.repo()?, project.reporter()?);
     let lock = run::lock_checkout(&repo)?;
     run::recover(&repo, &loop_reporter, &lock)?;
-    let path = project.prd().or_else(|error| {
-        if args.action.is_none() {
-            Ok(project.root.join("prd.json"))
-        } else {
-            Err(error)
-        }
-    })?;
-    let before = files::read(&path)?;
-    if args.action.is_none() && before.is_some() {
-        ensure_finished(&project, &path)?;
-    }
+    let prd = match args.action {
+        Some(_) => project.prd()?,
+        None => place_for_new_backlog(&project)?,
+    };
+    let before = files::read(&prd.path)?;
 
     signals::listen()?;
     loop_reporter.journal.create_folder()?;
@@ -93,67 +97,140 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let context = RunContext::new(project.settings.clone(), repo.clone(), reporter)?;
     let mut planner = Planner::new(&context)?;
-    let after = match (&args.action, &args.from) {
-        (Some(Action::Deps(_)), _) => planner.dependencies(&Backlog::load(&path)?)?,
-        (Some(Action::Split { id, .. }), _) => split(
-            &mut planner,
-            &loop_reporter.journal,
-            &Backlog::load(&path)?,
-            id,
-        )?,
-        (None, Some(from)) => {
-            planner.backlog(&source::read(from, &project.root)?, from.as_ref())?
-        }
+    let task = match (&args.action, &args.from) {
+        (Some(Action::Deps(_)), _) => Task::Dependencies(prd.load()?),
+        (Some(Action::Split { id, .. }), _) => Task::Split(prd.load()?, id),
+        (None, Some(from)) => Task::New(Source::read(from, &project.root)?),
         (None, None) => {
-            let file = write_document(
+            let idea = args.idea.as_deref().unwrap_or_default();
+            Task::New(Source::of_file(&write_document(
                 &mut planner,
                 &project,
-                args.idea.as_deref().unwrap_or_default(),
+                idea,
                 flags.yes,
-            )?;
-            planner.backlog(&files::read_text(&file)?, &file)?
+            )?)?)
         }
     };
 
-    let name = path.strip_prefix(&project.root).unwrap_or(&path);
-    let shown_against = before
-        .as_deref()
-        .filter(|_| args.action.is_some())
-        .unwrap_or_default();
-    print(format!(
-        "\n{}{}",
-        patch_between(name, shown_against, after.as_bytes())?,
-        match context.meter.spent() {
-            spent if spent == Usage::default() => String::new(),
-            spent => format!("\nPlanning took {spent}."),
+    let name = prd.name_from(&project.root);
+    let extension = prd.path.extension().unwrap_or_default();
+    let kept = context
+        .reporter
+        .journal
+        .dir
+        .join("proposal")
+        .with_extension(extension);
+    let after = loop {
+        let proposal = match &task {
+            Task::New(source) => planner.backlog(source)?,
+            Task::Dependencies(backlog) => planner.dependencies(backlog)?,
+            Task::Split(backlog, id) => split(&mut planner, &loop_reporter.journal, backlog, id)?,
+        };
+        // It has been paid for, so it is kept whatever happens next.
+        files::replace(&kept, proposal.backlog.text())?;
+        show(&proposal, &task, context.meter.spent());
+        if flags.yes {
+            break proposal.backlog;
         }
-    ));
-    // It has been paid for, so it is kept whatever happens next.
-    let proposal = context.reporter.journal.dir.join("proposal.json");
-    files::replace(&proposal, &after)?;
-    if !flags.yes && !ask::agrees(&format!("Write {}?", name.display()))? {
-        return Err(Stop::Stuck(format!(
-            "{} was left as it is; the proposal is in {}",
-            name.display(),
-            proposal.display()
-        ))
-        .into());
-    }
+        let answer = ask::line(&format!("Write {name}? [y/N, or say what to change]"))?;
+        match answer.to_lowercase().trim_end_matches(['.', '!']) {
+            "y" | "yes" | "ok" => break proposal.backlog,
+            "" | "n" | "no" | "q" => {
+                let why = format!(
+                    "{name} was left as it is; the proposal is in {}",
+                    kept.display()
+                );
+                return Err(Stop::Stuck(why).into());
+            }
+            _ => planner.revise(proposal, answer),
+        }
+    };
     ensure!(
-        files::read(&path)? == before,
-        Problem::new(format!("{} has been edited meanwhile", name.display()))
-            .hint(format!("the proposal is in {}", proposal.display()))
+        files::read(&prd.path)? == before,
+        Problem::new(format!("{name} has been edited meanwhile"))
+            .hint(format!("the proposal is in {}", kept.display()))
     );
-    before
-        .iter()
-        .try_for_each(|before| run::remember_prd(&repo, &loop_reporter.journal, &path, before))?;
-    files::replace(&path, after)?;
-    print(format!("Wrote {}. Next: ralph loop", name.display()));
+    if let Some(before) = &before {
+        run::remember_prd(&repo, &loop_reporter.journal, &prd, before)?;
+    }
+    files::replace(&prd.path, after.text())?;
+    print(format!("Wrote {name}. Next: ralph loop"));
     Ok(())
 }
 
-fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
-    let backlog = project.backlog(&project.journal()?)?;
+/// A table of the stories that are new or still to do, with all that a person should see before agreeing.
+fn show(proposal: &Proposal, task: &Task, spent: Usage) {
+    let backlog = &proposal.backlog;
+    let is_shown = |story: &&Story| match task {
+        Task::Split(before, _) => before.with_key(&story.key).is_none(),
+        _ => matches!(backlog.standing(story), Standing::Open | Standing::Blocked),
+    };
+    let mut rows = Vec::new();
+    for story in backlog.stories().iter().filter(is_shown) {
+        let cells = [&story.id, &story.dependencies().join(", "), &story.title];
+        rows.push(
+            cells
+                .map(|cell| text::one_line(cell, LONGEST_TITLE))
+                .to_vec(),
+        );
+        let mut notes = Vec::new();
+        if !matches!(task, Task::Dependencies(_)) {
+            notes.extend(story.criteria.iter().map(|it| format!("- {it}")));
+            notes.extend(story.verify.iter().map(|it| format!("runs: {it}")));
+            notes.extend(
+                story
+                    .allow_changes
+                    .iter()
+                    .map(|it| format!("may change the protected {it}")),
+            );
+            notes.extend(story.waits_for().map(|it| format!("waits for you: {it}")));
+            notes.extend(story.closes.iter().map(|it| format!("closes issue {it}")));
+        }
+        // A command is never cut, since its end runs too.
+        rows.extend(
+            notes
+                .iter()
+                .map(|note| vec![textwrap::indent(&text::plain(note), "    ")]),
+        );
+    }
+    print(format!(
+        "\n{}",
+        table::with_headings("ID|AFTER|TITLE", rows)
+    ));
+    if let (Task::New(_), Some(branch)) = (task, backlog.branch()) {
+        print(format!(
+            "{} on the branch {}.",
+            text::count(backlog.stories().len(), "story"),
+            text::plain(branch)
+        ));
+    }
+    if !proposal.uncovered.is_empty() {
+        print(format!(
+            "No story covers:\n  {}",
+            proposal.uncovered.join("\n  ")
+        ));
+    }
+    if spent != Usage::default() {
+        print(format!("Planning took {spent}."));
+    }
+}
+
+/// A plan is written as a `prd.json`, and never over unfinished work.
+fn place_for_new_backlog(project: &Project) -> Result<BacklogFile> {
+    let prd = project.native_prd();
+    let name = prd.name_from(&project.root);
+    ensure!(
+        prd.is_native_format(),
+        Problem::new(format!(
+            "`ralph plan` writes a prd.json, and {name} is another kind of file"
+        ))
+        .hint("pass `--prd prd.json`, or add to it with `ralph story add`")
+    );
+    if !prd.path.exists() {
+        return Ok(prd);
+    }
+    let backlog =
+        run::status::backlog_with_queue(Some(&project.repo()?), &prd, &project.journal()?)?;
     let left = backlog
         .open()
         .filter(|story| story.title != EXAMPLE)
@@ -162,15 +239,14 @@ fn ensure_finished(project: &Project, path: &Path) -> Result<()> {
     ensure!(
         left == 0,
         Problem::new(format!(
-            "{} still has {} to do",
-            path.display(),
+            "{name} still has {} to do",
             text::count(left, "story")
         ))
         .hint(
             "finish it, add to it with `ralph story add`, or plan into another file with `--prd`"
         )
     );
-    Ok(())
+    Ok(prd)
 }
 
 fn write_document(
@@ -224,7 +300,12 @@ fn write_document(
     Ok(project.root.join(name))
 }
 
-fn split(planner: &mut Planner, journal: &Journal, backlog: &Backlog, id: &str) -> Result<String> {
+fn split(
+    planner: &mut Planner,
+    journal: &Journal,
+    backlog: &Backlog,
+    id: &str,
+) -> Result<Proposal> {
     let story = backlog
         .named(id)?
         .into_iter()

@@ -5,8 +5,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::flags::{AttemptFlags, PrdFlag};
-use super::publish;
-use crate::backlog;
+use super::{ask, publish};
 use crate::journal::{Display, Reporter};
 use crate::model::Stop;
 use crate::process::signals;
@@ -81,7 +80,8 @@ pub fn run(args: &Args) -> Result<u8> {
         args.iterations
             .map(|cap| ("max_iterations".to_owned(), cap.into())),
     );
-    let project = Project::open(&flags)?;
+    let mut project = Project::open(&flags)?;
+    ask::which_backlog(&mut project)?;
     if args.dry_run {
         match run::preview(
             project.settings.clone(),
@@ -167,17 +167,8 @@ fn present(project: &Project, stop: &Stop, scope: Scope, output: Output) {
         Stop::Complete if scope == Scope::Sync => print("The branch is up to date."),
         Stop::Complete => {
             print("No story is left to do.");
-            // With `--worktree`, the checkout's copy of the run's own PRD still has them open.
-            let is_another = |path: &PathBuf| {
-                project
-                    .prd()
-                    .is_ok_and(|own| own != project.root.join(path))
-            };
-            for path in backlog::with_open_stories(&project.root).filter(is_another) {
-                print(format!(
-                    "{0} has open stories; `ralph loop --prd {0}` works on those.",
-                    path.display()
-                ));
+            for line in project.other_open_backlogs() {
+                print(line);
             }
         }
         Stop::Stuck(_) => print(format!("Stopped: {stop}")),

@@ -5,7 +5,7 @@ use super::publish::PullFlag;
 use crate::backlog::Standing;
 use crate::project::Project;
 use crate::report::summary::{self, Row};
-use crate::report::{Output, print, print_json};
+use crate::report::{Output, print, print_error, print_json};
 use crate::run::status;
 use crate::run::status::Liveness;
 
@@ -52,5 +52,10 @@ pub fn run(args: &Args) -> Result<()> {
             summary::table(&rows)
         ));
     });
+    if done == total {
+        for line in project.other_open_backlogs() {
+            print_error(line);
+        }
+    }
     Ok(())
 }

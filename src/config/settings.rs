@@ -19,6 +19,9 @@ pub struct Settings {
     /// The backlog. Found by itself in the usual places.
     #[schemars(example = &"plans/prd.json")]
     pub prd: Option<PathBuf>,
+    /// What one story is in a Markdown checklist: an item, or a section. By default a section for spec-kit and OpenSpec, and otherwise an item.
+    #[schemars(example = &"section")]
+    pub unit: Option<Unit>,
     /// A prompt of your own, in place of the `iterate` skill.
     #[schemars(example = &"scripts/ralph/prompt.md")]
     pub prompt: Option<PathBuf>,
@@ -139,6 +142,7 @@ impl Default for Settings {
         let list = |items: &str| items.split(' ').map(str::to_owned).collect();
         Self {
             prd: None,
+            unit: None,
             prompt: None,
             prompt_bytes: 12_000,
             agent: None,
@@ -347,6 +351,13 @@ pub enum Review {
     Auto,
     Always,
     Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Item,
+    Section,
 }
 
 #[derive(

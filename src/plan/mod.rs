@@ -1,26 +1,29 @@
 //! Writing and reshaping a backlog, with an agent that can read the project and change nothing.
 //!
-//! Each function returns the new text. Showing it, asking and writing it are the caller's.
+//! Each function returns a proposal. Showing it, asking and writing it are the caller's.
 
+mod coverage;
+mod draft;
 pub mod source;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::agent::Reply;
-use crate::attempt::Call;
-use crate::backlog::schema::{Prd, UserStory};
+use crate::attempt::{Call, Guard};
+use crate::backlog::schema::UserStory;
 use crate::backlog::{Backlog, Story};
 use crate::checks;
 use crate::context::{AttemptContext, RunContext};
-use crate::git::Repo;
 use crate::model::{Problem, Role, Stop, files, regex, template, text};
 use crate::skill::Skill;
 use crate::workspace::Workspace;
+use draft::Draft;
+use source::Source;
 
 const TRIES: usize = 3;
 const MOST_QUESTIONS: usize = 5;
@@ -28,6 +31,32 @@ const MOST_QUESTIONS: usize = 5;
 pub struct Planner<'a> {
     attempt: AttemptContext<'a>,
     workspace: Workspace,
+    /// What the user wants changed in the next proposal: the last one, and all that they have said.
+    revision: Option<Revision>,
+}
+
+#[derive(Serialize)]
+struct Revision {
+    answer: String,
+    wishes: Vec<String>,
+}
+
+pub struct Proposal {
+    pub backlog: Backlog,
+    /// What the material asks for, and no story covers.
+    pub uncovered: Vec<String>,
+    /// As the agent gave it.
+    answer: String,
+}
+
+impl Proposal {
+    fn of(backlog: Backlog, answer: &str) -> Self {
+        Self {
+            backlog,
+            uncovered: Vec::new(),
+            answer: answer.to_owned(),
+        }
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -38,7 +67,32 @@ impl<'a> Planner<'a> {
         Ok(Self {
             attempt,
             workspace: crate::run::workspace_like_checkout(context)?,
+            revision: None,
         })
+    }
+
+    /// Has the next proposal start from `proposal`, and follow `wish`.
+    pub fn revise(&mut self, proposal: Proposal, wish: String) {
+        let mut wishes = self.revision.take().map(|it| it.wishes).unwrap_or_default();
+        wishes.push(wish);
+        self.revision = Some(Revision {
+            answer: proposal.answer,
+            wishes,
+        });
+    }
+
+    /// What an attempt may not change, unless its story says so.
+    fn protected(&self, checks: &[String]) -> Result<Vec<String>> {
+        let context = self.attempt.context;
+        let any_story = Backlog::of_one(UserStory {
+            title: "Any story".to_owned(),
+            ..UserStory::default()
+        })?;
+        let (repo, tree) = (self.workspace.repo(), self.workspace.tree());
+        let mut names =
+            Guard::new(context, repo, tree, checks, &any_story.stories()[0])?.names(repo, tree)?;
+        names.extend(context.settings.protect.iter().cloned());
+        Ok(names)
     }
 
     /// Asks until `accept` takes the answer, telling each new agent what was wrong with the last.
@@ -61,10 +115,12 @@ impl<'a> Planner<'a> {
     ) -> Result<T> {
         let context = self.attempt.context;
         values["skill"] = Skill::installed(&context.repo.root, skill)?.body().into();
-        values["checks"] = checks::for_project(&context.settings, &context.repo.root)
-            .join("; ")
-            .into();
-        (values["step"], values["rejected"]) = (step.into(), Value::Null);
+        let checks = checks::for_project(&context.settings, &context.repo.root);
+        values["checks"] = checks.join("; ").into();
+        values["protected"] = self.protected(&checks)?.join(", ").into();
+        values["step"] = step.into();
+        values["revision"] = json!(self.revision);
+        values["rejected"] = Value::Null;
         for _ in 0..TRIES {
             let prompt = Reply::defused(&template::render("prompts/plan.md", &values)?);
             let reply = self
@@ -135,56 +191,21 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// A new PRD for `document`, on a branch that is not in use. It names `file`, if that is one of the project's.
-    pub fn backlog(&mut self, document: &str, file: &Path) -> Result<String> {
-        let (repo, schema) = (&self.attempt.context.repo, schemars::schema_for!(Prd));
-        self.ask(
-            "backlog",
-            "stories",
-            json!({"material": document, "schema": schema.as_value().to_string()}),
-            |answer| {
-                let mut prd: Prd = json_in(answer)?;
-                prd.source = repo
-                    .relative(&files::resolved(file))
-                    .filter(|_| file.is_file())
-                    .map(|path| path.display().to_string());
-                let branch = prd
-                    .branch_name
-                    .as_deref()
-                    .filter(|name| Repo::is_branch_name(name))
-                    .context("`branchName` must be the name of a branch")?;
-                ensure!(
-                    repo.tip_here_or_remote(branch)?.is_none(),
-                    "the branch {branch} exists already; choose a new name"
-                );
-                let mut ids = HashSet::new();
-                for story in &prd.user_stories {
-                    ensure!(
-                        ids.insert(&story.id),
-                        "two stories have the id {}",
-                        story.id
-                    );
-                    ensure_checkable(story)?;
-                }
-                // An empty `dependsOn` says that a story is free to start, so each has one.
-                let mut prd = serde_json::to_value(prd)?;
-                for story in prd["userStories"]
-                    .as_array_mut()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Value::as_object_mut)
-                {
-                    story.shift_remove("passes");
-                    story.entry("dependsOn").or_insert(json!([]));
-                    story.insert("passes".into(), false.into());
-                }
-                Ok(Backlog::parse((serde_json::to_string_pretty(&prd)? + "\n").into())?.text())
-            },
-        )
+    /// A new PRD for `source`, on a branch that is not in use.
+    pub fn backlog(&mut self, source: &Source) -> Result<Proposal> {
+        let repo = &self.attempt.context.repo;
+        let values = json!({
+            "material": source.text,
+            "items": source.items.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "schema": schemars::schema_for!(Draft).as_value().to_string(),
+        });
+        self.ask("backlog", "stories", values, |answer| {
+            json_in::<Draft>(answer)?.into_proposal(source, repo, answer)
+        })
     }
 
     /// The same PRD with a `dependsOn` on each open story.
-    pub fn dependencies(&mut self, backlog: &Backlog) -> Result<String> {
+    pub fn dependencies(&mut self, backlog: &Backlog) -> Result<Proposal> {
         let open: Vec<_> = backlog
             .by_priority()
             .filter(|story| backlog.open().any(|open| open.index == story.index))
@@ -203,7 +224,7 @@ impl<'a> Planner<'a> {
                     "story #{} has no id of its own, so nothing can depend on it",
                     story.index + 1
                 ))
-                .hint("give each open story a different \"id\"")
+                .hint("give each open story a different id; in a checklist, start it with a number such as `1.`")
             );
         }
         let material = open
@@ -225,16 +246,15 @@ impl<'a> Planner<'a> {
                         })?,
                     ))
                 };
-                Ok(backlog
-                    .with_dependencies(open.iter().map(&mut of).collect::<Result<_>>()?)?
-                    .text())
+                let needs = open.iter().map(&mut of).collect::<Result<_>>()?;
+                Ok(Proposal::of(backlog.with_dependencies(needs)?, answer))
             },
         )
     }
 
     /// The same PRD with smaller stories in the place of `story`. `failures` say how its attempts
     /// went.
-    pub fn split(&mut self, backlog: &Backlog, story: &Story, failures: &str) -> Result<String> {
+    pub fn split(&mut self, backlog: &Backlog, story: &Story, failures: &str) -> Result<Proposal> {
         self.ask(
             "split",
             "stories",
@@ -250,14 +270,18 @@ impl<'a> Planner<'a> {
                     .filter_map(Value::as_object_mut)
                     .for_each(|part| drop(part.insert("id".into(), "".into())));
                 let parts: Vec<UserStory> = serde_json::from_value(parts.into())?;
-                parts.iter().try_for_each(ensure_checkable)?;
-                Ok(backlog.split(story, parts)?.text())
+                let parts = parts
+                    .into_iter()
+                    .map(made_checkable)
+                    .collect::<Result<_>>()?;
+                Ok(Proposal::of(backlog.split(story, parts)?, answer))
             },
         )
     }
 }
 
-fn ensure_checkable(story: &UserStory) -> Result<()> {
+/// `story` without any `verify` that only searches for words, which an agent can satisfy with a comment.
+fn made_checkable(mut story: UserStory) -> Result<UserStory> {
     ensure!(
         !story.title.trim().is_empty() && !story.acceptance_criteria.is_empty(),
         "the story \"{}\" needs a title and `acceptanceCriteria`",
@@ -272,7 +296,28 @@ fn ensure_checkable(story: &UserStory) -> Result<()> {
         story.agent.is_none() && story.model.is_none(),
         "leave out `agent` and `model`"
     );
-    Ok(())
+    ensure!(story.answers.is_empty(), "leave out `answers`");
+    story.waiting_for.take_if(|wanted| wanted.trim().is_empty());
+    story.verify.retain(|command| !only_searches(command));
+    Ok(story)
+}
+
+/// Whether `command` searches files, and runs nothing of the project's.
+fn only_searches(command: &str) -> bool {
+    let unquoted = regex!(r#"'[^']*'|"[^"$`]*""#).replace_all(command, "_");
+    let simple_commands = regex!(r"\$\(|[;&|`\n]+").split(&unquoted);
+    let program = regex!(r#"^[\s!({"]*(?:git +)?([a-zA-Z_./\[][^\s)]*)"#);
+    let programs: Vec<_> = simple_commands
+        .filter_map(|it| Some(program.captures(it)?.get(1)?.as_str()))
+        .collect();
+    let searches = |program: &&str| ["grep", "egrep", "fgrep", "rg", "ag"].contains(program);
+    let only_looks = |program: &&str| {
+        [
+            "cat", "cd", "test", "[", "ls", "wc", "head", "tail", "echo", "exit", "true",
+        ]
+        .contains(program)
+    };
+    programs.iter().any(searches) && programs.iter().all(|it| searches(it) || only_looks(it))
 }
 
 /// The JSON in an answer, whatever is said around it.
@@ -285,4 +330,30 @@ fn json_in<T: DeserializeOwned>(answer: &str) -> Result<T> {
         .into_iter()
         .next()
         .context("there is no JSON")??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_of_files_is_told_from_a_search_of_what_the_product_prints() {
+        for command in [
+            "grep -q 'def tag|x' notes.py",
+            "test -f a.py && ! grep -q TODO a.py 2>&1",
+            "cat a | rg -q b",
+            "git grep -q tags",
+            "[ $(grep -c x a) -ge 2 ]",
+        ] {
+            assert!(only_searches(command), "{command}");
+        }
+        for command in [
+            "./notes tags | grep -q work",
+            "grep -q tags a.py && pytest",
+            r#"echo "$(python -m notes)" | grep -q work"#,
+            "test -f out.txt",
+        ] {
+            assert!(!only_searches(command), "{command}");
+        }
+    }
 }

@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::Project;
-use crate::backlog::Backlog;
 use crate::journal::RunLock;
 use crate::model::{Amendment, Event, files};
 use crate::run;
@@ -30,14 +29,14 @@ impl Project {
             return self.queue(amendments);
         };
         run::recover(&repo, &self.reporter()?, &lock)?;
-        let Some(path) = self.prd().ok().filter(|path| path.exists()) else {
+        let Some(prd) = self.prd().ok().filter(|prd| prd.path.exists()) else {
             return self.queue(amendments);
         };
-        let written = Backlog::load(&path)?;
+        let written = prd.load()?;
         let is_read =
-            reach == Reach::AnyBranch || run::status::is_read_by_run(&repo, &path, &written)?;
+            reach == Reach::AnyBranch || run::status::is_read_by_run(&repo, &prd, &written)?;
         match written.amended(&amendments) {
-            Ok(amended) if is_read => files::replace(&path, amended.text()),
+            Ok(amended) if is_read => files::replace(&prd.path, amended.text()),
             // Its story may itself still wait in the journal.
             _ => self.queue(amendments),
         }

@@ -1,15 +1,16 @@
 //! The project that a command was started in.
 
 mod amend;
+mod choice;
 mod study;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::backlog::{self, Backlog};
+use crate::backlog::Backlog;
 use crate::config::Settings;
 use crate::git::Repo;
 use crate::git::forge::fetched_ref;
@@ -30,33 +31,20 @@ pub struct Project {
     pub settings: Settings,
 }
 
-/// A backlog above the user's folder may have stories for any project below it.
-fn project_folder(settings: &Settings, here: &Path, root: &Path) -> PathBuf {
-    let prd = backlog::locate(settings.prd.as_deref(), here, root)
-        .ok()
-        .filter(|prd| prd.starts_with(root));
-    let holds_prd = |folder: &&Path| prd.as_ref().is_none_or(|prd| prd.starts_with(folder));
-    let folder = here.ancestors().find(holds_prd).unwrap_or(root);
-    folder
-        .strip_prefix(root)
-        .unwrap_or(Path::new(""))
-        .to_owned()
-}
-
 impl Project {
     pub fn open(flags: &impl Serialize) -> Result<Self> {
         let here =
             files::resolved(&std::env::current_dir().context("cannot read the current folder")?);
         let repo = Repo::discover(&here)?;
         let root = repo.as_ref().map_or(here.clone(), |repo| repo.root.clone());
-        let mut settings = Settings::load(&root, crate::config::layer(flags))?;
-        settings.project_folder = project_folder(&settings, &here, &root);
-        Ok(Self {
-            settings,
+        let mut project = Self {
+            settings: Settings::load(&root, crate::config::layer(flags))?,
             here,
             root,
             repo,
-        })
+        };
+        project.settings.project_folder = project.folder();
+        Ok(project)
     }
 
     pub fn repo(&self) -> Result<Arc<Repo>> {
@@ -65,22 +53,14 @@ impl Project {
             .map_or_else(|| Repo::around(&self.here), Ok)
     }
 
-    /// Unless one is chosen, that of the run which is going on or has crashed; its agent may have deleted the file.
-    pub fn prd(&self) -> Result<PathBuf> {
-        let in_flight = self.repo.as_deref().and_then(status::prd_in_flight);
-        backlog::locate(
-            self.settings.prd.as_deref().or(in_flight.as_deref()),
-            &self.here,
-            &self.root,
-        )
-    }
-
     /// With the amendments that wait in `journal`.
     pub fn backlog(&self, journal: &Journal) -> Result<Backlog> {
         let prd = self.prd();
-        if !prd.as_ref().is_ok_and(|prd| prd.exists())
+        let path = prd.as_ref().ok().map(|prd| prd.path.as_path());
+        if !path.is_some_and(|path| path.exists())
             && let Some(repo) = &self.repo
-            && let Some(backlog) = status::backlog_of_last_run(repo, journal, prd.as_deref().ok())?
+            && let Some(backlog) =
+                status::backlog_of_last_run(repo, journal, path, self.settings.unit)?
         {
             return Ok(backlog);
         }

@@ -54,7 +54,7 @@ impl Project {
         let backlog = self.backlog(&journal).ok().zip(
             self.prd()
                 .ok()
-                .map(|prd| repo.relative(&prd).unwrap_or(prd)),
+                .map(|prd| repo.relative(&prd.path).unwrap_or(prd.path)),
         );
         Ok((
             job(

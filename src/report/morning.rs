@@ -2,7 +2,7 @@
 //! fills every format.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -52,6 +52,8 @@ pub struct Morning {
     ahead: Option<String>,
     done: usize,
     wanted: usize,
+    /// The issues that merging the branch closes.
+    closes: BTreeSet<u64>,
     /// What needs a person, apart from any story.
     alerts: Vec<String>,
     worth_reading: Vec<WorthReading>,
@@ -256,6 +258,7 @@ impl Morning {
             ahead: spending::of_starting_ahead(&attempts_of_last_run(history)),
             done: backlog.count(Standing::Done),
             wanted: backlog.wanted(),
+            closes: backlog.finished_issues(),
             alerts: alerts
                 .iter()
                 .map(|alert| text::one_line(&alert.replace("\nhint: ", "; "), 1000))

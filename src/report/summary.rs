@@ -45,6 +45,7 @@ impl<'a> Row<'a> {
                     State::Parked if !status.is_dependent => {
                         history.questions_of(&status.story.key)
                     }
+                    State::Blocked => Vec::from_iter(status.story.waits_for().map(str::to_owned)),
                     _ => Vec::new(),
                 },
                 flag: if is_nightly { " --push" } else { "" },

@@ -43,7 +43,8 @@ pub fn predecessor(
     }
     let noted_branch = files::read_text(&runner_files.prd.path.with_file_name(LAST_BRANCH))?;
     let versions = [
-        files::read(&last_copy(journal, runner_files))?.and_then(|copy| Backlog::parse(copy).ok()),
+        files::read(&last_copy(journal, runner_files))?
+            .and_then(|copy| runner_files.backlog_file.parse(copy).ok()),
         runner_files.backlog_at(repo.tip(noted_branch.trim())?)?,
         runner_files.backlog_at(repo.head()?)?,
     ];

@@ -2,13 +2,14 @@
 //!
 //! It lives in the checkout's git directory, not with the journal: it is about this very checkout.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::ProgressEntry;
+use crate::backlog::{BacklogFile, Reading};
 use crate::context::RunContext;
 use crate::git::Repo;
 use crate::model::clock::Time;
@@ -27,10 +28,22 @@ pub struct RunInfo {
     /// Marks the run's processes.
     pub token: String,
     pub scratch: PathBuf,
-    pub prd: PathBuf,
+    prd: PathBuf,
+    #[serde(default)]
+    reading: Reading,
     pub branch: String,
     /// What running agents have consumed that the journal does not know yet.
     pub usage: Usage,
+}
+
+impl RunInfo {
+    /// As the run reads it, whatever the settings say now.
+    pub fn backlog_file(&self) -> BacklogFile {
+        BacklogFile {
+            path: self.prd.clone(),
+            reading: self.reading.clone(),
+        }
+    }
 }
 
 /// What finishing a landing takes, beyond the commits that the journal names.
@@ -49,12 +62,13 @@ impl CrashRecord {
         }
     }
 
-    pub fn begin(context: &RunContext, prd: &Path, branch: &str) -> Result<Self> {
+    pub fn begin(context: &RunContext, prd: &BacklogFile, branch: &str) -> Result<Self> {
         let record = Self::of(&context.repo);
         let info = RunInfo {
             token: process_tree::token().to_owned(),
             scratch: context.scratch().to_owned(),
-            prd: prd.to_owned(),
+            prd: prd.path.clone(),
+            reading: prd.reading.clone(),
             branch: branch.to_owned(),
             usage: Usage::default(),
         };

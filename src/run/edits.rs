@@ -137,7 +137,7 @@ impl Branch<'_> {
     fn accept_prd(&self, content: Vec<u8>) -> Result<Option<Backlog>> {
         let reporter = &self.context.reporter;
         let name = self.files.prd.name();
-        let mut backlog = match Backlog::parse(content) {
+        let mut backlog = match self.files.backlog_file.parse(content) {
             Ok(backlog) if backlog.branch() == self.backlog().branch() => backlog,
             Ok(_) => {
                 return reporter
@@ -174,7 +174,10 @@ impl Branch<'_> {
         let prd = &self.files.prd;
         if prd.is_untracked
             && let Some(content) = files::read_untrusted(&prd.path)?
-            && Backlog::parse(content.clone())
+            && self
+                .files
+                .backlog_file
+                .parse(content.clone())
                 .ok()
                 .is_none_or(|found| found.branch() != state.backlog.branch())
         {

@@ -1,7 +1,6 @@
 //! What a run does before it calls the backlog done: it checks the branch in a clean clone, and has it reviewed whole.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,18 +8,18 @@ use serde_json::{Value, json};
 
 use super::worker::{Position, Run, Worker};
 use crate::agent::Reply;
-use crate::attempt::ask_reviewer;
+use crate::attempt::{Document, ProjectState, ask_reviewer};
 use crate::backlog::{Backlog, Standing, Story};
 use crate::checks::{self, Baseline, Known, Suite};
 use crate::context::{AttemptContext, file};
 use crate::git::Repo;
-use crate::model::{Event, ObjectId, files, regex, text};
+use crate::model::{Event, ObjectId, text};
 use crate::proof::{Diff, Patch};
 use crate::workspace::{Workspace, kinds};
 
 /// The most fix stories that one step files at a time.
 const MOST_FIXES: usize = 5;
-const LONGEST_SOURCE: usize = 40 << 10;
+const LONGEST_SOURCES: usize = 40 << 10;
 const LONGEST_BACKLOG: usize = 60 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -224,7 +223,7 @@ impl FinalOrder {
         let values = json!({
             "project": text::one_line(&format!("{} {}", backlog.project(), backlog.description()), 2000),
             "stories": stories,
-            "source": source_document(repo, position.state.tree, backlog)?,
+            "sources": source_documents(repo, &position.state)?,
             "hints": text::tail(&hints.join("\n"), 4000),
             "most_fixes": MOST_FIXES,
             "patch": Patch::of(repo, &Diff::read(repo, work)?, &workspace.scratch.join(file::DIFF))?,
@@ -317,35 +316,17 @@ fn show(attempt: &AttemptContext, text: &str) {
     });
 }
 
-/// The document that the backlog was made from: its `source`, a file that its description names, or one named for its branch.
-fn source_document(repo: &Repo, tree: ObjectId, backlog: &Backlog) -> Result<Option<Value>> {
-    let mentioned = regex!(r"[\w./-]+\.md\b").find_iter(backlog.description());
-    let feature = backlog
-        .branch()
-        .and_then(|branch| branch.rsplit('/').next());
-    let mut candidates: Vec<_> = backlog
-        .source_document()
-        .map(PathBuf::from)
-        .into_iter()
-        .collect();
-    candidates.extend(mentioned.map(|path| PathBuf::from(path.as_str())));
-    candidates.extend(feature.map(|feature| format!("tasks/prd-{feature}.md").into()));
-    candidates.push("PRD.md".into());
-    for path in candidates {
-        // An agent may have written the PRD, so nothing outside the project is read.
-        let Some(path) = repo.relative(&repo.root.join(path)) else {
-            continue;
-        };
-        let mut content = repo.text_at(tree, &path)?;
-        if content.is_empty() && path.extension().is_some_and(|extension| extension == "md") {
-            let ignored = files::read_untrusted(&repo.root.join(&path))?;
-            content = String::from_utf8_lossy(&ignored.unwrap_or_default()).into_owned();
-        }
-        if !content.is_empty() {
-            return Ok(Some(
-                json!({"path": path.to_string_lossy(), "text": text::head(&content, LONGEST_SOURCE)}),
-            ));
-        }
+/// The text of each document that goes with the backlog. Short ones leave their room to the others.
+fn source_documents(repo: &Repo, state: &ProjectState) -> Result<Vec<Value>> {
+    let mut documents = Document::all(repo, state)?;
+    documents.retain(|document| !document.text.is_empty());
+    documents.sort_by_key(|document| document.text.len());
+    let mut room = LONGEST_SOURCES;
+    let mut sources = Vec::new();
+    for (index, document) in documents.iter().enumerate() {
+        let text = text::head(&document.text, room / (documents.len() - index));
+        room -= text.len();
+        sources.push(json!({"path": document.path, "text": text}));
     }
-    Ok(None)
+    Ok(sources)
 }

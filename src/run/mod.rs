@@ -27,13 +27,12 @@ pub mod status;
 mod sync;
 mod worker;
 
-use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 
 use crate::attempt::RunnerFiles;
-use crate::backlog::{Backlog, Standing};
+use crate::backlog::{Backlog, BacklogFile, Standing};
 use crate::config::{Review, Settings};
 use crate::context::{Meter, RunContext};
 use crate::git::Repo;
@@ -70,22 +69,22 @@ pub fn lock_checkout(repo: &Repo) -> Result<RunLock> {
 pub fn remember_prd(
     repo: &Arc<Repo>,
     journal: &Journal,
-    path: &Path,
+    prd: &BacklogFile,
     content: &[u8],
 ) -> Result<()> {
-    archive::remember(journal, &RunnerFiles::locate(repo, path)?, content)
+    archive::remember(journal, &RunnerFiles::locate(repo, prd)?, content)
 }
 
-/// Works through the PRD at `prd`. An error means that the run could not begin.
+/// Works through `prd`. An error means that the run could not begin.
 pub fn work(
     settings: Settings,
     repo: Arc<Repo>,
     reporter: Reporter,
-    prd: &Path,
+    prd: &BacklogFile,
     scope: Scope,
     _: &RunLock,
 ) -> Result<Stop> {
-    let written = Backlog::load(prd)?;
+    let written = prd.load()?;
     let files = RunnerFiles::locate(&repo, prd)?;
     let branch_name = start::branch_for(&repo, &written)?;
     reporter.journal.create_folder()?;

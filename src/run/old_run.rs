@@ -183,7 +183,9 @@ fn clear_checkout(
     reporter.notice(format!(
         "what it left in the working tree is saved on {saved}"
     ))?;
-    let stories = Backlog::load(&runner_files.prd.path)
+    let stories = runner_files
+        .backlog_file
+        .load()
         .map(|found| found.sources_added_since(backlog))
         .unwrap_or_default();
     if !stories.is_empty() {
@@ -243,7 +245,7 @@ fn restore_runner_files(
         progress,
         ..
     } = runner_files;
-    match Backlog::load(&prd.path) {
+    match runner_files.backlog_file.load() {
         Ok(mut found) if prd.is_untracked => {
             // It marked an untracked PRD only after it had moved the branch.
             found.keep_marks(backlog);

@@ -1,6 +1,5 @@
 //! Looking at what a run would do, without starting one.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,7 +10,7 @@ use crate::attempt::prompt::Advice;
 use crate::attempt::{
     Assignment, Brief, Grader, Instructions, ProjectChecks, ProjectState, RunnerFiles,
 };
-use crate::backlog::Backlog;
+use crate::backlog::BacklogFile;
 use crate::checks::{self, Baseline};
 use crate::config::{Sandbox, Settings};
 use crate::context::{AttemptContext, RunContext};
@@ -30,7 +29,7 @@ pub fn preview(
     settings: Settings,
     repo: Arc<Repo>,
     reporter: Reporter,
-    prd: &Path,
+    prd: &BacklogFile,
 ) -> Result<Option<String>> {
     let runner_files = RunnerFiles::locate(&repo, prd)?;
     let commit = repo.head()?;
@@ -98,7 +97,7 @@ pub fn rehearse(
     settings: Settings,
     repo: Arc<Repo>,
     reporter: Reporter,
-    prd: &Path,
+    prd: &BacklogFile,
 ) -> Result<Baseline> {
     let lock = lock_checkout(&repo)?;
     reporter.journal.create_folder()?;
@@ -108,11 +107,7 @@ pub fn rehearse(
     let repo = &context.repo;
     let head = head_of(repo)?;
     let position = Position {
-        state: runner_files.load_with(
-            head.commit,
-            repo.tree_of(head.commit)?,
-            Backlog::load(prd)?,
-        )?,
+        state: runner_files.load_with(head.commit, repo.tree_of(head.commit)?, prd.load()?)?,
         ignored: IgnoredFiles::for_branch(&context, head.commit, &runner_files.ignored_paths())?,
         branch: head.branch,
     };

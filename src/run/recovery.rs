@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::crash_record::{CrashRecord, LandingInfo, RunInfo};
 use super::{edits, follow, old_run};
 use crate::attempt::RunnerFiles;
-use crate::backlog::{Backlog, Story};
+use crate::backlog::Story;
 use crate::git::{FastForward, Followed, Repo};
 use crate::journal::{Reporter, RunLock};
 use crate::model::{
@@ -33,7 +33,7 @@ pub fn recover(repo: &Arc<Repo>, reporter: &Reporter, _: &RunLock) -> Result<()>
     if let Some(run) = &run {
         // A check may have left something there that cannot be deleted, and that is no reason to stop.
         let _ = files::remove(&run.scratch);
-        let runner_files = RunnerFiles::locate(repo, &run.prd)?;
+        let runner_files = RunnerFiles::locate(repo, &run.backlog_file())?;
         remove_partial_writes(&runner_files)?;
         finish_landing(&runner_files, reporter, &record, &run.branch)?;
         if is_old {
@@ -215,7 +215,7 @@ fn record_in_untracked_files(runner_files: &RunnerFiles, info: &LandingInfo) -> 
 
 /// An agent can write to a PRD that is outside the project, if the sandbox lets it.
 fn withdraw_marks_of_open_attempts(runner_files: &RunnerFiles, reporter: &Reporter) -> Result<()> {
-    let Ok(found) = Backlog::load(&runner_files.prd.path) else {
+    let Ok(found) = runner_files.backlog_file.load() else {
         return Ok(());
     };
     let open = open_attempts(reporter);
@@ -233,7 +233,7 @@ pub(super) fn withdraw_marks<'a>(
     reporter: &Reporter,
     unverified: impl Iterator<Item = &'a Story>,
 ) -> Result<()> {
-    let Ok(found) = Backlog::load(&runner_files.prd.path) else {
+    let Ok(found) = runner_files.backlog_file.load() else {
         return Ok(());
     };
     let Some((reopened, ids)) = found.without_marks(unverified)? else {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Scope, archive, follow};
 use crate::attempt::RunnerFiles;
-use crate::backlog::{Backlog, Standing, Story};
+use crate::backlog::{Backlog, BacklogFile, Standing, Story};
 use crate::config::{self, Settings};
 use crate::git::Repo;
 use crate::model::{ObjectId, Problem, files, regex, text};
@@ -52,9 +52,17 @@ impl Changed {
             .as_ref()
             .and_then(|prompt| files.repo.relative(prompt));
         let changed = Uncommitted::in_checkout(&files.repo)?.changed;
-        let (own, users) = changed
+        let (mut own, mut users): (Vec<_>, Vec<_>) = changed
             .into_iter()
             .partition(|path| is_own(files, path) || Some(path) == prompt.as_ref());
+        // A tool that has just written a plan has left its documents uncommitted too.
+        if !users.is_empty()
+            && let Ok(backlog) = files.backlog_file.load()
+        {
+            let root = &files.repo.root;
+            let documents = backlog.document_paths(root)?;
+            own.extend(users.extract_if(.., |path| is_document(&root.join(path), &documents)));
+        }
         Ok(Self { own, users })
     }
 
@@ -84,7 +92,7 @@ impl Changed {
 }
 
 /// The user's uncommitted files, which would stop a run.
-pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &Path) -> Result<Vec<PathBuf>> {
+pub fn obstacles(settings: &Settings, repo: &Arc<Repo>, prd: &BacklogFile) -> Result<Vec<PathBuf>> {
     Ok(Changed::in_checkout(settings, &RunnerFiles::locate(repo, prd)?)?.users)
 }
 
@@ -116,6 +124,11 @@ pub(super) fn is_own(files: &RunnerFiles, path: &Path) -> bool {
             .iter()
             .any(|known| name == *known);
     is_archived || path.parent() == Some(folder) && (name == archive::LAST_BRANCH || is_script)
+}
+
+fn is_document(path: &Path, documents: &[PathBuf]) -> bool {
+    let is_prose = path.extension().is_some_and(|it| it == "md" || it == "txt");
+    is_prose && documents.iter().any(|document| path.starts_with(document))
 }
 
 /// Puts the checkout on `branch`, or with `--worktree` only makes sure that the branch exists.

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::crash_record::CrashRecord;
 use super::old_run;
 use crate::attempt::RunnerFiles;
-use crate::backlog::{Backlog, Standing, Story};
+use crate::backlog::{Backlog, BacklogFile, Standing, Story};
+use crate::config::Unit;
 use crate::git::Repo;
 use crate::journal::{History, Hold, Journal, RunLock};
 use crate::model::display_as_serialized;
@@ -57,7 +58,7 @@ impl Liveness {
 /// The backlog with the amendments that wait in `journal`.
 pub fn backlog_with_queue(
     repo: Option<&Arc<Repo>>,
-    prd: &Path,
+    prd: &BacklogFile,
     journal: &Journal,
 ) -> Result<Backlog> {
     let queued = journal.history(|history| history.queued.clone());
@@ -67,7 +68,7 @@ pub fn backlog_with_queue(
 }
 
 /// Whether a run would go by the file at `prd`, which says `written`, and not by its branch's own.
-pub fn is_read_by_run(repo: &Arc<Repo>, prd: &Path, written: &Backlog) -> Result<bool> {
+pub fn is_read_by_run(repo: &Arc<Repo>, prd: &BacklogFile, written: &Backlog) -> Result<bool> {
     match written.branch() {
         Some(branch) if !repo.is_on(branch)? => {
             let tip = repo.tip_here_or_remote(branch)?;
@@ -82,6 +83,7 @@ pub fn backlog_of_last_run(
     repo: &Repo,
     journal: &Journal,
     chosen: Option<&Path>,
+    unit: Option<Unit>,
 ) -> Result<Option<Backlog>> {
     let Some(run) = journal.history(|history| Some(history.runs.last()?.info.clone())) else {
         return Ok(None);
@@ -94,20 +96,19 @@ pub fn backlog_of_last_run(
         return Ok(None);
     };
     let queued = journal.history(|history| history.queued.clone());
-    Ok(Some(
-        Backlog::parse(content)?.amended_where_possible(&queued).0,
-    ))
+    let backlog = BacklogFile::new(repo.root.join(&run.prd), unit).parse(content)?;
+    Ok(Some(backlog.amended_where_possible(&queued).0))
 }
 
 /// The backlog as the runner has it. The file may be behind the branch, or be another branch's.
-pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> {
+pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &BacklogFile) -> Result<Backlog> {
     let Some(repo) = repo else {
-        return Backlog::load(prd);
+        return prd.load();
     };
     if let Some(backlog) = backlog_in_flight(repo, prd)? {
         return Ok(backlog);
     }
-    let mut backlog = Backlog::load(prd)?;
+    let mut backlog = prd.load()?;
     let tip = match backlog.branch() {
         Some(branch) => match repo.newer_on_remote(branch)? {
             None if !repo.is_on(branch)? => repo.tip_here_or_remote(branch)?,
@@ -131,9 +132,12 @@ pub fn current_backlog(repo: Option<&Arc<Repo>>, prd: &Path) -> Result<Backlog> 
 }
 
 /// That of a live or crashed run, where the file in the checkout is no guide to it.
-fn backlog_in_flight(repo: &Arc<Repo>, prd: &Path) -> Result<Option<Backlog>> {
+fn backlog_in_flight(repo: &Arc<Repo>, prd: &BacklogFile) -> Result<Option<Backlog>> {
     let record = CrashRecord::of(repo);
-    let Some(run) = record.run().filter(|run| run.prd == prd) else {
+    let Some(run) = record
+        .run()
+        .filter(|run| run.backlog_file().path == prd.path)
+    else {
         return Ok(None);
     };
     let files = RunnerFiles::locate(repo, prd)?;
@@ -143,7 +147,7 @@ fn backlog_in_flight(repo: &Arc<Repo>, prd: &Path) -> Result<Option<Backlog>> {
     let tip = repo.tip(&run.branch)?;
     let is_the_runs =
         |backlog: &Backlog| backlog.branch().is_none_or(|branch| branch == run.branch);
-    let Some(written) = Backlog::load(prd).ok().filter(is_the_runs) else {
+    let Some(written) = prd.load().ok().filter(is_the_runs) else {
         return files.backlog_at(tip);
     };
     // A landing writes the checkout's files just before it moves the branch.
@@ -163,8 +167,8 @@ fn backlog_in_flight(repo: &Arc<Repo>, prd: &Path) -> Result<Option<Backlog>> {
 }
 
 /// The PRD of the run that is going on, or that crashed.
-pub fn prd_in_flight(repo: &Repo) -> Option<std::path::PathBuf> {
-    CrashRecord::of(repo).run().map(|run| run.prd)
+pub fn prd_in_flight(repo: &Repo) -> Option<BacklogFile> {
+    CrashRecord::of(repo).run().map(|run| run.backlog_file())
 }
 
 /// The branch of that run.
@@ -199,7 +203,10 @@ pub fn of_stories<'a>(
             (Standing::Cancelled, _) => (State::Cancelled, None),
             (Standing::Blocked, _) => (
                 State::Blocked,
-                Some("the PRD says that it is blocked".to_owned()),
+                Some(match story.waits_for() {
+                    Some(wanted) => format!("it waits for a person: {wanted}"),
+                    None => "the PRD says that it is blocked".to_owned(),
+                }),
             ),
             (Standing::Open, Some(Hold::Parked(why))) => (State::Parked, Some(why.clone())),
             (Standing::Open, Some(Hold::Skipped)) => (State::Skipped, None),

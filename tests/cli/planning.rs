@@ -42,7 +42,7 @@ fn an_idea_becomes_a_backlog_that_the_loop_finishes() {
             "printf 'Everyone\\ny\\n' | {RALPH} plan 'tags for notes' --sandbox {sandbox}"
         ));
         assert!(
-            shown.contains("+      \"title\": \"Store tags\""),
+            shown.contains("US-002  US-001  Show tags\n    - shown\n"),
             "{shown}"
         );
         assert!(
@@ -164,4 +164,96 @@ fn the_example_from_init_is_replaced_and_not_archived() {
         .exits(0);
     world.ralph("loop").exits(0);
     assert!(!world.has("archive"));
+}
+
+#[test]
+fn what_no_story_covers_is_named_and_the_user_can_have_it_changed() {
+    let world = without_a_backlog();
+    world.write(
+        "../list.md",
+        "- [x] Notes\n- [ ] Keep tags\n- [ ] List tags\n- [ ] Back up\n",
+    );
+    let first = BACKLOG
+        .replace(r#"["kept"]"#, r#"["kept"],"covers":[1]"#)
+        .replace(r#"["shown"]"#, r#"["shown"],"covers":[2]"#);
+    let second = first
+        .replace("[2]", "[2,3]")
+        .replace("Show tags", "Show and save");
+    planner(
+        &world,
+        &format!("if once; then echo '{first}'; else echo '{second}'; fi"),
+    );
+    let shown = world.sh(&format!(
+        "printf 'do the backups too\\ny\\n' | {RALPH} plan --from ../list.md"
+    ));
+    assert_eq!(
+        shown.matches("No story covers:\n  Back up\n").count(),
+        1,
+        "{shown}"
+    );
+    let prompts = world.read("../out/prompts");
+    assert!(prompts.contains("3. Back up\n"), "{prompts}");
+    assert!(prompts.contains("- do the backups too\n"), "{prompts}");
+    assert_eq!(stories_of(&world)[1]["title"], "Show and save");
+    assert!(!world.read("prd.json").contains("covers"));
+}
+
+#[test]
+fn the_planner_knows_what_is_protected_may_wait_for_a_person_and_verifies_with_no_grep() {
+    let world = without_a_backlog();
+    world.configure("protect = ['migrations/**']").commit();
+    let backlog = BACKLOG
+        .replace(
+            r#"["kept"]"#,
+            r#"["kept"],"verify":["grep -q tags README","sh check.sh"]"#,
+        )
+        .replace(r#"["shown"]"#, r#"["shown"],"waitingFor":"Which colour?""#);
+    planner(&world, &format!("echo '{backlog}'"))
+        .ralph("plan --from README --yes")
+        .exits(0)
+        .says("runs: sh check.sh")
+        .says("waits for you: Which colour?");
+    assert!(
+        world
+            .read("../out/prompts")
+            .contains("check.sh, ralph.toml, migrations/**")
+    );
+    assert_eq!(stories_of(&world)[0]["verify"], json!(["sh check.sh"]));
+
+    world
+        .ralph("loop")
+        .exits(1)
+        .says("Which colour?")
+        .says("ralph story answer US-002");
+    assert_eq!(world.states(), ["done", "blocked"]);
+    world.ralph("story answer US-002 green").exits(0);
+    world.ralph("loop").exits(0);
+    assert!(
+        world
+            .prompt("US-002", 1)
+            .contains("The user answered: green")
+    );
+}
+
+#[test]
+fn the_report_closes_an_issue_once_all_its_stories_are_done() {
+    let world = without_a_backlog();
+    let issues =
+        json!([7, 8, 9].map(|number| json!({"number": number, "title": "Wish", "body": ""})));
+    world.write("../bin/gh", &format!("#!/bin/sh\necho '{issues}'"));
+    let backlog = BACKLOG
+        .replace(r#"["kept"]"#, r#"["kept"],"covers":[1,2],"closes":[99]"#)
+        .replace(r#"["shown"]"#, r#"["shown"],"covers":[2]"#);
+    planner(&world, &format!("echo '{backlog}'"))
+        .ralph("plan --from github --yes")
+        .says("No story covers:\n  Issue 9: Wish");
+    let closed = || {
+        world.sh(&format!(
+            "{RALPH} report --markdown ../out/body >/dev/null; grep Closes ../out/body"
+        ))
+    };
+    world.ralph("loop 1").exits(3);
+    assert_eq!(closed(), "Closes #7.");
+    world.ralph("loop").exits(0);
+    assert_eq!(closed(), "Closes #7.\nCloses #8.");
 }

@@ -31,7 +31,7 @@ impl Remote {
         if self.repo.tree_of(Some(commit))? == self.repo.tree_of(Some(trunk.tip))? {
             return Ok(true);
         }
-        let prd = self.repo.relative(&self.prd);
+        let prd = self.repo.relative(&self.prd.path);
         let lag = Lag::of(&self.repo, commit, trunk, prd.as_deref())?;
         Ok(lag.is_some_and(|lag| lag.is_merged))
     }

@@ -7,13 +7,12 @@ mod pre_push;
 pub mod pull_request;
 mod records;
 
-use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::backlog::Backlog;
+use crate::backlog::BacklogFile;
 use crate::config::Settings;
 use crate::git::forge::{REMOTE, fetched_ref};
 use crate::git::{Repo, Trunk};
@@ -29,7 +28,7 @@ pub const BUNDLE: &str = "unpushed.bundle";
 pub struct Remote {
     repo: Arc<Repo>,
     branch: String,
-    prd: PathBuf,
+    prd: BacklogFile,
     /// Where the commits go: the branch or, once someone else has moved that, one beside it.
     target: String,
     /// The latest of the branch's commits that the remote is known to have.
@@ -64,10 +63,10 @@ impl Remote {
     pub fn fetch(
         settings: &Settings,
         repo: &Arc<Repo>,
-        prd: PathBuf,
+        prd: BacklogFile,
         journal: &Journal,
     ) -> Result<Self> {
-        let branch = super::branch_for(repo, &Backlog::load(&prd)?)?;
+        let branch = super::branch_for(repo, &prd.load()?)?;
         let head = format!("refs/heads/{branch}");
         let records = records::reference(&branch);
         let listing = repo.list_remote(&[&head, &records]).map_err(|error| {

@@ -3,8 +3,8 @@
 use jsonc_parser::ast::{Array, Object, Value as Node};
 use jsonc_parser::common::Ranged;
 
-use super::fields;
-use super::parse::property;
+use super::property;
+use crate::backlog::fields;
 
 type List<'a> = &'a Array<'a>;
 

@@ -1,28 +1,27 @@
 //! How one file says that a story is done or open, so that ralph can say it the same way.
 
-use super::{Standing, Story, fields};
+use super::Place;
+use crate::backlog::{Standing, Story, fields};
 
 /// The values are JSON text, such as `true` or `"pending"`.
-pub(super) struct Spelling {
+pub struct Spelling {
     pub field: String,
     pub open: String,
     /// `None` until some story in the file is done.
-    done: Option<String>,
+    pub done: Option<String>,
 }
 
 impl Spelling {
-    pub fn of(text: &str, stories: &[Story]) -> Self {
+    pub fn of(text: &str, stories: &[Story], places: &[Place]) -> Self {
         let field = stories
             .iter()
-            .find_map(|story| story.place.done_field.as_ref())
-            .map_or("passes", |(name, _)| name);
+            .find_map(|story| story.done_field.as_deref())
+            .unwrap_or("passes");
         let example = |standing| {
-            stories
-                .iter()
-                .filter(|story| story.standing == standing)
-                .flat_map(|story| &story.place.done_field)
-                .find(|(name, _)| name == field)
-                .map(|(_, values)| text[values[0].clone()].to_owned())
+            let story = stories.iter().find(|story| {
+                story.standing == standing && story.done_field.as_deref() == Some(field)
+            })?;
+            Some(text[places[story.index].done_values[0].clone()].to_owned())
         };
         let usual_open = if fields::is_any(field, fields::STATUS) {
             "\"pending\""
