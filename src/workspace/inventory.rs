@@ -143,7 +143,11 @@ impl Inventory {
                 .map(|pattern| PathBuf::from(pattern.trim_matches('/')));
             chosen.extend(named.filter(|path| listing::is_within(path, &self.roots)));
         } else if selection == Selection::DependenciesOnly {
-            chosen.retain(|path| kinds::is_dependency_folder(path) || kinds::is_env_file(path));
+            chosen.retain(|path| {
+                kinds::is_dependency_folder(path)
+                    || kinds::is_env_file(path)
+                    || kinds::is_version_file(path)
+            });
         }
         chosen.retain(|path| !listing::is_within(path, &self.left_out));
         Ok(chosen)

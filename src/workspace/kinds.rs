@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::ecosystem;
+use crate::model::regex;
 
 /// The file by which Cargo, pytest and others mark a folder as a cache. A virtualenv may have it too.
 pub(super) const CACHE_MARK: &str = "CACHEDIR.TAG";
@@ -32,6 +33,11 @@ pub(super) fn is_cache_folder(path: &Path) -> bool {
     ecosystem::cache_folders().any(|known| name == known)
 }
 
+/// It shows nothing that the installed packages beside it do not. Without it, every run of the tests compiles pytest anew.
+pub(super) fn is_packages_bytecode(path: &Path) -> bool {
+    last_name(path) == "__pycache__" && path.iter().any(|name| name == "site-packages")
+}
+
 pub(super) fn is_build_output(path: &Path) -> bool {
     ecosystem::build_folders().any(|name| path.ends_with(name)) || is_cache_folder(path)
 }
@@ -39,6 +45,11 @@ pub(super) fn is_build_output(path: &Path) -> bool {
 pub(super) fn is_env_file(path: &Path) -> bool {
     let name = last_name(path).to_string_lossy();
     name == ".env" || name.starts_with(".env.")
+}
+
+/// Such as the `_version.py` that a build writes from git's tags. The project cannot be imported without it, and it holds no code.
+pub(super) fn is_version_file(path: &Path) -> bool {
+    regex!(r"^_*version_*\.(?:py|[jt]s|rs|go|rb|h)$").is_match(&last_name(path).to_string_lossy())
 }
 
 /// Whether a tool is known to make `path`, in the project at `dir`.

@@ -150,7 +150,7 @@ impl Walk<'_> {
         let has = |mark: &str| children.iter().any(|child| child.file_name() == mark);
         let is_marked = has(kinds::CACHE_MARK) && !has(kinds::VIRTUALENV_MARK);
         let is_cache = is_in_cache || is_marked || kinds::is_cache_folder(&path);
-        if is_cache && lister.caches == Caches::Skipped {
+        if is_cache && lister.caches == Caches::Skipped && !kinds::is_packages_bytecode(&path) {
             return Vec::new();
         }
         let visit_child = |child: fs::DirEntry| match child.metadata() {

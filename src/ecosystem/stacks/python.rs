@@ -236,7 +236,8 @@ impl<'a> Project<'a> {
             || folder
                 .first_of("pytest.ini .pytest.ini pytest.toml")
                 .is_some()
-            || sources.iter().any(|path| path.ends_with("conftest.py"));
+            || sources.iter().any(|path| path.ends_with("conftest.py"))
+            || self.has_pytest_and_no_tox();
         let needs_pytest = |path: &&&Path| {
             let source = folder.read(&path.to_string_lossy());
             regex!(r"(?m)^(?:import pytest|from pytest|(?:async )?def test|class Test\w*:)")
@@ -275,6 +276,16 @@ impl<'a> Project<'a> {
                 format!("pytest{ignored}")
             };
         Some(folder.check(Kind::Test, self.run(&command), reason))
+    }
+
+    /// Its user runs the tests that tox.ini describes without tox.
+    fn has_pytest_and_no_tox(&self) -> bool {
+        let Packages::Virtualenv(name) = self.packages else {
+            return false;
+        };
+        self.folder.read("tox.ini").contains("pytest")
+            && self.folder.has(&format!("{name}/bin/pytest"))
+            && which::which("tox").is_err()
     }
 
     fn ruff(&self) -> Option<Check> {
