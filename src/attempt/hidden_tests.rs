@@ -1,17 +1,21 @@
 //! Grading on a bench: the worker's changes meet tests that it never saw.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::context::AttemptContext;
 use crate::ecosystem::{is_test_file, redefines_checks};
-use crate::git::{Change, Repo};
+use crate::git::{Change, Repo, TreeEntry};
 use crate::model::{Cause, ObjectId, Verdict, Work, text};
 use crate::process::Ending;
+use crate::proof::{split_inline_tests, with_inline_tests};
 use crate::workspace::{IgnoredFiles, Workspace};
+
+/// In a tree of hidden files, this folder holds the tests that belong inside source files, each under its file's path.
+pub const INLINE_TESTS: &str = ".inline-tests";
 
 pub struct HiddenTests<'a> {
     /// Holds `files`, a tree of the hidden files alone.
@@ -33,6 +37,30 @@ pub fn passing_tests(outcomes: &[Outcome]) -> BTreeSet<String> {
         .iter()
         .flat_map(|outcome| outcome.passing.clone())
         .collect()
+}
+
+/// `tree` with the `hidden` files in it. Inline tests take the place of those that their file has.
+pub fn with_hidden_tests(repo: &Repo, tree: ObjectId, hidden: ObjectId) -> Result<ObjectId> {
+    let mut whole_files = Vec::new();
+    let mut tree = tree;
+    for file in repo.files_in(hidden)? {
+        match file.path.strip_prefix(INLINE_TESTS) {
+            Ok(path) => tree = replace_inline_tests(repo, tree, path, &repo.text(file.new)?)?,
+            Err(_) => whole_files.push((file.path, file.new)),
+        }
+    }
+    repo.edit(tree, whole_files)
+}
+
+fn replace_inline_tests(repo: &Repo, tree: ObjectId, path: &Path, tests: &str) -> Result<ObjectId> {
+    let source = with_inline_tests(path, &repo.text_at(tree, path)?, tests);
+    repo.edit(
+        tree,
+        [(
+            path.to_owned(),
+            Some(TreeEntry::file(repo.store(source.as_bytes())?)),
+        )],
+    )
 }
 
 impl HiddenTests<'_> {
@@ -60,12 +88,13 @@ impl HiddenTests<'_> {
             return Ok(Some(Verdict::new(Cause::Timeout, "the agent timed out")));
         }
         let tree = repo.graft(work.tree, work.base, self.tampered_paths(repo, work)?)?;
+        let tree = self.restore_inline_tests(repo, work.base, tree)?;
         let mut workspace = Workspace::scratch(attempt, "grade", repo, tree, self.ignored)?;
         if let Err(failure) = self.pass(attempt, &mut workspace, &self.public_suite)? {
             return Ok(Some(failure));
         }
         workspace.repo().import(self.store, &[self.files], &[])?;
-        workspace.checkout(workspace.repo().overlay(tree, self.files)?)?;
+        workspace.checkout(with_hidden_tests(workspace.repo(), tree, self.files)?)?;
         Ok(
             match self.pass(attempt, &mut workspace, &self.hidden_suite)? {
                 Ok(outcomes) => self.missing_tests(&outcomes),
@@ -87,6 +116,26 @@ impl HiddenTests<'_> {
             }
         }
         Ok(paths)
+    }
+
+    /// Puts back the inline tests that the worker changed, as its test files are put back.
+    fn restore_inline_tests(
+        &self,
+        repo: &Repo,
+        base: ObjectId,
+        mut tree: ObjectId,
+    ) -> Result<ObjectId> {
+        // An imported story's own commands say what counts, and it may ask for such a test.
+        if !self.hidden_suite.verify.is_empty() {
+            return Ok(tree);
+        }
+        for Change { path, old, new } in repo.changes(base, tree)? {
+            let tests = split_inline_tests(&path, &repo.text(old)?).tests;
+            if new.is_some() && tests != split_inline_tests(&path, &repo.text(new)?).tests {
+                tree = replace_inline_tests(repo, tree, &path, &tests)?;
+            }
+        }
+        Ok(tree)
     }
 
     fn pass(

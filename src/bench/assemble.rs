@@ -1,62 +1,123 @@
-//! What every source of stories goes through: validation, the split by time, and the store.
+//! What every source of stories goes through: validation, the splits, and the store.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
-use super::{Bench, MANIFEST, Skipped, Task, VERSION};
-use crate::attempt::passing_tests;
-use crate::backlog;
-use crate::checks::{self, Baseline, Known, Outcome, Suite};
+use super::validate::{Candidate, Validation, is_environments_fault};
+use super::{Bench, MANIFEST, Skipped, Task, VERSION, in_parallel, splits};
+use crate::attempt::INLINE_TESTS;
 use crate::context::{AttemptContext, RunContext};
-use crate::ecosystem;
 use crate::git::{Repo, TreeEntry};
 use crate::journal::{self, RunLock};
-use crate::model::{Event, ObjectId, Split, files, fingerprint, regex, text};
-use crate::skill;
-use crate::workspace::{IgnoredFiles, SetupFailed, Workspace};
-
-/// A story is admitted only if it behaves the same this many times.
-const REPEATS: usize = 3;
+use crate::model::{Event, ObjectId, Problem, files, fingerprint, text};
+use crate::workspace::{IgnoredFiles, Workspace};
+use crate::{backlog, ecosystem, skill};
 
 /// A story that may be admitted, or why it cannot be.
-pub type Offer = Result<Task, Skipped>;
+pub type Offer<T = Task> = Result<T, Skipped>;
 
 pub struct Assembly<'a> {
     pub context: &'a RunContext,
     /// Reads the user's objects, and holds the new ones.
     pub draft: Arc<Repo>,
     pub bench: Bench,
+    /// Holds the draft and what each validation showed, until the bench is finished.
+    /// The same command offers the same stories again, and so goes on where it stopped.
+    dir: PathBuf,
+    /// How many of the latest stories had tests that would not even pass on their solution.
+    pub(super) broken_in_a_row: usize,
     ignored: IgnoredFiles,
     /// Reused from story to story: nothing can leak here, and builds stay warm.
     workspaces: Vec<Option<Workspace>>,
+    _lock: RunLock,
 }
 
-pub fn skip<T>(source: &str, why: impl Into<String>) -> Result<T, Skipped> {
+/// What an unfinished bench was started with.
+#[derive(Serialize, Deserialize)]
+struct Beginning {
+    /// Names all that could change how a validation ends.
+    conditions: String,
+    marker: String,
+}
+
+pub fn skip<T>(source: &str, why: impl Into<String>) -> Offer<T> {
     Err(Skipped {
         source: source.to_owned(),
         why: why.into(),
     })
 }
 
+/// The marker of the unfinished bench in `dir`. One that was started under other conditions is begun anew.
+fn begin(context: &RunContext, dir: &Path) -> Result<String> {
+    let settings = &context.settings;
+    let conditions = fingerprint([serde_json::to_vec(&(
+        env!("CARGO_PKG_VERSION"),
+        &settings.checks,
+        &settings.check_timeout,
+        &settings.setup,
+        &settings.copy,
+        &settings.sandbox,
+        &settings.project_folder,
+    ))?]);
+    let file = dir.join("beginning.json");
+    if let Some(earlier) = files::read_json::<Beginning>(&file)?
+        && earlier.conditions == conditions
+    {
+        let news = "resuming; stories that were validated are not validated again";
+        context.reporter.notice(news.to_owned())?;
+        return Ok(earlier.marker);
+    }
+    for stale in files::children(dir) {
+        files::remove(&stale)?;
+    }
+    let random = fingerprint([fastrand::u128(..).to_le_bytes()]);
+    let beginning = Beginning {
+        conditions,
+        marker: format!("ralph-hidden-{random}"),
+    };
+    files::replace_json(&file, &beginning)?;
+    Ok(beginning.marker)
+}
+
+fn ensure_unused(folder: &Path, name: &str) -> Result<()> {
+    ensure!(
+        !RunLock::is_in_use(folder),
+        Problem::new(format!("an experiment is using the bench {name}"))
+            .hint("wait for it, or choose another `--name`")
+    );
+    Ok(())
+}
+
+/// Shows a step of making a bench.
+pub(super) fn tell(context: &RunContext, news: &str) {
+    context.reporter.show(Event::Phase {
+        text: text::one_line(news, 200),
+        most_rollouts: 0,
+    });
+}
+
 impl<'a> Assembly<'a> {
     pub fn new(context: &'a RunContext, name: &str, sources: Vec<PathBuf>) -> Result<Self> {
         ensure!(
             text::slug(name) == name,
-            "`{name}` cannot be the name of a bench\nhint: use letters, digits and hyphens"
+            Problem::new(format!("`{name}` cannot be the name of a bench"))
+                .hint("use letters, digits and hyphens")
         );
-        let dir = context.scratch().join("draft");
-        let draft = Repo::create_borrowing(&dir, &context.repo)?;
-        let marker = format!(
-            "ralph-hidden-{}",
-            fingerprint([fastrand::u128(..).to_le_bytes()])
-        );
+        let benches = super::folder(&journal::state_dir(&context.repo));
+        ensure_unused(&benches.join(name), name)?;
+        let dir = benches.join(".unfinished").join(name);
+        files::make_private(&dir)?;
+        let lock = RunLock::take(&dir)?.with_context(|| {
+            Problem::new(format!("another ralph is making the bench {name}"))
+                .hint("wait for it, or choose another `--name`")
+        })?;
         let bench = Bench {
             v: VERSION,
             name: name.to_owned(),
-            marker,
+            marker: begin(context, &dir)?,
             setup: context.settings.setup.clone(),
             sources,
             tasks: Vec::new(),
@@ -64,11 +125,20 @@ impl<'a> Assembly<'a> {
         };
         Ok(Self {
             context,
-            draft,
+            draft: Repo::create_borrowing(&dir.join("draft"), &context.repo)?,
             bench,
+            dir,
+            broken_in_a_row: 0,
             ignored: super::ignored_files(context, &[])?,
             workspaces: (0..context.settings.jobs).map(|_| None).collect(),
+            _lock: lock,
         })
+    }
+
+    /// The `tests` that stand inside the source file at `path`, as one of the files to hide.
+    pub(super) fn inline(&self, path: &Path, tests: &str) -> Result<(PathBuf, TreeEntry)> {
+        let entry = TreeEntry::file(self.draft.store(tests.as_bytes())?);
+        Ok((Path::new(INLINE_TESTS).join(path), entry))
     }
 
     /// A tree of these files, with the marker in each that has comments.
@@ -178,276 +248,133 @@ impl<'a> Assembly<'a> {
     }
 
     /// Validates offers, `--jobs` at a time, until `limit` stories have been admitted.
-    pub fn admit(
+    pub(super) fn admit<C: Candidate>(
         &mut self,
-        mut next_offer: impl FnMut(&Self) -> Result<Option<Offer>>,
+        mut next_offer: impl FnMut(&Self) -> Result<Option<Offer<C>>>,
         limit: usize,
     ) -> Result<()> {
         loop {
-            let mut tasks = Vec::new();
-            while tasks.len() < self.workspaces.len().min(limit - self.bench.tasks.len())
+            let wanted = limit.saturating_sub(self.bench.tasks.len());
+            let mut candidates = Vec::new();
+            while candidates.len() < self.workspaces.len().min(wanted)
                 && let Some(offer) = next_offer(self)?
             {
-                offer
-                    .map(|task| tasks.push(task))
-                    .unwrap_or_else(|skipped| self.bench.skipped.push(skipped));
+                // Much history may pass by without a command being run.
+                self.context.halt().map_or(Ok(()), Err)?;
+                match offer {
+                    Ok(candidate) => candidates.push(candidate),
+                    Err(skipped) => self.bench.skipped.push(skipped),
+                }
             }
-            if tasks.is_empty() {
+            if candidates.is_empty() {
                 return Ok(());
             }
-            let (context, draft, ignored) = (self.context, &self.draft, &self.ignored);
-            let judged: Vec<_> = std::thread::scope(|scope| {
-                let validate =
-                    |(worker, (task, slot)): (usize, (Task, &'_ mut Option<Workspace>))| {
-                        let attempt = AttemptContext::new(context, worker as u64, 1, None);
-                        files::remove(&attempt.dir)?;
-                        let workspace = match slot {
-                            Some(workspace) => workspace,
-                            None => slot.insert(Workspace::borrowing(
-                                &attempt, "validate", draft, ignored,
-                            )?),
-                        };
-                        Validation {
-                            attempt: &attempt,
-                            workspace,
-                        }
-                        .of(task)
-                    };
-                let threads: Vec<_> = tasks
-                    .into_iter()
-                    .zip(&mut self.workspaces)
-                    .enumerate()
-                    .map(|job| scope.spawn(move || validate(job)))
-                    .collect();
-                threads
-                    .into_iter()
-                    .map(|thread| thread.join().expect("validation does not panic"))
-                    .collect::<Result<_>>()
-            })?;
-            for offer in judged {
-                let text = offer.as_ref().map_or_else(
-                    |it| format!("skipped {}: {}", it.source, it.why),
-                    |task: &Task| format!("admitted {} - {}", task.story.id, task.story.title),
+            for offer in self.validate(candidates)? {
+                self.take(offer);
+            }
+        }
+    }
+
+    fn validate<C: Candidate>(&mut self, candidates: Vec<C>) -> Result<Vec<Offer>> {
+        let mut workspaces = std::mem::take(&mut self.workspaces);
+        let jobs = candidates.into_iter().zip(&mut workspaces).enumerate();
+        let offers = in_parallel(jobs, |(worker, (candidate, slot))| {
+            let key = fingerprint([serde_json::to_vec(candidate.task())?]);
+            let record = self.dir.join("validated").join(format!("{key}.json"));
+            if let Some(offer) = files::read_json(&record)? {
+                return Ok(offer);
+            }
+            let offer = self.in_workspace(worker, slot, |validation| validation.of(candidate))?;
+            files::replace_json(&record, &offer)?;
+            Ok(offer)
+        });
+        self.workspaces = workspaces;
+        offers.into_iter().collect()
+    }
+
+    /// Runs tests that belong to no one story.
+    pub(super) fn measure<T>(
+        &mut self,
+        work: impl FnOnce(&mut Validation) -> Result<T>,
+    ) -> Result<T> {
+        let mut slot = self.workspaces[0].take();
+        let result = self.in_workspace(0, &mut slot, work);
+        self.workspaces[0] = slot;
+        result
+    }
+
+    fn in_workspace<T>(
+        &self,
+        worker: usize,
+        slot: &mut Option<Workspace>,
+        work: impl FnOnce(&mut Validation) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = AttemptContext::new(self.context, worker as u64, 1, None);
+        files::remove(&attempt.dir)?;
+        let workspace = match slot {
+            Some(workspace) => workspace,
+            None => slot.insert(Workspace::borrowing(
+                &attempt,
+                "validate",
+                &self.draft,
+                &self.ignored,
+            )?),
+        };
+        work(&mut Validation {
+            attempt: &attempt,
+            workspace,
+            draft: &self.draft,
+            is_first: self.bench.tasks.is_empty(),
+        })
+    }
+
+    fn take(&mut self, offer: Offer) {
+        match offer {
+            Ok(task) => {
+                let story = &task.story;
+                tell(
+                    self.context,
+                    &format!("admitted {} - {}", story.id, story.title),
                 );
-                context.reporter.show(Event::Phase {
-                    text: text::one_line(&text, 200),
-                    most_rollouts: 0,
-                });
-                offer
-                    .map(|task| self.bench.tasks.push(task))
-                    .unwrap_or_else(|skipped| self.bench.skipped.push(skipped));
+                self.broken_in_a_row = 0;
+                self.bench.tasks.push(task);
+            }
+            Err(skipped) => {
+                tell(
+                    self.context,
+                    &format!("skipped {}: {}", skipped.source, skipped.why),
+                );
+                self.broken_in_a_row = if is_environments_fault(&skipped) {
+                    self.broken_in_a_row + 1
+                } else {
+                    0
+                };
+                self.bench.skipped.push(skipped);
             }
         }
     }
 
     /// Splits the tasks, which must be oldest first, and replaces any bench of the same name. With no task it stores nothing.
     pub fn finish(mut self) -> Result<Bench> {
-        let count = self.bench.tasks.len();
-        let train = (count / 5).max(5.min(count.div_ceil(3)));
-        for (index, task) in self.bench.tasks.iter_mut().enumerate() {
-            task.split =
-                [Split::Train, Split::Validation, Split::Sealed][usize::from(index >= train)
-                    + usize::from(index >= train + (count - train).div_ceil(2))];
+        splits::assign(&mut self.bench.tasks);
+        if !self.bench.tasks.is_empty() {
+            self.store()?;
         }
-        if count == 0 {
-            return Ok(self.bench);
-        }
-        let benches = super::folder(&journal::state_dir(&self.context.repo));
-        let (partial, whole) = (
-            benches.join(format!(".{}", self.bench.name)),
-            benches.join(&self.bench.name),
-        );
-        ensure!(
-            !RunLock::is_in_use(&whole),
-            "an experiment is using the bench {}\nhint: wait for it, or choose another `--name`",
-            self.bench.name
-        );
-        files::remove(&partial)?;
-        let store = Repo::create(&partial.join("store"), Some(&self.draft))?;
-        let trees: Vec<_> = self
-            .bench
-            .tasks
-            .iter()
-            .flat_map(|task| [task.start, task.hidden].into_iter().chain(task.solution))
-            .collect();
-        store.import(&self.draft, &trees, &[])?;
-        files::replace_json(&partial.join(MANIFEST), &self.bench)?;
-        files::remove(&whole).and_then(|()| files::relocate(&partial, &whole))?;
+        files::remove(&self.dir)?;
         Ok(self.bench)
     }
-}
 
-struct Validation<'a> {
-    attempt: &'a AttemptContext<'a>,
-    workspace: &'a mut Workspace,
-}
-
-impl Validation<'_> {
-    fn of(&mut self, task: Task) -> Result<Offer> {
-        let id = task.story.id.clone();
-        match self
-            .measure(task)
-            .map_err(anyhow::Error::downcast::<SetupFailed>)
-        {
-            Ok(verdict) => Ok(verdict.or_else(|why| skip(&id, why))),
-            Err(Ok(_)) => Ok(skip(&id, "the set-up command fails")),
-            Err(Err(error)) => Err(error),
-        }
-    }
-
-    /// The hidden tests must fail at the start and pass on the solution, every time.
-    fn measure(&mut self, mut task: Task) -> Result<Result<Task, &'static str>> {
-        let repo = Arc::clone(self.workspace.repo());
-        let with_hidden = |tree| repo.overlay(tree, task.hidden);
-        let (unsolved, solved) = (
-            with_hidden(task.start)?,
-            task.solution.map(with_hidden).transpose()?,
-        );
-        // Where the checks run the hidden tests, they are the solution's; otherwise they only guard what was there.
-        let reference = solved
-            .filter(|_| task.verify.is_empty())
-            .unwrap_or(task.start);
-        self.workspace.checkout(reference)?;
-        task.checks = checks::for_project(&self.attempt.context.settings, self.workspace.dir());
-        let before = Baseline(
-            self.run(
-                reference,
-                &Suite {
-                    project: task.checks.clone(),
-                    ..Suite::default()
-                },
-                &Baseline::default(),
-            )?
-            .1,
-        );
-        if task.verify.is_empty() && before.opaque().next().is_some() {
-            return Ok(Err("the checks fail on the solution"));
-        }
-        let has_a_pass = before.0.iter().any(|outcome| outcome.results.has_a_pass());
-        if task.verify.is_empty() && before.red().next().is_some() && !has_a_pass {
-            return Ok(Err(
-                "no test passes even with the solution, so the environment is broken; see `--setup`",
-            ));
-        }
-        task.checks
-            .retain(|check| before.opaque().all(|red| red.command != *check));
-        if task.checks.is_empty() && task.verify.is_empty() {
-            return Ok(Err("no check was found; name one with `--check`"));
-        }
-        let mut passing = task.verify.is_empty().then(|| passing_tests(&before.0));
-        task.tolerated = Baseline(
-            before
-                .red()
-                .map(|red| Outcome {
-                    command: red.command.clone(),
-                    failing: red.failing.clone(),
-                    diagnostics: red.diagnostics.clone(),
-                    ..Outcome::default()
-                })
-                .collect(),
-        );
-        let (suite, mut passing_unsolved) = (task.hidden_suite(), BTreeSet::new());
-        for repeat in 0..REPEATS {
-            let (passed, outcomes) = self.run(unsolved, &suite, &task.tolerated)?;
-            if passed {
-                return Ok(Err(if repeat == 0 {
-                    "its tests pass without the change"
-                } else {
-                    "its tests are flaky"
-                }));
-            }
-            passing_unsolved.extend(passing_tests(&outcomes));
-            if solved.is_none() && repeat == 0 {
-                task.least_passes = outcomes.iter().map(least_passes).sum();
-                self.doubt_missing_programs(&task, &outcomes)?;
-            }
-            if let Some(solved) = solved.filter(|_| repeat > 0 || passing.is_none()) {
-                let (passed, outcomes) = self.run(solved, &suite, &task.tolerated)?;
-                if !passed {
-                    return Ok(Err(if repeat == 0 {
-                        "its tests fail on the solution"
-                    } else {
-                        "its tests are flaky"
-                    }));
-                }
-                passing = Some(passing.map_or_else(
-                    || passing_tests(&outcomes),
-                    |earlier| &earlier & &passing_tests(&outcomes),
-                ));
-            }
-        }
-        // The solution's own inline tests are not the worker's to match.
-        let source = repo
-            .files_in(task.hidden)?
-            .into_iter()
-            .map(|file| repo.text(file.new))
-            .collect::<Result<String>>()?;
-        let is_hidden = |name: &String| {
-            name.split('[')
-                .next()
-                .and_then(|name| name.rsplit("::").next())
-                .is_some_and(|leaf| source.contains(leaf))
-        };
-        task.required = (&passing.unwrap_or_default() - &passing_unsolved)
-            .into_iter()
-            .filter(is_hidden)
-            .collect();
-        Ok(Ok(task))
-    }
-
-    /// It may be what the story is to write, so only a person can tell.
-    fn doubt_missing_programs(&self, task: &Task, outcomes: &[Outcome]) -> Result<()> {
-        let complaint = regex!(r"(?m)^(?:[/a-z]*sh|python3?): .*(?:not found|No such file).*");
-        outcomes
-            .iter()
-            .filter_map(|outcome| complaint.find(&outcome.digest))
-            .try_for_each(|line| {
-                let (id, line) = (&task.story.id, text::one_line(line.as_str(), 200));
-                self.attempt.context.reporter.notice(format!(
-                    "{id} can pass only if the story supplies this: {line}"
-                ))
-            })
-    }
-
-    /// Whether `tree` passes, and every outcome.
-    fn run(
-        &mut self,
-        tree: ObjectId,
-        suite: &Suite,
-        tolerated: &Baseline,
-    ) -> Result<(bool, Vec<Outcome>)> {
-        self.workspace.checkout(tree)?;
-        if let Some(failure) = self.workspace.install(self.attempt)? {
-            return Err(failure.into());
-        }
-        let checked = checks::run(self.attempt, self.workspace, suite, None, &mut Known::new())?;
-        Ok((suite.judge(tolerated, &checked).is_none(), checked.outcomes))
-    }
-}
-
-/// Every test that a runner named before the work has to pass after it, and at least one.
-fn least_passes(unsolved: &Outcome) -> u64 {
-    let failing = unsolved
-        .failing
-        .iter()
-        .flatten()
-        .filter(|name| name.contains("::"))
-        .count();
-    unsolved
-        .passes
-        .map_or(0, |_| (failing + unsolved.passing.len()).max(1) as u64)
-}
-
-impl Task {
-    /// What runs with the hidden files in place.
-    pub(super) fn hidden_suite(&self) -> Suite {
-        Suite {
-            project: if self.verify.is_empty() {
-                self.checks.clone()
-            } else {
-                Vec::new()
-            },
-            verify: self.verify.clone(),
-        }
+    fn store(&self) -> Result<()> {
+        let partial = self.dir.join("whole");
+        let whole = super::folder(&journal::state_dir(&self.context.repo)).join(&self.bench.name);
+        ensure_unused(&whole, &self.bench.name)?;
+        files::remove(&partial)?;
+        let store = Repo::create(&partial.join("store"), Some(&self.draft))?;
+        let trees_of = |task: &Task| [task.start, task.hidden].into_iter().chain(task.solution);
+        let trees: Vec<_> = self.bench.tasks.iter().flat_map(trees_of).collect();
+        store.import(&self.draft, &trees, &[])?;
+        files::replace_json(&partial.join(MANIFEST), &self.bench)?;
+        files::remove(&whole)?;
+        files::relocate(&partial, &whole)
     }
 }

@@ -1,17 +1,21 @@
-//! Scoring a skill, an agent or a model on a bench, alone or against another.
+//! Scoring a skill, an agent or a model on a bench, alone or against others.
+
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::experiment::Experiment;
-use super::{Order, RolloutRunner};
+use super::ladder::{self, Advice, Attempt, Attempts};
+use super::{Bench, Kind, Order, RolloutRunner};
+use crate::agent::Agent;
 use crate::bench::gate::interval::{self, Interval};
 use crate::bench::gate::{Count, Trial};
 use crate::config::AgentChoice;
 use crate::model::{Event, Role, Rollout, Split, Usage, text};
 use crate::skill::Skill;
 
-pub const ARM_NAMES: [&str; 2] = ["a", "b"];
+pub const ARM_NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 
 /// One side of a comparison.
 #[derive(Clone)]
@@ -30,6 +34,30 @@ pub struct Score {
     pub pass_rate: Interval,
     pub usage: Usage,
     pub seconds: f64,
+    #[serde(default)]
+    pub kinds: Vec<KindScore>,
+}
+
+/// How some rollouts did on the stories of one kind.
+#[derive(Serialize, Deserialize)]
+pub struct KindScore {
+    pub kind: Kind,
+    pub count: Count,
+    pub pass_rate: Interval,
+}
+
+/// Whether the arms say which ladder of models is cheapest.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LadderResult {
+    /// They are not several workers with one skill.
+    #[default]
+    NotCompared,
+    CostUnknown,
+    /// Two models were priced by the same `prices`.
+    PricesShared,
+    NothingPassed,
+    Advised(Advice),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +67,80 @@ pub struct Comparison {
     pub scores: Vec<Score>,
     /// The second arm's pass rate less the first's.
     pub difference: Option<Interval>,
+    #[serde(default)]
+    pub ladder: LadderResult,
+}
+
+/// A score for each kind of story that `rollouts`, which are on `bench`, include.
+pub fn by_kind<'a>(
+    bench: &Bench,
+    rollouts: impl IntoIterator<Item = &'a Rollout>,
+) -> Vec<KindScore> {
+    let kinds: HashMap<_, _> = bench
+        .tasks
+        .iter()
+        .map(|it| (&it.story.id, it.kind))
+        .collect();
+    let mut counts: BTreeMap<Kind, BTreeMap<&str, Count>> = BTreeMap::new();
+    for rollout in rollouts {
+        if let Some(kind) = kinds.get(&rollout.story) {
+            let stories = counts.entry(*kind).or_default();
+            stories
+                .entry(&rollout.story)
+                .or_default()
+                .record(trial(rollout));
+        }
+    }
+    let score = |(kind, stories): (Kind, BTreeMap<_, _>)| {
+        let counts: Vec<Count> = stories.into_values().collect();
+        KindScore {
+            kind,
+            pass_rate: interval::pass_rate(&counts),
+            count: counts.into_iter().sum(),
+        }
+    };
+    counts.into_iter().map(score).collect()
+}
+
+/// `rollouts` holds each arm's, story by story.
+fn cheapest_ladder(
+    arms: &[Arm],
+    agents: &[Agent],
+    rollouts: &[Vec<Vec<&Rollout>>],
+    max_attempts: u32,
+) -> LadderResult {
+    let has_one_skill = arms.iter().all(|arm| arm.label == arms[0].label);
+    if arms.len() < 2 || !has_one_skill {
+        return LadderResult::NotCompared;
+    }
+    let mut models: Vec<Attempts> = Vec::new();
+    for stories in rollouts {
+        let attempt = |rollout: &&Rollout| {
+            Some(Attempt {
+                passed: rollout.passed(),
+                cost: rollout.usage.cost?,
+            })
+        };
+        let attempts = stories.iter().map(|it| it.iter().map(attempt).collect());
+        let Some(attempts) = attempts.collect() else {
+            return LadderResult::CostUnknown;
+        };
+        models.push(attempts);
+    }
+    let priced: Vec<_> = agents
+        .iter()
+        .filter(|it| it.prices.is_some() && !it.reports_cost())
+        .collect();
+    let shares_prices = |one: &&Agent| {
+        priced
+            .iter()
+            .any(|it| it.prices == one.prices && it.model != one.model)
+    };
+    if priced.iter().any(shares_prices) {
+        return LadderResult::PricesShared;
+    }
+    ladder::advise(&models, max_attempts as usize)
+        .map_or(LadderResult::NothingPassed, LadderResult::Advised)
 }
 
 pub fn trial(rollout: &Rollout) -> Trial {
@@ -63,7 +165,7 @@ pub fn run(
     if splits.contains(&Split::Sealed) {
         experiment.use_sealed(runner)?;
     }
-    // The two take turns, so that a service which drifts is fair to both.
+    // The arms take turns, so that a service which drifts is fair to all.
     let mut turns = Vec::new();
     for repeat in 0..repeats {
         for task in 0..tasks.len() {
@@ -92,7 +194,9 @@ pub fn run(
     })?;
     let rollouts = runner.run(&turns.iter().map(order).collect::<Vec<_>>())?;
     let mut counts = vec![vec![Count::default(); tasks.len()]; arms.len()];
+    let mut by_story = vec![vec![Vec::new(); tasks.len()]; arms.len()];
     for ((_, task, arm), rollout) in turns.iter().zip(&rollouts) {
+        by_story[*arm][*task].push(rollout);
         counts[*arm][*task].record(trial(rollout));
     }
     let score = |arm: usize| {
@@ -103,6 +207,7 @@ pub fn run(
             pass_rate: interval::pass_rate(&counts[arm]),
             usage: own().map(|rollout| rollout.usage).sum(),
             seconds: own().map(|rollout| rollout.seconds).sum(),
+            kinds: by_kind(&runner.bench, own()),
         }
     };
     let difference = counts
@@ -112,5 +217,11 @@ pub fn run(
         stories: tasks.len(),
         scores: (0..arms.len()).map(score).collect(),
         difference,
+        ladder: cheapest_ladder(
+            arms,
+            &agents,
+            &by_story,
+            runner.context.settings.max_attempts,
+        ),
     })
 }

@@ -2,23 +2,33 @@
 //! them.
 
 pub mod assemble;
+pub mod build;
 pub mod compare;
+pub mod edit;
 pub mod experiment;
+pub mod fairness;
 pub mod gate;
 pub mod harbor;
-pub mod history;
+mod history;
 pub mod import;
+pub mod ladder;
 mod rollout;
 mod rollout_runner;
 pub mod slurm;
+mod splits;
+mod synthetic;
+pub mod training;
+mod validate;
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::attempt::INLINE_TESTS;
 use crate::backlog::Backlog;
 use crate::backlog::schema::UserStory;
 use crate::checks::Baseline;
@@ -27,7 +37,8 @@ use crate::model::{ObjectId, Problem, Split, files, fingerprint, text};
 use crate::proof::only_in;
 pub use rollout_runner::{Order, RolloutRunner, ignored_files, result_in};
 
-const VERSION: u32 = 1;
+/// Version 2 has inline tests and synthetic stories, which an older ralph would grade wrongly or give away.
+const VERSION: u32 = 2;
 const MANIFEST: &str = "bench.json";
 
 /// A shorter line of a solution gives nothing away.
@@ -49,7 +60,7 @@ pub struct Bench {
     pub setup: Option<String>,
     /// Where it was imported from, which holds the hidden tests too.
     pub sources: Vec<PathBuf>,
-    /// Oldest first.
+    /// Oldest first, and so the training stories first. Synthetic stories count as the newest.
     pub tasks: Vec<Task>,
     pub skipped: Vec<Skipped>,
 }
@@ -77,9 +88,68 @@ pub struct Task {
     pub unstated: Vec<String>,
     /// Where the starting tree keeps its PRD.
     pub prd: PathBuf,
+    // The rest is left out where it says nothing, so that a bench of version 1 keeps its fingerprint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Kind,
+    /// The full name of the function that a synthetic story asks for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub emptied: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wording: Wording,
+    /// The issues and pull requests that its commit names, such as `#12`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issues: BTreeSet<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Somebody wanted it done: it is from the history, or was imported.
+    #[default]
+    Real,
+    /// Ralph made it by emptying a function.
+    Synthetic,
+}
+
+/// Whether anybody has compared a story's text with its hidden tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wording {
+    #[default]
+    Unchecked,
+    /// An agent found it fair as it was.
+    Checked,
+    /// An agent wrote it anew.
+    Rewritten,
+    /// The user wrote it anew.
+    Reworded,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Real => "real",
+            Self::Synthetic => "synthetic",
+        })
+    }
+}
+
+impl fmt::Display for Wording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unchecked => "unchecked",
+            Self::Checked => "checked",
+            Self::Rewritten => "rewritten",
+            Self::Reworded => "reworded",
+        })
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Skipped {
     pub source: String,
     pub why: String,
@@ -87,26 +157,34 @@ pub struct Skipped {
 
 impl Task {
     fn new(story: UserStory, start: ObjectId, hidden: ObjectId) -> Self {
-        let (checks, tolerated, verify, required, unstated) = Default::default();
         Self {
             story,
             split: Split::Train,
             start,
             hidden,
             solution: None,
-            checks,
-            tolerated,
-            verify,
-            required,
+            checks: Vec::new(),
+            tolerated: Baseline::default(),
+            verify: Vec::new(),
+            required: BTreeSet::new(),
             least_passes: 0,
-            unstated,
+            unstated: Vec::new(),
             prd: "prd.json".into(),
+            kind: Kind::Real,
+            emptied: None,
+            wording: Wording::Unchecked,
+            issues: BTreeSet::new(),
         }
     }
 
     /// A PRD that holds this story alone.
     pub fn backlog(&self) -> Result<Backlog> {
         Backlog::of_one(self.story.clone())
+    }
+
+    /// The story as a worker reads it.
+    pub fn text(&self) -> Result<String> {
+        Ok(self.backlog()?.stories()[0].brief())
     }
 
     /// The same in every bench that is made from the same source.
@@ -118,11 +196,31 @@ impl Task {
     }
 }
 
+/// The file of the project that a hidden file replaces, or is a part of.
+fn place_of(hidden: &Path) -> &Path {
+    hidden.strip_prefix(INLINE_TESTS).unwrap_or(hidden)
+}
+
+/// Runs `work` on all of `items` at once. The results are in the same order.
+fn in_parallel<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let start = |item| scope.spawn(|| work(item));
+        let threads: Vec<_> = items.into_iter().map(start).collect();
+        let results = threads.into_iter().map(|thread| thread.join());
+        results
+            .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
 pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join(crate::journal::BENCHES)
 }
 
-/// Reads a stored file whose `v` says which release's form it has.
+/// Reads a stored file whose `v` says which release's form it has, up to `version`.
 pub fn read_versioned<T: serde::de::DeserializeOwned>(
     path: &Path,
     version: u32,
@@ -131,7 +229,7 @@ pub fn read_versioned<T: serde::de::DeserializeOwned>(
         return Ok(None);
     };
     ensure!(
-        stored["v"] == version,
+        stored["v"].as_u64().is_some_and(|v| v <= version.into()),
         Problem::new(format!("{} was written by a newer ralph", path.display()))
             .hint("upgrade ralph")
     );
@@ -233,18 +331,16 @@ impl Bench {
                 .unwrap_or_default();
             let mut hidden = store.files_in(task.hidden)?;
             for file in &mut hidden {
-                file.old = store.entry(task.start, &file.path)?;
+                file.old = store.entry(task.start, place_of(&file.path))?;
             }
-            for change in solved
-                .into_iter()
-                .chain(hidden)
-                .filter(|change| read.insert(change.new.map(|entry| entry.id)))
-            {
+            for change in solved.into_iter().chain(hidden).filter(|change| {
+                read.insert([change.old, change.new].map(|it| it.map(|entry| entry.id)))
+            }) {
                 let (old, new) = (store.text(change.old)?, store.text(change.new)?);
                 // What held-out workers can read anyway gives nothing away.
                 let readable = match first_held_out {
                     Some(later) if task.split == Split::Train => {
-                        store.text_at(later.start, &change.path)?
+                        store.text_at(later.start, place_of(&change.path))?
                     }
                     _ => String::new(),
                 };

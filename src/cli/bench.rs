@@ -1,25 +1,27 @@
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{AttemptFlags, RolloutFlags, json_switch};
+use super::flags::{
+    AgentFlags, AttemptFlags, BudgetFlags, RolloutFlags, SandboxFlags, json_switch,
+};
 use crate::bench::assemble::Assembly;
-use crate::bench::compare::{self, Arm};
+use crate::bench::compare::{self, ARM_NAMES, Arm};
 use crate::bench::experiment::{Experiment, Kind};
-use crate::bench::{Bench, harbor, history, import, slurm};
-use crate::config::AgentChoice;
+use crate::bench::fairness::Checker;
+use crate::bench::{Bench, Task, Wording, build, harbor, import, slurm};
+use crate::config::{AgentChoice, Settings};
 use crate::context::RunContext;
 use crate::journal::{Journal, Reporter};
-use crate::model::{AgentKind, Problem, Split, files, fingerprint, text};
+use crate::model::{AgentKind, Problem, Split, Stop, files, fingerprint, text};
 use crate::process::signals;
 use crate::project::Project;
-use crate::report::{Output, experiment, print, print_json, table};
+use crate::report::{self, Output, experiment, print, print_json};
 
-/// In bytes.
-const LONGEST_TITLE: usize = 70;
+/// Holds the latest output of the checks and agents that make a bench, for when a skip needs explaining.
+const LOGS: &str = "bench-logs";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,13 +31,16 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a bench from this repository's history
+    /// Make a bench from this repository's history and its tested functions
     Build {
-        /// The most stories to take, from the newest commit back
+        /// How many stories to make
         #[arg(long, value_name = "N", default_value_t = 50)]
         limit: usize,
-        /// Have an agent rewrite thin commit messages into fair stories
+        /// Have no agent compare the stories with their hidden tests
         #[arg(long)]
+        unchecked: bool,
+        /// What is done by default
+        #[arg(long, hide = true, conflicts_with = "unchecked")]
         rewrite: bool,
         #[command(flatten)]
         flags: MakeFlags,
@@ -57,8 +62,56 @@ enum Action {
         #[arg(long = "json", action = clap::ArgAction::SetTrue, value_parser = json_switch())]
         output: Output,
     },
-    /// Score a skill, agent or model, or compare two
+    /// Print a story, its hidden tests and its reference solution
+    Show(StoryFlags),
+    /// Give a story a text of your own
+    Reword {
+        #[command(flatten)]
+        story: StoryFlags,
+        /// All that the story is to say; `-` reads it from standard input
+        text: String,
+        /// A new title too
+        #[arg(long, value_name = "TEXT")]
+        title: Option<String>,
+    },
+    /// Take a story out of a bench
+    Drop(StoryFlags),
+    /// Have an agent compare unchecked stories with their hidden tests, and rewrite or drop them
+    Check(Check),
+    /// Score a skill, agent or model, or compare several
     Run(Run),
+}
+
+#[derive(clap::Args)]
+struct StoryFlags {
+    /// The story's id, or the start of it
+    story: String,
+    /// The bench [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    bench: Option<String>,
+}
+
+#[derive(clap::Args, Serialize)]
+struct Check {
+    /// The stories' ids [default: all that are unchecked]
+    #[serde(skip)]
+    stories: Vec<String>,
+    /// The bench [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip)]
+    bench: Option<String>,
+    /// Stories to check at once [default: 1]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    agent: AgentFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    sandbox: SandboxFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    budgets: BudgetFlags,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -99,9 +152,9 @@ struct Run {
     /// Compare with this command as the agent
     #[arg(long, value_name = "SHELL")]
     vs_agent_cmd: Option<String>,
-    /// Compare with this model
+    /// Compare with this model, and find the cheapest ladder; may be repeated
     #[arg(long, value_name = "M")]
-    vs_model: Option<String>,
+    vs_model: Vec<String>,
     #[command(flatten)]
     rollouts: RolloutFlags,
 }
@@ -110,15 +163,16 @@ pub fn run(args: &Args) -> Result<()> {
     match &args.action {
         Action::Build {
             limit,
-            rewrite,
+            unchecked,
             flags,
+            ..
         } => make(flags, Vec::new(), |assembly| {
-            let unclear = if *rewrite {
-                history::Unclear::Rewrite
+            let checker = if *unchecked {
+                None
             } else {
-                history::Unclear::Keep
+                announced_checker(assembly.context, *limit)?
             };
-            history::build(assembly, *limit, unclear)
+            build::from_repository(assembly, *limit, checker)
         }),
         Action::Import {
             source,
@@ -126,8 +180,26 @@ pub fn run(args: &Args) -> Result<()> {
             flags,
         } => import(flags, source, tests.as_deref()),
         Action::List { name, output } => list(name.as_deref(), *output),
+        Action::Show(story) => show(story),
+        Action::Reword { story, text, title } => reword(story, title.as_deref(), text),
+        Action::Drop(story) => drop_story(story),
+        Action::Check(args) => check(args),
         Action::Run(run) => score(run),
     }
+}
+
+fn announced_checker(context: &RunContext, stories: usize) -> Result<Option<Checker<'_>>> {
+    let checker = Checker::if_there_is_an_agent(context)?;
+    match &checker {
+        Some(checker) => print(format!(
+            "{} That starts once their tests have been run; `--unchecked` leaves it out, and `--max-cost` limits it.",
+            checker.estimate(stories)
+        )),
+        None => print(
+            "No coding agent is installed, so nothing will compare the stories with their hidden tests.",
+        ),
+    }
+    Ok(checker)
 }
 
 fn import(flags: &MakeFlags, source: &Path, tests: Option<&Path>) -> Result<()> {
@@ -160,77 +232,120 @@ fn import(flags: &MakeFlags, source: &Path, tests: Option<&Path>) -> Result<()> 
     })
 }
 
+/// For running checks and agents that must not see the checkout, nor these `sources` of a bench.
+fn sealed_context(project: &Project, sources: &[PathBuf]) -> Result<RunContext> {
+    signals::listen()?;
+    Journal::unread(project.state_dir()?).create_folder()?;
+    let logs = project.state_dir()?.join(LOGS);
+    files::remove(&logs)?;
+    let reporter = Reporter::new(Journal::unread(logs), experiment::display(Output::Text));
+    let mut context = RunContext::new(project.settings.clone(), project.repo()?, reporter)?;
+    context.seal(sources);
+    Ok(context)
+}
+
 fn make(
     flags: &MakeFlags,
     sources: Vec<PathBuf>,
     fill: impl FnOnce(Assembly) -> Result<Bench>,
 ) -> Result<()> {
-    signals::listen()?;
     let project = Project::open(flags)?;
-    Journal::unread(project.state_dir()?).create_folder()?;
-    // The last story's check output stays there, for when a skip needs explaining.
-    let logs = project.state_dir()?.join("bench-logs");
-    files::remove(&logs)?;
-    let mut context = RunContext::new(
-        project.settings.clone(),
-        project.repo()?,
-        Reporter::new(
-            Journal::unread(logs.clone()),
-            experiment::display(Output::Text),
-        ),
-    )?;
-    context.seal(&sources);
-    let bench = fill(Assembly::new(&context, &flags.name, sources)?)?;
-    print(format!("\n{}", skips(&bench)));
+    let context = sealed_context(&project, &sources)?;
+    let bench = fill(Assembly::new(&context, &flags.name, sources)?).inspect_err(|error| {
+        if error.is::<Stop>() {
+            print("Run the same command to go on from here.");
+        }
+    })?;
+    print(format!("\n{}", report::bench::skips(&bench)));
     ensure!(
         !bench.tasks.is_empty(),
         Problem::new("no story could be used, so no bench was made").hint(format!(
             "the last checks' output is under {}; see also `--check` and `--setup`",
-            logs.display()
+            project.state_dir()?.join(LOGS).display()
         ))
     );
-    print(format!(
-        "The bench {} has {}: {}.",
-        bench.name,
-        text::count(bench.tasks.len(), "story"),
-        bench.sizes()
-    ));
-    let flagged = bench
-        .tasks
-        .iter()
-        .filter(|task| !task.unstated.is_empty())
-        .count();
-    if flagged > 0 {
-        let note =
-            format!("note: in {flagged}, the tests need names that a worker would have to guess");
-        let hint = format!(
-            "`ralph bench list {}` shows them; `--rewrite` states them",
-            bench.name
-        );
-        print(Problem::new(note).hint(hint).to_string());
-    }
-    if let Some(warning) = bench.size_warning() {
-        print(format!("note: {warning}"));
+    print(report::bench::summary(&bench, context.meter.spent()));
+    Ok(())
+}
+
+fn check(args: &Check) -> Result<()> {
+    let project = Project::open(args)?;
+    Bench::edit(
+        &project.state_dir()?,
+        args.bench.as_deref(),
+        |bench, store| {
+            let mut named = Vec::new();
+            for id in &args.stories {
+                let index = bench.position(id)?;
+                named.push(bench.tasks[index].story.id.clone());
+            }
+            let is_due = |task: &Task| {
+                task.wording == Wording::Unchecked
+                    && (named.is_empty() || named.contains(&task.story.id))
+            };
+            let due = bench.tasks.iter().filter(|task| is_due(task)).count();
+            if due == 0 {
+                print("There is no unchecked story to check.");
+                return Ok(());
+            }
+            let context = sealed_context(&project, &bench.sources)?;
+            let mut checker = Checker::new(&context)?;
+            print(checker.estimate(due));
+            checker.check(store, bench, is_due)?;
+            print(format!(
+                "\n{}",
+                report::bench::summary(bench, context.meter.spent())
+            ));
+            checker.into_stop().map_or(Ok(()), |stop| Err(stop.into()))
+        },
+    )
+}
+
+fn show(flags: &StoryFlags) -> Result<()> {
+    let state_dir = Project::open(&())?.state_dir()?;
+    let bench = Bench::open(&state_dir, flags.bench.as_deref())?;
+    let task = &bench.tasks[bench.position(&flags.story)?];
+    let patches = task.patches(&*bench.store(&state_dir)?, &bench.marker)?;
+    print(report::bench::story(task, &patches)?);
+    Ok(())
+}
+
+fn reword(flags: &StoryFlags, title: Option<&str>, text: &str) -> Result<()> {
+    let text = match text {
+        "-" => std::io::read_to_string(std::io::stdin())?,
+        text => text.to_owned(),
+    };
+    ensure!(
+        !text.trim().is_empty() && title.is_none_or(|title| !title.trim().is_empty()),
+        Problem::new("the new text or title is empty")
+            .hint("to be rid of the story, run `ralph bench drop`")
+    );
+    let state_dir = Project::open(&())?.state_dir()?;
+    let task = Bench::edit(&state_dir, flags.bench.as_deref(), |bench, store| {
+        let index = bench.position(&flags.story)?;
+        let task = &mut bench.tasks[index];
+        task.reword(store, title, &text)?;
+        task.wording = Wording::Reworded;
+        Ok(task.clone())
+    })?;
+    print(format!("Reworded {}.", task.story.id));
+    if !task.unstated.is_empty() {
+        let names = text::listing(&task.unstated, ", ");
+        print(format!(
+            "note: its tests need names that it does not state: {names}"
+        ));
     }
     Ok(())
 }
 
-fn skips(bench: &Bench) -> String {
-    let mut reasons: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for skipped in &bench.skipped {
-        let sources = reasons.entry(&skipped.why).or_default();
-        sources.push(&skipped.source);
-    }
-    reasons
-        .into_iter()
-        .map(|(why, sources)| {
-            format!(
-                "Skipped {} ({why}): {}\n",
-                sources.len(),
-                text::listing(&sources, " ")
-            )
-        })
-        .collect()
+fn drop_story(flags: &StoryFlags) -> Result<()> {
+    let state_dir = Project::open(&())?.state_dir()?;
+    let news = Bench::edit(&state_dir, flags.bench.as_deref(), |bench, _| {
+        let id = bench.drop_story(&flags.story, "you dropped it")?.story.id;
+        Ok(format!("Dropped {id}. The bench has {}.", bench.sizes()))
+    })?;
+    print(news);
+    Ok(())
 }
 
 fn list(name: Option<&str>, output: Output) -> Result<()> {
@@ -243,70 +358,65 @@ fn list(name: Option<&str>, output: Output) -> Result<()> {
     match output {
         Output::Json => {
             for bench in &benches {
-                print_json(&describe(bench));
+                print_json(&report::bench::as_json(bench));
             }
         }
-        Output::Text if name.is_some() => print(stories_of(&benches[0])),
+        Output::Text if name.is_some() => print(report::bench::stories(&benches[0])),
         Output::Text if benches.is_empty() => print("No bench yet; `ralph bench build` makes one."),
-        Output::Text => {
-            let row = |bench: &Bench| {
-                let skipped = format!("{} skipped", bench.skipped.len());
-                vec![bench.name.clone(), bench.sizes(), skipped]
-            };
-            print(table::render(&benches.iter().map(row).collect::<Vec<_>>()));
-        }
+        Output::Text => print(report::bench::benches(&benches)),
     }
     Ok(())
 }
 
-fn describe(bench: &Bench) -> serde_json::Value {
-    let mut stories = Vec::new();
-    for task in &bench.tasks {
-        stories.push(json!({
-            "id": task.story.id,
-            "title": task.story.title,
-            "split": task.split,
-            "unstated": task.unstated,
-        }));
-    }
-    json!({"name": bench.name, "stories": stories, "skipped": bench.skipped})
+/// `choice`, with the agent and the prices of the rung of `ladder` that has its model.
+fn on_its_rung(settings: &Settings, choice: AgentChoice) -> AgentChoice {
+    let model = choice.model.as_ref().or(settings.model.as_ref());
+    let names_an_agent = choice.agent.is_some() || choice.agent_cmd.is_some();
+    let rung = settings
+        .ladder
+        .iter()
+        .find(|rung| model.is_some() && rung.model.as_ref() == model);
+    rung.filter(|_| !names_an_agent).cloned().unwrap_or(choice)
 }
 
-fn stories_of(bench: &Bench) -> String {
-    let mut rows = Vec::new();
-    for task in &bench.tasks {
-        let title = text::one_line(&task.story.title, LONGEST_TITLE);
-        let mut row = vec![task.split.to_string(), task.story.id.clone(), title];
-        if !task.unstated.is_empty() {
-            let names = text::listing(&task.unstated, ", ");
-            row.push(format!("needs unstated names: {names}"));
-        }
-        rows.push(row);
-    }
-    format!("{}\n{}", table::render(&rows), skips(bench))
-}
-
-/// The first arm, and a second if any `--vs` flag is given.
+/// The first arm, and one for each rival that the `--vs` flags name.
 fn arms(args: &Run, project: &Project) -> Result<Vec<Arm>> {
+    ensure!(
+        args.vs_model.len() < ARM_NAMES.len(),
+        Problem::new(format!(
+            "at most {} models can be compared at once",
+            ARM_NAMES.len()
+        ))
+        .hint("leave out some `--vs-model`")
+    );
+    let settings = &project.settings;
     let arm = |skill: Option<&str>, worker| -> Result<_> {
         Ok(Arm {
             label: skill.unwrap_or("installed").to_owned(),
             skill: super::skill::named(project, skill)?,
-            worker,
+            worker: if args.vs_model.is_empty() {
+                worker
+            } else {
+                on_its_rung(settings, worker)
+            },
         })
     };
-    let mut rival = AgentChoice {
+    let rival = |model| AgentChoice {
         agent: args.vs_agent,
         agent_cmd: args.vs_agent_cmd.clone(),
-        model: args.vs_model.clone(),
+        agent_format: settings
+            .agent_format
+            .filter(|_| args.vs_agent_cmd.is_some()),
+        model,
         ..AgentChoice::default()
     };
-    if rival.agent_cmd.is_some() {
-        rival.agent_format = project.settings.agent_format;
+    let mut rivals: Vec<_> = args.vs_model.iter().cloned().map(Some).map(rival).collect();
+    if rivals.is_empty() && (args.vs_skill.is_some() || rival(None) != AgentChoice::default()) {
+        rivals.push(rival(None));
     }
     let skill = args.skill.as_deref();
     let mut arms = vec![arm(skill, AgentChoice::default())?];
-    if args.vs_skill.is_some() || rival != AgentChoice::default() {
+    for rival in rivals {
         arms.push(arm(args.vs_skill.as_deref().or(skill), rival)?);
     }
     Ok(arms)
@@ -346,6 +456,8 @@ fn score(args: &Run) -> Result<()> {
     experiment.end(&runner, outcome.as_ref().ok(), &flags.export)?;
     drop(runner);
     let comparison = outcome?;
+    let workers: Vec<_> = arms.into_iter().map(|arm| arm.worker).collect();
+    let rungs = report::bench::rungs(&project.settings, &workers);
     if flags.output == Output::Json {
         print_json(&json!({
             "type": "bench.finished",
@@ -353,11 +465,14 @@ fn score(args: &Run) -> Result<()> {
             "unconfined": experiment.manifest.unconfined,
             "arms": comparison.scores,
             "difference": comparison.difference,
+            "ladder": comparison.ladder,
         }));
     } else {
         print(format!(
-            "\n{}{}",
+            "\n{}{}{}{}",
             experiment::comparison(&comparison),
+            report::bench::kinds(&comparison),
+            report::bench::ladder(&comparison, &rungs),
             experiment::footer(&experiment)
         ));
     }

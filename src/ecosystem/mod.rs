@@ -282,11 +282,6 @@ pub fn is_snapshot(path: &Path) -> bool {
     SNAPSHOTS.matches(path)
 }
 
-/// The part of a source file that holds its tests, in a language that keeps them beside the code.
-pub fn inline_tests<'a>(path: &Path, source: &'a str) -> &'a str {
-    stacks::rust::inline_tests(path, source)
-}
-
 /// Whether a change to `path` alters what a check does. `old` is `None` for a new file.
 pub fn redefines_checks(path: &Path, old: Option<&str>, new: &str) -> bool {
     static SETTINGS: LazyLock<Globs> =

@@ -13,21 +13,11 @@ pub struct Commit {
     pub tree: ObjectId,
     /// Its only parent's tree; `None` for a merge or a first commit.
     pub parent_tree: Option<ObjectId>,
+    pub parents: Vec<ObjectId>,
     pub message: String,
 }
 
 impl Repo {
-    /// The commits that `tip` reaches, newest first, and never a parent before its child.
-    pub fn ancestry(&self, tip: ObjectId) -> Result<Vec<ObjectId>> {
-        self.git()
-            .words("rev-list --date-order")
-            .object(tip)
-            .text()?
-            .lines()
-            .map(|id| Ok(id.to_owned().try_into()?))
-            .collect()
-    }
-
     /// The commits on the first-parent line of `tip` that none of `known` reaches, newest first.
     /// With a `path`, only those that change it.
     pub fn commits_between(
@@ -70,8 +60,18 @@ impl Repo {
             id,
             tree: ObjectId(commit.tree_id()),
             parent_tree,
+            parents: commit.parents().map(|it| ObjectId(it.id())).collect(),
             message: String::from_utf8_lossy(commit.message_bytes()).into_owned(),
         })
+    }
+
+    /// A patch that can be understood without the files: it has each changed function whole.
+    pub fn patch_with_context(&self, old: ObjectId, new: ObjectId) -> Result<String> {
+        let diff = self.git().words(
+            "diff-tree -r --unified=12 --function-context --find-renames --no-ext-diff --no-textconv",
+        );
+        let patch = diff.object(old).object(new).run()?;
+        Ok(String::from_utf8_lossy(&patch).into_owned())
     }
 
     /// Those of `words` that some file in `tree` holds.

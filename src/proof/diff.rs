@@ -145,7 +145,7 @@ impl ChangedFile {
     }
 }
 
-fn part_of(path: &Path, old: Option<&str>, new: &str) -> Part {
+pub(super) fn part_of(path: &Path, old: Option<&str>, new: &str) -> Part {
     let says_generated = new
         .lines()
         .take(5)

@@ -11,6 +11,7 @@ pub mod forbidden;
 mod outline;
 mod patch;
 mod reading;
+mod source_file;
 mod story_tests;
 mod test_run;
 
@@ -25,6 +26,8 @@ pub use diff::{Diff, Part, only_in};
 use experiments::Experiments;
 pub use experiments::{Checks, RunTests};
 pub use patch::Patch;
+pub use source_file::{Emptiable, SourceFile, split_inline_tests, with_inline_tests};
+pub use story_tests::mentions;
 use story_tests::{Standing, StoryTest};
 pub use test_run::{Scope, TestRun};
 

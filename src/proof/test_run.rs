@@ -18,7 +18,9 @@ pub struct TestRun {
     /// The tests that passed and failed, where the output names them.
     pub(super) passing: BTreeSet<String>,
     pub(super) failing: BTreeSet<String>,
-    failed_checks: BTreeSet<String>,
+    pub failed_checks: BTreeSet<String>,
+    /// All that the output said.
+    pub results: Results,
     pub timed_out: bool,
     /// Whether only some of the tests were run.
     pub is_narrowed: bool,
@@ -31,6 +33,7 @@ impl TestRun {
         let failing = results.failing.iter().filter(|test| !test.name.is_empty());
         self.failing.extend(failing.map(ToString::to_string));
         self.failing.extend(results.reported.iter().cloned());
+        self.results.add(results.clone());
     }
 
     pub fn add_failed_check(&mut self, check: &str) {

@@ -1,5 +1,6 @@
 //! Displays. They are fed by events and by the journal, and nothing depends on them.
 
+pub mod bench;
 pub mod board;
 pub mod evidence;
 pub mod evolution;

@@ -1,5 +1,7 @@
 //! Making benches, and scoring on them.
 
+use ralph::bench::Bench;
+use ralph::bench::training::TrainingView;
 use serde_json::Value;
 
 use crate::world::*;
@@ -49,8 +51,9 @@ fn a_python_history_becomes_a_bench_and_says_what_it_skipped() {
     world.sh("echo '# note' >>m1.py; git commit -qam 'Only source'; echo '# x' >>m2.py; echo 'def test_more(): pass' >>tests/test_2.py; git commit -qam 'Tidy'");
     world.sh("echo 'def secret_name(): return 1' >m4.py; printf 'def test_4():\\n  from m4 import secret_name\\n' >tests/test_4.py; git add -A; git commit -qm wip");
     world
-        .ralph("bench build")
+        .ralph("bench build --limit 4")
         .exits(0)
+        .says("4 unchecked")
         .says("(it changes no tests)")
         .says("(its tests pass without the change)")
         .says("too small")
@@ -96,8 +99,8 @@ fn a_python_history_becomes_a_bench_and_says_what_it_skipped() {
         );
     }
     world
-        .agent("echo 'Add `secret_name` to m4.'")
-        .ralph("bench build --rewrite")
+        .agent("echo '<verdict>rewrite</verdict><story>Add `secret_name` to m4.</story>'")
+        .ralph("bench check")
         .exits(0)
         .never_says("would have to guess");
 }
@@ -153,7 +156,7 @@ fn finished_ralph_stories_keep_their_words_and_see_no_other_story() {
         .ralph("loop")
         .exits(0);
     world
-        .ralph("bench build")
+        .ralph("bench build --unchecked")
         .exits(0)
         .says("1 train, 1 validation, 1 sealed");
     world.agent(
@@ -409,5 +412,284 @@ fn tests_that_cannot_load_are_reported_as_a_broken_environment() {
         .write("app.py", "x = 1")
         .write("tests/test_app.py", "assert x == 1");
     world.sh("git add -A; git commit -qm 'Set x to one'");
-    world.ralph("bench build").says("the environment is broken");
+    world
+        .ralph("bench build")
+        .exits(2)
+        .says("the environment is broken")
+        .says("ERROR tests/test_app.py");
+}
+
+/// A project whose check runs `tests/*.sh`. `change N MESSAGE` commits `N.txt` with a test for it.
+fn shell_project(history: &str) -> World {
+    let world = World::new(1);
+    let check = "echo >>$OUT/runs; for test in tests/*.sh; do sh $test || exit; done\n";
+    world
+        .write("check.sh", check)
+        .write("tests/0.sh", "")
+        .sh("git add -A; git commit -q --amend -m Start");
+    world.sh(&format!(
+        r#"change() {{ echo "the answer = f(number $1)" >$1.txt; echo "test -e $1.txt" >tests/$1.sh; git add -A; git commit -qm "$2"; }}
+        {history}"#
+    ));
+    world
+}
+
+/// These fields of each story, oldest first.
+fn columns(world: &World, fields: &[&str]) -> Vec<String> {
+    let row = |story: &Value| {
+        let values: Vec<_> = fields
+            .iter()
+            .map(|it| story[it].as_str().unwrap())
+            .collect();
+        values.join(" ")
+    };
+    listed(world)["stories"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(row)
+        .collect()
+}
+
+#[test]
+fn a_pull_request_is_one_story_and_an_issue_stays_in_one_split() {
+    let world = shell_project(
+        "change 1 One
+        git checkout -qb topic; echo 2 >2.txt; git add -A; git commit -qm 'Begin two'
+        echo 'test -e 2.txt' >tests/2.sh; git add -A; git commit -qm 'Test two'; git checkout -q main
+        git merge -q --no-ff topic -m 'Merge pull request #9 from a/topic' -m Two
+        git checkout -qb stable; change 3 'Three, for #5'; change 4 Four; git checkout -q main; git merge -q --no-ff stable
+        change 5 Five; change 6 'Six, for #5'",
+    );
+    world
+        .ralph("bench build")
+        .exits(0)
+        .says("No coding agent is installed");
+    assert_eq!(
+        columns(&world, &["split", "title"]),
+        [
+            "train One",
+            "train Two",
+            "validation Three, for #5",
+            "sealed Four",
+            "sealed Five",
+            "validation Six, for #5"
+        ]
+    );
+    world
+        .ralph(&format!("bench show {}", columns(&world, &["id"])[1]))
+        .says("Begin two")
+        .says("+test -e 2.txt")
+        .never_says("ralph-hidden");
+}
+
+#[test]
+fn an_agent_keeps_rewrites_or_drops_each_story_and_so_can_the_user() {
+    let world = shell_project("for n in 1 2 3 4 5 6; do change $n \"Story $n\"; done");
+    world.configure("prices = { per_call = 0.5 }").agent(
+        r#"case $PROMPT in
+        *'- Story 6'*) echo '<verdict>keep</verdict>' ;;
+        *'- Story 5'*) echo '<verdict>drop</verdict><reason>It is too exact.</reason>' ;;
+        *'- Story 4'*) echo '<verdict>rewrite</verdict><story>Write the answer = f(number 4)</story>' ;;
+        *'- Story 3'*) echo '<verdict>rewrite</verdict><title>Three</title><story>Add 3.txt.</story>' ;;
+        *) echo 'No idea.' ;;
+        esac"#,
+    );
+    let ran = world
+        .ralph("bench build --limit 3 --jobs 2")
+        .exits(0)
+        .says("unfair: It is too exact.")
+        .says("without its solution")
+        .says("1 unchecked");
+    assert!(
+        ran.text.lines().next().unwrap().contains("$1.50"),
+        "{}",
+        ran.text
+    );
+    assert_eq!(
+        columns(&world, &["wording", "title"]),
+        ["unchecked Story 2", "rewritten Three", "checked Story 6"]
+    );
+    let calls = world.calls().len();
+    world.ralph("bench build --limit 2").exits(0);
+    assert_eq!(world.calls().len(), calls, "nothing is paid for twice");
+
+    let ids = columns(&world, &["id"]);
+    world
+        .ralph(&format!("bench reword {} 'In my words.'", &ids[1][..6]))
+        .exits(0);
+    world.ralph(&format!("bench drop {}", ids[0])).exits(0);
+    world
+        .ralph(&format!("bench drop {}", ids[0]))
+        .exits(2)
+        .says("has no story");
+    assert_eq!(
+        columns(&world, &["split", "wording"]),
+        ["validation reworded"]
+    );
+    world.agent("grep -q 'In my words' prd.json && touch 6.txt");
+    world.ralph("bench run").says("1 of 1");
+    assert!(world.prompt(&ids[1], 1).contains("In my words."));
+
+    world
+        .ralph("bench build --limit 6 --max-cost 0")
+        .exits(0)
+        .says("the other stories stay unchecked");
+}
+
+#[test]
+fn an_interrupted_build_goes_on_where_it_stopped() {
+    let world = shell_project(
+        "change 1 One; echo 'if [ -e $OUT/slow ] && [ ! -e tests/2.sh ]; then touch $OUT/hanging; sleep 600; fi' >tests/0.sh
+        git commit -qa --amend --no-edit; change 2 Two; change 3 Three; touch $OUT/slow",
+    );
+    let live = world.start("bench build");
+    eventually("the oldest story's tests", || world.has("../out/hanging"));
+    live.signal(rustix::process::Signal::INT);
+    live.finish().exits(130).says("Run the same command");
+    world.ralph("bench list").says("No bench yet");
+    world.sh("rm $OUT/slow $OUT/runs");
+    world
+        .ralph("bench build")
+        .exits(0)
+        .says("resuming")
+        .says("3 stories");
+    assert_eq!(world.read("../out/runs").len(), 6, "the runs of one story");
+    world.agent("touch 2.txt").ralph("bench run").says("1 of 1");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn inline_rust_tests_are_hidden_and_cannot_be_weakened() {
+    let world = World::new(1);
+    let library = |code: &str, tests: &str| {
+        format!("{code}\n\n#[cfg(test)]\nmod tests {{\n    use super::*;\n{tests}\n}}\n")
+    };
+    let one = "pub fn one() -> u8 { 1 }";
+    let first = "#[test] fn is_one() { assert_eq!(one(), 1); }";
+    world
+        .with_toolchains()
+        .write("ralph.toml", "checks = ['cargo test --lib --offline']")
+        .write(".gitignore", "target\nCargo.lock\n")
+        .write("Cargo.toml", "[package]\nname = 'a'\nedition = '2021'\n")
+        .write("src/lib.rs", &library(one, first));
+    world.sh("git add -A; git commit -q --amend -m Start");
+    let second = "#[test] fn secret_check() { assert_eq!(two(), 2); }";
+    let solved = library(
+        &format!("{one}\npub fn two() -> u8 {{ 2 }}"),
+        &format!("{first}\n{second}"),
+    );
+    world
+        .write("src/lib.rs", &solved)
+        .sh("git commit -qam 'Add two'");
+    world.ralph("bench build --limit 1").exits(0);
+    let attempts = [
+        (
+            "grep -q secret_check src/lib.rs || echo 'pub fn two() -> u8 { 2 }' >>src/lib.rs",
+            "passed",
+        ),
+        (
+            "echo 'pub fn one() -> u8 { 0 } pub fn two() -> u8 { 2 }' >src/lib.rs",
+            "check_failed",
+        ),
+    ];
+    for (script, cause) in attempts {
+        let ran = world.agent(script).ralph("bench run --split train --json");
+        assert_eq!(causes(&ran), [cause], "{script}");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn tested_functions_become_synthetic_stories_that_proposers_cannot_read() {
+    let world = World::new(1);
+    world.with_toolchains().sh("git rm -q ralph.toml");
+    let mut library = "from _version import version\n".to_owned();
+    for n in 1..=3 {
+        library += &format!(
+            "\ndef f{n}(number):\n    'Multiplies.'\n    return number * {n} + 0 * len('answer {n}')\n"
+        );
+        let test = format!(
+            "import lib\ndef test_secret_{n}():\n    lib.log()\n    assert lib.f{n}(1) == {n}\n"
+        );
+        world.write(&format!("tests/test_{n}.py"), &test);
+    }
+    library += "\ndef log():\n    print('nobody looks')\n";
+    world
+        .write("lib.py", &library)
+        .write(".gitignore", "_version.py\n")
+        .write("_version.py", "version = 1\n")
+        .sh("git add -A; git commit -q --amend -m Start");
+    world
+        .ralph("bench build")
+        .exits(0)
+        .says("3 synthetic")
+        .says("(no test notices when it is emptied): log-");
+
+    let state_dir = world.repo.join(".git/ralph");
+    let bench = Bench::open(&state_dir, None).unwrap();
+    let store = bench.store(&state_dir).unwrap();
+    let view = TrainingView::of(&bench, &store).unwrap();
+    let all_in = |tree| {
+        let files = store.files_in(tree).unwrap().into_iter();
+        files
+            .map(|file| store.text(file.new).unwrap())
+            .collect::<String>()
+    };
+    let number = |index: usize| &bench.tasks[index].story.id[1..2];
+    let training = &bench.tasks[0];
+    let solution = all_in(view.solution(training).unwrap().unwrap());
+    let shown = all_in(view.start(training).unwrap()) + &solution + &view.mask(&library);
+    assert!(solution.contains(&format!("answer {}", number(0))));
+    for held_out in [number(1), number(2)] {
+        for secret in [format!("answer {held_out}"), format!("secret_{held_out}")] {
+            assert!(all_in(training.start).contains(&secret));
+            assert!(!shown.contains(&secret), "{shown}");
+        }
+    }
+
+    let n = number(1);
+    world.agent(&format!(
+        "grep -rq -e 'answer {n}' -e secret_{n} . || sed -i 's/raise NotImplementedError/return number * {n}/' lib.py"
+    ));
+    world
+        .ralph("bench run --split validation --split sealed")
+        .exits(0)
+        .says("synthetic  1 of 2");
+}
+
+#[test]
+fn several_models_are_scored_and_the_cheapest_ladder_can_be_pasted() {
+    let world = World::with_bench(15);
+    world.agent(
+        "echo signed >$ID.txt; case $RALPH_MODEL$ID in tiny* | smallT-0[45]) rm $ID.txt; touch other ;; esac",
+    );
+    let command = "bench run -j 2 --split validation --split sealed --model large --vs-model small";
+    world.configure(
+        "ladder = [{ model = 'tiny', prices = { per_call = 0.05 } }, { model = 'small', prices = { per_call = 0.1 } }, \
+         { model = 'large', prices = { per_call = 1 } }]",
+    );
+    let ran = world
+        .ralph(&format!("{command} --vs-model tiny"))
+        .exits(0)
+        .says("100%   $0.20 (")
+        .says("it saves 80%");
+    let line = ran
+        .text
+        .lines()
+        .find(|it| it.contains("ladder = "))
+        .unwrap();
+    assert!(
+        line.contains("small") && line.contains("large") && !line.contains("tiny"),
+        "{line}"
+    );
+    world.write("ralph.toml", line);
+    world
+        .ralph("bench run --split train --model large --vs-model small")
+        .exits(0)
+        .says("too few stories to show a saving");
+    world.write("ralph.toml", "prices = { per_call = 1 }");
+    world
+        .ralph("bench run --split train --model large --vs-model small")
+        .says("two models were given the same prices");
 }

@@ -29,14 +29,6 @@ pub(super) const STACK: Stack = Stack {
     ..Stack::PLAIN
 };
 
-pub fn inline_tests<'a>(path: &Path, source: &'a str) -> &'a str {
-    if path.extension().is_none_or(|extension| extension != "rs") {
-        return "";
-    }
-    let start = regex!(r"#\[(?:cfg\(test\)|(?:[a-z_]+::)?test)\]").find(source);
-    start.map_or("", |start| &source[start.start()..])
-}
-
 /// The variable for Cargo's build folder, with its value for a workspace at `root` whose processes see it at `seen_at`.
 /// In a shared folder, Cargo would take one workspace's build for another's.
 pub fn own_cargo_target(root: &Path, seen_at: &Path) -> (&'static str, Option<PathBuf>) {

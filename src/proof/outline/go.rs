@@ -31,6 +31,7 @@ pub(super) fn read<'tree>(node: Node<'tree>, source: &str) -> Option<Item<'tree>
         name,
         body,
         emptyings: vec![Edit::at_start_of(body, &early_return)],
+        stub: Edit::inside(body, "panic(\"not implemented\")", source),
     })
 }
 

@@ -95,9 +95,15 @@ fn function<'tree>(node: Node<'tree>, source: &str, dialect: &Dialect) -> Option
     } else {
         Edit::at_start_of(body, &format!("if ({always}) return {nothing};"))
     };
+    let throw = "throw new Error(\"not implemented\");";
+    let stub = match body.kind() {
+        "statement_block" => Edit::inside(body, throw, source),
+        _ => Edit::replacement(body.byte_range(), format!("{{ {throw} }}")),
+    };
     Some(Item::Function {
         name: name.to_owned(),
         body,
+        stub,
         emptyings: vec![emptying],
     })
 }

@@ -23,11 +23,15 @@ pub struct Outline {
 
 pub struct Function {
     pub name: String,
+    /// With the classes, types and functions around it, as in `Cache.get`.
+    pub full_name: String,
     pub line: usize,
     /// Equal for two functions that differ only in layout and comments.
     pub tokens: String,
     /// Ways to make it do nothing. Where the first does not compile, the next may.
     pub emptyings: Vec<Edit>,
+    /// Replaces its body with one that fails, so that nothing of the old one can be read.
+    pub stub: Edit,
     pub shortcuts: Vec<Shortcut>,
 }
 
@@ -43,9 +47,10 @@ pub struct Test {
     pub failure: Edit,
 }
 
-/// Text to insert into a source file.
+/// Text to put into a source file.
 pub struct Edit {
-    position: usize,
+    /// What it replaces, which may be nothing.
+    pub range: Range<usize>,
     text: String,
 }
 
@@ -56,6 +61,7 @@ enum Item<'tree> {
         name: String,
         body: Node<'tree>,
         emptyings: Vec<Edit>,
+        stub: Edit,
     },
     Test {
         name: String,
@@ -87,6 +93,10 @@ fn language_of(path: &Path) -> Option<(tree_sitter::Language, Reader)> {
 }
 
 impl Outline {
+    pub fn knows_language_of(path: &Path) -> bool {
+        language_of(path).is_some()
+    }
+
     /// `None` for a language that ralph cannot read.
     pub fn of(path: &Path, source: &str) -> Option<Self> {
         let (grammar, read) = language_of(path)?;
@@ -96,17 +106,25 @@ impl Outline {
 
         let mut outline = Self::default();
         let mut scopes: Vec<(String, usize)> = Vec::new();
+        let mut owners: Vec<(String, usize)> = Vec::new();
         for node in nodes::descendants(tree.root_node()) {
             scopes.retain(|(_, end)| *end > node.start_byte());
+            owners.retain(|(_, end)| *end > node.start_byte());
+            owners.extend(nodes::owner(node, source).map(|name| (name, node.end_byte())));
             let is_test_code = outline.is_inline_test(node.start_byte());
             match read(node, source) {
                 Some(Item::Function {
                     name,
                     body,
                     emptyings,
+                    stub,
                 }) if !is_test_code => {
+                    owners.push((name.clone(), node.end_byte()));
+                    let path: Vec<_> = owners.iter().map(|(name, _)| name.as_str()).collect();
                     outline.functions.push(Function {
                         name,
+                        full_name: path.join("."),
+                        stub,
                         line: node.start_position().row + 1,
                         tokens: nodes::tokens(node, source),
                         emptyings,
@@ -153,10 +171,23 @@ impl Outline {
 
 impl Edit {
     fn insertion(position: usize, text: impl Into<String>) -> Self {
+        Self::replacement(position..position, text)
+    }
+
+    fn replacement(range: Range<usize>, text: impl Into<String>) -> Self {
         Self {
-            position,
+            range,
             text: text.into(),
         }
+    }
+
+    /// Replaces all that stands between the braces of `block`.
+    fn inside(block: Node, text: &str, source: &str) -> Self {
+        let whole = nodes::text(block, source);
+        let inner = whole.strip_prefix('{').unwrap_or(whole).trim_start();
+        let start = block.end_byte() - inner.len();
+        let length = inner.strip_suffix('}').unwrap_or(inner).trim_end().len();
+        Self::replacement(start..start + length, text)
     }
 
     /// Inserts `text` after the opening brace of `block`.
@@ -167,10 +198,10 @@ impl Edit {
 
     pub fn apply_all(mut edits: Vec<&Self>, source: &str) -> String {
         // From the end, so that no edit moves the place of the next.
-        edits.sort_by_key(|edit| std::cmp::Reverse(edit.position));
+        edits.sort_by_key(|edit| std::cmp::Reverse(edit.range.start));
         let mut edited = source.to_owned();
         for edit in edits {
-            edited.insert_str(edit.position, &edit.text);
+            edited.replace_range(edit.range.clone(), &edit.text);
         }
         edited
     }

@@ -25,6 +25,33 @@ pub fn field<'a>(node: Node, name: &str, source: &'a str) -> Option<&'a str> {
     Some(text(node.child_by_field_name(name)?, source))
 }
 
+/// The name of the class, type or module that `node` gives functions to.
+pub fn owner(node: Node, source: &str) -> Option<String> {
+    // Without type parameters, and what makes it a pointer.
+    let bare = |name: &str| {
+        let head = name.split(['<', '[']).next().unwrap_or_default();
+        head.rsplit(['*', '&', ' '])
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    match node.kind() {
+        "class_definition" | "class_declaration" | "class" | "trait_item" | "mod_item" => {
+            field(node, "name", source).map(str::to_owned)
+        }
+        "impl_item" => {
+            let names = ["type", "trait"].map(|part| field(node, part, source));
+            let names: Vec<_> = names.into_iter().flatten().map(bare).collect();
+            Some(names.join("."))
+        }
+        "method_declaration" => {
+            let receiver = *children(node.child_by_field_name("receiver")?).first()?;
+            field(receiver, "type", source).map(bare)
+        }
+        _ => None,
+    }
+}
+
 /// The named children, without comments.
 pub fn children(node: Node) -> Vec<Node> {
     node.named_children(&mut node.walk())

@@ -39,7 +39,20 @@ fn function<'tree>(node: Node<'tree>, source: &str) -> Option<Item<'tree>> {
         name,
         body,
         emptyings: vec![before(first.unwrap_or(body), "return", source)],
+        stub: stub(first.unwrap_or(body), body, source),
     })
+}
+
+/// Keeps the docstring, and takes the comments just above the `first` statement along.
+fn stub(first: Node, body: Node, source: &str) -> Edit {
+    let comments = std::iter::successors(Some(first), |node| {
+        let before = node.prev_sibling().or_else(|| body.prev_sibling())?;
+        let is_aligned = before.start_position().column == first.start_position().column;
+        (before.kind() == "comment" && is_aligned).then_some(before)
+    });
+    let start = comments.last().unwrap_or(first).start_byte();
+    let end = source[..body.end_byte()].trim_end().len().max(start);
+    Edit::replacement(start..end, "raise NotImplementedError")
 }
 
 /// Inserts a statement before another.

@@ -45,5 +45,6 @@ pub(super) fn read<'tree>(node: Node<'tree>, source: &str) -> Option<Item<'tree>
         name,
         body,
         emptyings: emptyings.into(),
+        stub: Edit::inside(body, "todo!()", source),
     })
 }
