@@ -3,29 +3,31 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::line::Line;
 use super::{History, Hold, Journal, Record, VERSION};
-use crate::model::{Event, files};
+use crate::model::Event;
 
 impl Journal {
     /// Appends the records that only `copy` has. Its new attempts are numbered on from those here.
     pub fn take_in(&self, copy: &[u8]) -> Result<()> {
-        let ours = self.lines()?;
-        let theirs = lines(copy);
-        let mut additions = only_theirs(&ours, &theirs, self.history(History::next_attempt));
+        let text = self.bytes()?;
+        let ours = Line::all_in(&text);
+        let theirs = Line::all_in(copy);
+        let mut additions = only_theirs(&ours, &theirs, self.history(History::next_attempt))?;
         if additions.is_empty() {
             return Ok(());
         }
         // What the user asked for here is said again after the other machine's records, which were
         // written unaware of it and would otherwise overrule it.
-        let known_there: HashSet<_> = theirs.iter().map(identity).collect();
+        let known_there: HashSet<_> = theirs.iter().map(Line::identity).collect();
         let mut only_here = History::default();
-        for line in ours {
-            if line["v"] != VERSION || known_there.contains(&identity(&line)) {
+        for line in &ours {
+            if line.v != VERSION || known_there.contains(&line.identity()) {
                 continue;
             }
-            match serde_json::from_value::<Record>(line) {
+            match serde_json::from_str::<Record>(line.text) {
                 Ok(Record { event, .. })
                     if self.history(|history| is_standing_request(&event, history)) =>
                 {
@@ -46,38 +48,34 @@ impl Journal {
         }
         Ok(())
     }
-
-    pub(super) fn lines(&self) -> Result<Vec<Value>> {
-        Ok(lines(&files::read(&self.path())?.unwrap_or_default()))
-    }
 }
 
 /// The lines that we lack, with each attempt under the number that it has, or will have, here.
-fn only_theirs(ours: &[Value], theirs: &[Value], mut next_attempt: u64) -> String {
-    let known: HashMap<_, _> = ours.iter().map(|line| (identity(line), line)).collect();
+fn only_theirs(ours: &[Line], theirs: &[Line], mut next_attempt: u64) -> Result<String> {
+    let known: HashMap<_, _> = ours.iter().map(|line| (line.identity(), line)).collect();
     let mut our_numbers = HashMap::new();
     let mut additions = String::new();
     for line in theirs {
-        let our_line = known.get(&identity(line));
-        if line["type"] == "attempt.started" {
-            let our_number = our_line.and_then(|line| line["attempt"].as_u64());
-            our_numbers.insert(line["attempt"].as_u64(), our_number.unwrap_or(next_attempt));
+        let our_line = known.get(&line.identity());
+        if line.kind == "attempt.started" {
+            let our_number = our_line.and_then(|line| line.attempt);
+            our_numbers.insert(line.attempt, our_number.unwrap_or(next_attempt));
             if our_line.is_none() {
                 next_attempt += 1;
             }
         }
         if our_line.is_none() {
-            let mut line = line.clone();
-            if line["type"] == "run.started" {
-                line["is_remote"] = true.into();
+            let mut record: Value = serde_json::from_str(line.text)?;
+            if line.kind == "run.started" {
+                record["is_remote"] = true.into();
             }
-            renumber(&mut line, &|number| {
+            renumber(&mut record, &|number| {
                 our_numbers.get(&Some(number)).copied().unwrap_or(number)
             });
-            additions += &format!("{line}\n");
+            additions += &format!("{record}\n");
         }
     }
-    additions
+    Ok(additions)
 }
 
 /// Whether `event` is a retry or a skip that nothing has overtaken since.
@@ -90,31 +88,6 @@ fn is_standing_request(event: &Event, history: &History) -> bool {
         Event::Skipped { story } => history.hold(&story.key) == Some(&Hold::Skipped),
         _ => false,
     }
-}
-
-fn lines(journal: &[u8]) -> Vec<Value> {
-    journal
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| serde_json::from_slice(line).ok())
-        .collect()
-}
-
-/// The key of the story that a record is about, if it is about one.
-pub(super) fn story_key(line: &Value) -> Option<&str> {
-    let of_amendment = line["amendment"]["story"]["key"].as_str();
-    line["story"]["key"].as_str().or(of_amendment)
-}
-
-/// The same for one record in any copy, whatever number its attempt has there, and whatever was masked in it.
-fn identity(line: &Value) -> String {
-    json!([
-        line["at"],
-        line["type"],
-        story_key(line),
-        line["role"],
-        line["skill"]["key"]
-    ])
-    .to_string()
 }
 
 fn renumber(record: &mut Value, new: &impl Fn(u64) -> u64) {

@@ -4,11 +4,13 @@
 //! Any process may append. A live run reads on as the file grows, which is all that steering needs.
 
 mod history;
+mod line;
 mod lock;
 mod merge;
 mod reporter;
 mod share;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -70,6 +72,8 @@ pub fn state_dir(repo: &Repo) -> PathBuf {
 pub struct Journal {
     pub dir: PathBuf,
     reader: Mutex<Reader>,
+    /// Each line that has been shared, with its secrets masked. A run shares them all after every attempt.
+    masked: Mutex<HashMap<String, String>>,
 }
 
 #[derive(Default)]
@@ -93,11 +97,16 @@ impl Journal {
         Self {
             dir,
             reader: Mutex::default(),
+            masked: Mutex::default(),
         }
     }
 
     fn path(&self) -> PathBuf {
         self.dir.join(FILE)
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>> {
+        Ok(files::read(&self.path())?.unwrap_or_default())
     }
 
     pub fn attempt_dir(&self, attempt: AttemptId) -> PathBuf {

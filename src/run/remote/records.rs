@@ -50,12 +50,8 @@ impl Remote {
             .iter()
             .map(|story| story.key.as_str())
             .collect();
-        let mut text = String::new();
         let secrets = Secrets::known_in(&self.repo.root)?;
-        for mut record in journal.records_of(&self.branch, &keys)? {
-            secrets.mask_all(&mut record);
-            text += &format!("{record}\n");
-        }
+        let text = journal.to_share(&self.branch, &keys, &secrets)?;
         let entry = TreeEntry::file(self.repo.store(text.as_bytes())?);
         let alone = self.repo.edit(
             self.repo.tree_of(None)?,
