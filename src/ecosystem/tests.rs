@@ -100,6 +100,22 @@ fn a_package_is_checked_by_itself_only_where_the_monorepo_does_not() {
 }
 
 #[test]
+fn jest_is_not_started_in_each_package_of_a_monorepo_that_sets_it_up_at_the_top() {
+    let top = r#"{"workspaces":["packages/*"],"scripts":{"test":"sh test.sh"},"devDependencies":{"jest":"1"}}"#;
+    let found = detected(&[
+        ("package.json", top),
+        ("yarn.lock", ""),
+        ("jest.config.ts", ""),
+        ("packages/a/package.json", "{}"),
+        ("packages/a/test/index.js", ""),
+        ("packages/b/package.json", "{}"),
+        ("packages/b/test/index.js", ""),
+        ("packages/b/jest.config.js", ""),
+    ]);
+    assert_eq!(found, ["yarn run test", "cd ./packages/b && yarn run jest"]);
+}
+
+#[test]
 fn a_loop_started_in_a_project_checks_that_project() {
     let repository = [
         ("a/package.json", JEST),

@@ -230,7 +230,7 @@ fn unscripted(folder: &Folder, kind: Kind) -> Option<Check> {
         }
         Kind::Lint => tool("@biomejs/biome", "biome lint .", "biome.json biome.jsonc")
             .or_else(|| tool("eslint", "eslint .", "eslint.config.* .eslintrc*")),
-        Kind::Test => unscripted_tests(folder),
+        Kind::Test if !leaves_jest_to_monorepo(folder) => unscripted_tests(folder),
         _ => None,
     }
 }
@@ -246,6 +246,21 @@ fn has_plain_tsconfig(folder: &Folder) -> bool {
     !is_shared
         && !folder.read("tsconfig.json").contains("\"references\"")
         && !frameworks.iter().any(|it| depends_on(folder, it))
+}
+
+/// Whether Jest is set up only above this package, where a script such as `make test` must be what runs it.
+/// Started in the package, it would go without those settings.
+fn leaves_jest_to_monorepo(folder: &Folder) -> bool {
+    let has_settings = |it: &Folder| {
+        !it.matching("jest.config.*").is_empty() || it.json("package.json")["jest"].is_object()
+    };
+    let runs_it_unseen = |outer: Folder| {
+        has_settings(&outer)
+            && is_member(folder, &outer)
+            && script(&outer.json("package.json"), Kind::Test).is_some()
+            && !is_in_a_script(&outer, "jest")
+    };
+    !has_settings(folder) && folder.checked_above().any(runs_it_unseen)
 }
 
 fn unscripted_tests(folder: &Folder) -> Option<Check> {
