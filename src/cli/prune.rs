@@ -1,6 +1,7 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use crate::config::Span;
 use crate::context::RunContext;
@@ -61,6 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
         workspaces = (0..)
             .take_while(|worker| Home::of_worker(&repo, *worker).files().exists())
             .count();
+        remove_side_by_side(&files::children(&folder))?;
         files::remove(&folder)?;
     }
     let traces = text::count(old.len(), "trace");
@@ -70,6 +72,13 @@ pub fn run(args: &Args) -> Result<()> {
         text::count(workspaces, "workspace")
     ));
     Ok(())
+}
+
+/// Deleting mostly waits for the disk, so each folder gets a thread, however few cores there are.
+fn remove_side_by_side(folders: &[PathBuf]) -> Result<()> {
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(folders.len());
+    let remove_all = || folders.par_iter().try_for_each(|it| files::remove(it));
+    threads.build()?.install(remove_all)
 }
 
 /// At commit 1d52446 all worktrees saved in one folder of refs, and only their journals say whose a ref is.
