@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import Self
 
-RALPH = Path(__file__).resolve().parents[1] / "target/release/ralph"
-TOOLS = "git sh bash env cat grep head sleep seq wc sed ls cp rm mkdir which uname bwrap unshare"
+RALPH = Path(os.environ.get("RALPH_BIN", Path(__file__).parents[1] / "target/release/ralph")).resolve()
+TOOLS = "git git-upload-pack git-receive-pack sh bash env cat grep head sleep seq wc sed ls cp rm mkdir which uname bwrap unshare"
 
 
 class Project:
