@@ -151,6 +151,7 @@ impl Pipeline<'_, '_> {
         if project_checks == ProjectChecks::NotApplicable {
             return Ok(());
         }
+        let dropped_checks = self.dropped_checks(project_checks)?;
         // The runner measures what the tests prove, and a second agent agrees that the story is done.
         let examination = Examination {
             attempt: self.attempt,
@@ -161,7 +162,7 @@ impl Pipeline<'_, '_> {
             proofs: &report.answer.reply.proofs,
             outcomes: &checked.outcomes,
             duration: self.checks_took,
-            dropped_checks: &self.dropped_checks(project_checks)?,
+            dropped_checks: &dropped_checks,
         };
         fail_on(examination.carry_out(self.workspace, &mut self.judged)?)
     }

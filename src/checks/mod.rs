@@ -9,11 +9,13 @@ mod run;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
 use crate::ecosystem::{self, Check, Kind, Projects};
 use crate::model::{Cause, ObjectId, Problem, Verdict, text};
+use crate::workspace::Workspace;
 pub use observe::observe;
 pub use outcome::Outcome;
 pub use run::{Known, child, run, run_command};
@@ -44,6 +46,14 @@ pub fn for_project(settings: &Settings, dir: &Path) -> Vec<String> {
     match &settings.checks {
         Some(given) => given.clone(),
         None => described(settings, dir).iter().map(Check::line).collect(),
+    }
+}
+
+/// The same for a workspace's tree, which is quicker.
+pub fn in_workspace(settings: &Settings, workspace: &mut Workspace) -> Result<Vec<String>> {
+    match &settings.checks {
+        Some(given) => Ok(given.clone()),
+        None => workspace.detected_checks(settings),
     }
 }
 
@@ -144,12 +154,12 @@ pub struct Checked {
 }
 
 impl Suite {
-    /// The project's checks alone, for the files in `dir`.
-    pub fn of_project(settings: &Settings, dir: &Path) -> Self {
-        Self {
-            project: for_project(settings, dir),
+    /// The project's checks alone, for the tree in `workspace`.
+    pub fn of_project(settings: &Settings, workspace: &mut Workspace) -> Result<Self> {
+        Ok(Self {
+            project: in_workspace(settings, workspace)?,
             verify: Vec::new(),
-        }
+        })
     }
 
     /// The outcome whose failures `command` may repeat.

@@ -96,7 +96,7 @@ impl SkillTrainer<'_> {
         )?;
         let suite = match project_checks {
             ProjectChecks::NotApplicable => Suite::default(),
-            _ => Suite::of_project(&self.context.settings, scratch.workspace.dir()),
+            _ => Suite::of_project(&self.context.settings, &mut scratch.workspace)?,
         };
         let checked = checks::run(
             attempt,

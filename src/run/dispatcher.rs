@@ -62,7 +62,7 @@ pub struct Dispatcher<'scope, 'env> {
     library: Arc<Index>,
     repairs: Repairs,
     iterations: IterationCap,
-    verification: Verification,
+    verification: Verification<'scope>,
     scope: Scope,
     /// Until it has landed.
     sync: Option<Sync>,

@@ -106,7 +106,7 @@ impl FinalOrder {
         }
         show(attempt, "checking the branch in a clean clone");
         let in_clone = |tree, trials| -> Result<Vec<Failure>> {
-            let mut clone = Workspace::clean_clone(attempt, position.head(), tree)?;
+            let mut clone = Workspace::clean_clone(run.context, position.head(), tree)?;
             run.files.write_ignored(clone.dir(), &position.state)?;
             self.failures(attempt, &mut clone, trials)
         };

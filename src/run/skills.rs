@@ -146,7 +146,7 @@ pub fn vet(
     if without == tree {
         return Ok(None);
     }
-    let suite = Suite::of_project(&attempt.context.settings, workspace.dir());
+    let suite = Suite::of_project(&attempt.context.settings, workspace)?;
     let mut try_out = |workspace: &mut Workspace, tree| -> Result<(Checked, Option<Verdict>)> {
         workspace.checkout(tree)?;
         let checked = checks::run(attempt, workspace, &suite, None, known)?;

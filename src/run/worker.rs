@@ -196,7 +196,7 @@ impl Worker {
 
     pub fn run_project_checks(&mut self, attempt: &AttemptContext) -> Result<Baseline> {
         let workspace = opened(&mut self.workspace)?;
-        let suite = Suite::of_project(&attempt.context.settings, workspace.dir());
+        let suite = Suite::of_project(&attempt.context.settings, workspace)?;
         let baseline =
             Baseline(checks::run(attempt, workspace, &suite, None, &mut self.known)?.outcomes);
         if let Some(install) = workspace.failed_install() {
@@ -231,7 +231,7 @@ impl Worker {
             context.reporter.emit(Event::Skills(choice.offer))?;
         }
         let workspace = opened(&mut self.workspace)?;
-        let checks = checks::for_project(settings, workspace.dir());
+        let checks = checks::in_workspace(settings, workspace)?;
         let assignment = Assignment {
             advice: &advice,
             ..order.assignment(run, position, &checks)
@@ -295,7 +295,7 @@ impl Worker {
             return Ok(Err(refusal));
         }
         let suite = Suite {
-            project: checks::for_project(&run.context.settings, workspace.dir()),
+            project: checks::in_workspace(&run.context.settings, workspace)?,
             verify: order.verify,
         };
         let checked = checks::run(

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Workspace;
 use crate::config::Settings;
 use crate::context::{AttemptContext, file};
-use crate::ecosystem::{self, Install, Projects, installs};
+use crate::ecosystem::{self, Install, installs};
 use crate::git::{Change, Staging};
 use crate::model::{Cause, Event, ObjectId, Problem, Verdict, files, fingerprint, text};
 use crate::process::sandbox::Access;
@@ -158,21 +158,7 @@ impl Workspace {
     }
 
     pub(super) fn installs(&mut self, settings: &Settings) -> Result<Vec<Install>> {
-        let mut current = None;
-        if let Some((tree, mut projects)) = self.projects.take() {
-            let changes = self.repo().changes(tree, self.tree())?;
-            if changes
-                .iter()
-                .all(|it| projects.follow(&it.path, it.new.is_some()))
-            {
-                current = Some(projects);
-            }
-        }
-        let projects =
-            current.unwrap_or_else(|| Projects::find(self.dir(), &settings.project_folder));
-        let installs = ecosystem::installs_of(settings, &projects);
-        self.projects = Some((self.tree(), projects));
-        Ok(installs)
+        Ok(ecosystem::installs_of(settings, self.projects(settings)?))
     }
 
     /// Runs each install that has not yet run on these manifests, unless the checkout's dependencies fit them.

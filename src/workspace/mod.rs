@@ -14,7 +14,7 @@ mod landed;
 mod listing;
 mod mirror;
 mod open;
-
+mod projects;
 mod strays;
 mod submodules;
 mod tracked;
@@ -28,7 +28,7 @@ use anyhow::Result;
 
 use crate::config::Settings;
 use crate::context::AttemptContext;
-use crate::ecosystem::{self, Projects};
+use crate::ecosystem;
 use crate::git::{Change, Head, Repo, Staging};
 use crate::model::{ObjectId, Work, files, text};
 pub use checkpoint::Checkpoint;
@@ -59,8 +59,7 @@ pub struct Workspace {
     mirror: Mirror,
     /// Names the manifests that the dependencies were last installed for.
     installed_for: String,
-    /// As they were found in this tree.
-    projects: Option<(ObjectId, Projects)>,
+    found: Option<projects::Found>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -305,7 +304,8 @@ impl Workspace {
 impl Drop for Workspace {
     fn drop(&mut self) {
         if self.lifetime == Lifetime::Scratch {
-            // Whatever is left goes with the run's scratch folder.
+            // Whatever is left goes with the run's scratch folder, or before the next clean clone.
+            let _ = self.home.remove();
             let _ = files::remove(&self.scratch);
         }
     }

@@ -59,6 +59,17 @@ impl Home {
         self.dir.join("checkpoint")
     }
 
+    /// Says of a clean clone that something may have run in it.
+    fn mark_of_use(&self) -> PathBuf {
+        self.dir.join("used")
+    }
+
+    /// The record goes first, so that what a crash leaves of the rest is never taken up.
+    pub(super) fn remove(&self) -> Result<()> {
+        files::remove(&self.mirror_record())?;
+        files::remove(&self.dir)
+    }
+
     fn mirror_record(&self) -> PathBuf {
         self.dir.join("ignored-files")
     }
@@ -157,16 +168,34 @@ impl Workspace {
     }
 
     /// What someone else would get of `tree`: no ignored file, and nothing installed yet.
-    pub fn clean_clone(attempt: &AttemptContext, head: Head, tree: ObjectId) -> Result<Self> {
-        let repo = &attempt.context.repo;
-        let scratch = scratch_folder(attempt, "clone")?;
-        let home = Home::new(repo, scratch.join("workspace"));
-        let mut workspace = Self::open(attempt.context, repo, home, scratch, Lifetime::Scratch)?;
-        if !workspace.stands_in_for_checkout() {
-            workspace.home.link_neighbours(&repo.root)?;
+    pub fn clean_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<Self> {
+        let mut clone = Self::unused_clone(context, head, tree)?;
+        files::write(&clone.home.mark_of_use(), "")?;
+        clone.lifetime = Lifetime::Scratch;
+        Ok(clone)
+    }
+
+    /// Writes `tree` where the next [`Self::clean_clone`] will be, which then writes only what differs.
+    pub fn begin_clean_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<()> {
+        Self::unused_clone(context, head, tree).map(drop)
+    }
+
+    fn unused_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<Self> {
+        let repo = &context.repo;
+        let home = Home::new(
+            repo,
+            RunContext::workspaces_of(repo).join("workspace-clone"),
+        );
+        let mut clone = Self::kept(context, home.clone(), "clone")?;
+        // New attributes can change how any file is written.
+        let changes = repo.changes(clone.tree(), tree)?;
+        let has_new_attributes = changes.iter().any(|it| it.path.ends_with(".gitattributes"));
+        if has_new_attributes || home.mark_of_use().exists() {
+            home.remove()?;
+            clone = Self::kept(context, home, "clone")?;
         }
-        workspace.reset(head, tree, &IgnoredFiles::none())?;
-        Ok(workspace)
+        clone.reset(head, tree, &IgnoredFiles::none())?;
+        Ok(clone)
     }
 
     /// An empty workspace that can check out any tree of `lender`.
@@ -233,7 +262,7 @@ impl Workspace {
             submodules: Vec::new(),
             originals: IgnoredFiles::none(),
             installed_for: String::new(),
-            projects: None,
+            found: None,
             moved_caches: crate::process::home::moved_caches(&context.policy, context.backend()),
             home,
             scratch,

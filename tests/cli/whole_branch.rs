@@ -126,3 +126,21 @@ fn a_check_that_never_passed_in_a_clean_clone_is_no_fault() {
         .says("needs something that a clean clone does not have");
     assert_eq!(world.landed(), ["S1"]);
 }
+
+#[test]
+fn the_clean_clone_holds_nothing_of_a_killed_check_and_follows_new_attributes() {
+    let world = World::new(1);
+    // Only a workspace has the `.env`.
+    let in_clone = "ls local >>$OUT/found; grep -c \"$(printf '\\r')\" README >$OUT/line-ends; \
+        mkdir -p local/cache; touch local/cache/CACHEDIR.TAG; \
+        [ -e $OUT/hung ] || { touch $OUT/hung $OUT/hanging; sleep 600; }";
+    world
+        .write(".env", "")
+        .write("check.sh", &format!("[ -e .env ] || {{ {in_clone}; }}\n"))
+        .commit()
+        .agent("echo 'README text eol=crlf' >.gitattributes; claim");
+    world.start_hanging("").kill();
+    assert_eq!(world.read("../out/line-ends"), "1\n");
+    world.ralph("loop").exits(0);
+    assert_eq!(world.read("../out/found"), "");
+}

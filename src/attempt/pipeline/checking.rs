@@ -47,7 +47,7 @@ impl Pipeline<'_, '_> {
 
         // Some tools bring the lock file up to date only when they build.
         self.stage()?;
-        let suite = self.suite(project_checks);
+        let suite = self.suite(project_checks)?;
         let checked = self.check(&suite)?;
         self.keep_lock_files(&manifests, checked.left)?;
         fail_on(suite.judge(self.assignment.baseline, &checked))
@@ -76,7 +76,7 @@ impl Pipeline<'_, '_> {
         diff: &Diff,
     ) -> Result<Checked, Failure> {
         self.stage()?;
-        let mut suite = self.suite(project_checks);
+        let mut suite = self.suite(project_checks)?;
         if project_checks == ProjectChecks::LeftToMergeQueue && !diff.calls_for_experiments() {
             // `verify` still runs here: in a batch, another story's work could make it pass.
             suite.project.clear();
@@ -88,10 +88,10 @@ impl Pipeline<'_, '_> {
 
     /// The checks that the change did away with. Only a reviewer can accept that.
     pub(super) fn dropped_checks(
-        &self,
+        &mut self,
         project_checks: ProjectChecks,
     ) -> Result<Vec<String>, Failure> {
-        let after = self.suite(project_checks).project;
+        let after = self.suite(project_checks)?.project;
         let dropped = guard::dropped_checks(self.assignment.checks, &after);
         if dropped.is_empty() || self.attempt.context.settings.review != Review::Never {
             return Ok(dropped);
@@ -105,15 +105,15 @@ impl Pipeline<'_, '_> {
         )))
     }
 
-    fn suite(&self, project_checks: ProjectChecks) -> Suite {
+    fn suite(&mut self, project_checks: ProjectChecks) -> Result<Suite> {
         let project = match project_checks {
             ProjectChecks::NotApplicable => Vec::new(),
-            _ => checks::for_project(&self.attempt.context.settings, self.workspace.dir()),
+            _ => checks::in_workspace(&self.attempt.context.settings, self.workspace)?,
         };
-        Suite {
+        Ok(Suite {
             project,
             verify: self.assignment.story.verify.clone(),
-        }
+        })
     }
 
     fn check(&mut self, suite: &Suite) -> Result<Checked> {

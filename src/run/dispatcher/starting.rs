@@ -223,6 +223,7 @@ impl Dispatcher<'_, '_> {
         }
         self.baseline = baseline;
         self.is_baseline_current = true;
+        self.begin_clean_clone();
         for notice in self
             .baseline
             .notices(&self.context.settings, &self.context.repo.root)

@@ -1,6 +1,7 @@
 //! Once no story is left: the steps of the final check, and the fix stories that they file.
 
 use std::collections::HashSet;
+use std::thread::ScopedJoinHandle;
 
 use anyhow::Result;
 use serde_json::json;
@@ -8,22 +9,26 @@ use serde_json::json;
 use super::{Dispatcher, Errand};
 use crate::backlog::{Backlog, Standing};
 use crate::config::Review;
+use crate::git::Head;
 use crate::journal::History;
 use crate::model::{AttemptFinished, Event, ObjectId, Stop, text};
 use crate::run::final_check::{Fault, FinalOrder, Step};
 use crate::run::sync;
 use crate::run::worker::Task;
+use crate::workspace::Workspace;
 
 /// How often each step may file fix stories in one run. After that, what it finds is only reported.
 const ROUNDS: usize = 2;
 
 /// How far the final check has got.
 #[derive(Default)]
-pub(super) struct Verification {
+pub(super) struct Verification<'scope> {
     /// The last step that found nothing, and the tree that it looked at.
     passed: Option<(Step, ObjectId)>,
     /// A step for each time that it filed stories.
     rounds: Vec<Step>,
+    /// See [`Dispatcher::begin_clean_clone`].
+    cloning: Option<ScopedJoinHandle<'scope, Result<()>>>,
 }
 
 /// The landings of the backlog's stories, oldest first.
@@ -69,7 +74,28 @@ impl Dispatcher<'_, '_> {
         }
     }
 
+    /// Most of the clean clone's files are known already, and the machine is idle while agents think.
+    pub(super) fn begin_clean_clone(&mut self) {
+        let open = self.branch.backlog().count(Standing::Open);
+        let may_finish = self.with_schedule(|it| self.iterations.given_allows(open, it.history));
+        if open == 0 || !may_finish || self.verification.cloning.is_some() {
+            return;
+        }
+        let context = self.context;
+        let tree = self.branch.state().tree;
+        let head = Head {
+            branch: self.branch.name.to_owned(),
+            commit: self.branch.state().commit,
+        };
+        let begin = move || Workspace::begin_clean_clone(context, head, tree);
+        self.verification.cloning = Some(self.threads.spawn(begin));
+    }
+
     pub(super) fn start_step(&mut self, step: Step) -> Result<()> {
+        if let Some(cloning) = self.verification.cloning.take() {
+            // What went wrong there is done again, and reported if it still goes wrong.
+            let _ = cloning.join();
+        }
         let state = self.branch.state().clone();
         self.budget.expect(1);
         let mut landed = HashSet::new();
