@@ -44,7 +44,8 @@ def measure(scale: int) -> dict[str, float]:
         times = {command: median_ms(project, command) for command in ["status", "log", "report", "report --html r"]}
     with Project() as project:
         fill_history(project, 1000 * scale)
-        times["bench build"] = median_ms(project, "bench build --check 'for t in tests/*; do sh $t || exit; done'", 3)
+        check = "for t in tests/*; do sh $t || exit; done"
+        times["bench build"] = median_ms(project, f"bench build --unchecked --check '{check}'", 3)
     with Project() as project:
         fill_history(project, 1000 * scale)
         project.write("../in/prd.json", json.dumps([{"title": "Make it", "verify": "test -e made"}]))
