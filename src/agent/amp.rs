@@ -8,6 +8,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     package: "@sourcegraph/amp",
     arguments: |_| words("--dangerously-allow-all --stream-json -x"),
     read: claude::read,
+    trim: |_, _| Ok(()),
     tool_server: |server, child| server.amp(child),
     reports_cost: false,
     reports_late: false,

@@ -2,19 +2,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use ureq::http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Account, Adapter, Failure, Home, Transcript, words};
 use crate::config::{Builtin, Prices};
-use crate::model::Usage;
+use crate::model::{Problem, Usage, regex};
 
 const OPENAI: &str = "https://api.openai.com/v1";
+
+/// The fields of a request that a user cannot replace.
+const OWN_FIELDS: [&str; 5] = ["model", "messages", "input", "tools", "stream"];
 
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "",
     arguments: |launch| [words("agent --json --brief"), vec![launch.brief.into()]].concat(),
+    trim: |_, _| Ok(()),
     tool_server: |_, _| Ok(()),
     read,
     reports_cost: false,
@@ -44,6 +49,8 @@ pub struct Endpoint {
     pub url: String,
     pub key: Option<String>,
     pub model: String,
+    /// With their variables filled in.
+    pub headers: Vec<(String, String)>,
 }
 
 impl Endpoint {
@@ -90,12 +97,41 @@ impl Endpoint {
                 .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
             "the built-in agent's base URL is not an address\nhint: give one such as http://localhost:11434/v1"
         );
+        if let Some(field) = OWN_FIELDS.iter().find(|it| settings.fields.contains_key(**it)) {
+            bail!(
+                Problem::new(format!("the built-in agent has to set `{field}` itself"))
+                    .hint("take it out of `builtin.fields`")
+            );
+        }
+        let mut headers = Vec::new();
+        for (name, value) in &settings.headers {
+            headers.push((name.clone(), header_value(name, value)?));
+        }
         Ok(Self {
             url,
             key,
             model: model.clone(),
+            headers,
         })
     }
+}
+
+/// `template` with each `${NAME}` filled in from the environment.
+fn header_value(name: &str, template: &str) -> Result<String> {
+    let mut value = template.to_owned();
+    for found in regex!(r"\$\{(\w+)\}").captures_iter(template) {
+        let content = std::env::var(&found[1]).with_context(|| {
+            Problem::new(format!("the header `{name}` needs the variable {}", &found[1]))
+                .hint("set it, or change `builtin.headers`")
+        })?;
+        value = value.replace(&found[0], content.trim());
+    }
+    ensure!(
+        HeaderName::try_from(name).is_ok() && HeaderValue::try_from(&value).is_ok(),
+        Problem::new(format!("`{name}` in `builtin.headers` is not a valid header"))
+            .hint("give a name without spaces, and a value on one line")
+    );
+    Ok(value)
 }
 
 /// One line of `ralph agent --json`. Folded steps stay here.

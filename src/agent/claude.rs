@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
 use super::home::NewHome;
 use super::transcript::{string, total};
-use super::{Adapter, Failure, FailureClass, Home, Launch, Transcript, words};
+use super::{Adapter, Failure, FailureClass, Home, Launch, Toolkit, Transcript, words};
 use crate::model::clock::Time;
 use crate::model::{Usage, files};
 use crate::process::Child;
@@ -22,6 +22,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     package: "@anthropic-ai/claude-code",
     arguments,
     read,
+    trim,
     tool_server: |server, child| server.claude(child),
     reports_cost: true,
     reports_late: false,
@@ -49,6 +50,24 @@ fn arguments(launch: &Launch) -> Vec<OsString> {
     words(&format!(
         "-p{web} --output-format stream-json --verbose --no-session-persistence {permissions}{budget}"
     ))
+}
+
+fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
+    // The runner commits and keeps the memory. Without git's status, every call starts alike too.
+    for part in ["BUNDLED_SKILLS", "GIT_INSTRUCTIONS", "AUTO_MEMORY"] {
+        let switch = format!("CLAUDE_CODE_DISABLE_{part}");
+        if std::env::var_os(&switch).is_none() {
+            child.set(&switch, "1");
+        }
+    }
+    child.argv.extend(words(if toolkit.is_basic() {
+        // With the search, the user's MCP tools cost next to nothing until one is wanted.
+        "--tools=Bash,Read,Edit,Write,ToolSearch --disable-slash-commands"
+    } else {
+        "--disallowedTools=Workflow,ScheduleWakeup,CronCreate,CronDelete,CronList,ListAgents,\
+         ReportFindings,EnterWorktree,ExitWorktree"
+    }));
+    Ok(())
 }
 
 pub(super) fn read(event: &Value, transcript: &mut Transcript) {

@@ -1,10 +1,13 @@
 //! OpenAI's Codex CLI.
 
+use anyhow::Result;
 use serde_json::Value;
 
+use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, read_settings};
+use super::toolkit::has_files;
 use super::transcript::{inclusive_usage, string};
-use super::{Adapter, Failure, Home, Transcript, words};
+use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
 use crate::model::files;
 
 pub(super) static ADAPTER: Adapter = Adapter {
@@ -21,12 +24,33 @@ pub(super) static ADAPTER: Adapter = Adapter {
         ))
     },
     read,
+    trim,
     tool_server: |server, child| server.codex(child),
     reports_cost: false,
     reports_late: true,
     home,
     account,
 };
+
+fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
+    let has_own_agents = || {
+        [home().dir, toolkit.root.join(".codex")].iter().any(|dir| {
+            has_files(&dir.join("agents"))
+                || read_settings(&dir.join("config.toml"))["agents"].is_object()
+        })
+    };
+    let mut unwanted = vec!["features.goals", "features.sleep_tool"];
+    if !toolkit.allows_uncounted_subagents(has_own_agents) {
+        unwanted.push("agents.enabled");
+    }
+    if toolkit.is_basic() {
+        unwanted.push("skills.include_instructions");
+    }
+    for setting in unwanted {
+        child.argv.push(format!("--config={setting}=false").into());
+    }
+    Ok(())
+}
 
 fn home() -> Home {
     let dir = files::in_home("CODEX_HOME", ".codex");

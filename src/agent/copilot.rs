@@ -1,10 +1,12 @@
 //! GitHub's Copilot CLI.
 
+use anyhow::Result;
 use serde_json::Value;
 
+use crate::process::Child;
 use super::account::{Account, Circumstances, read_settings};
 use super::transcript::{inclusive_usage, string};
-use super::{Adapter, Failure, FailureClass, Home, Transcript, words};
+use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, words};
 use crate::model::files;
 use crate::process::sandbox::places;
 
@@ -18,12 +20,23 @@ pub(super) static ADAPTER: Adapter = Adapter {
         .concat()
     },
     read,
+    trim,
     tool_server: |server, child| server.copilot(child),
     reports_cost: false,
     reports_late: true,
     home,
     account,
 };
+
+fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
+    let mut unwanted = "sql,session_store_sql,fetch_copilot_cli_documentation".to_owned();
+    if toolkit.is_basic() {
+        unwanted += ",task,read_agent,write_agent,list_agents,skill";
+        child.argv.push("--disable-builtin-mcps".into());
+    }
+    child.argv.push(format!("--excluded-tools={unwanted}").into());
+    Ok(())
+}
 
 fn read(event: &Value, transcript: &mut Transcript) {
     let data = &event["data"];

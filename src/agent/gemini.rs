@@ -1,10 +1,15 @@
 //! Google's Gemini CLI.
 
-use serde_json::Value;
+use std::path::Path;
 
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::transcript::{inclusive_usage, string, total};
-use super::{Adapter, Failure, Home, Transcript, words};
+use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
 use crate::model::files;
 
 pub(super) static ADAPTER: Adapter = Adapter {
@@ -18,12 +23,58 @@ pub(super) static ADAPTER: Adapter = Adapter {
         .concat()
     },
     read,
+    trim,
     tool_server: |server, _| server.gemini(),
     reports_cost: false,
     reports_late: true,
     home,
     account,
 };
+
+/// Its flag for this would replace the user's own policies, so only a private home is trimmed.
+fn trim(toolkit: &Toolkit, _: &mut Child) -> Result<()> {
+    let Some(home) = toolkit.home else {
+        return Ok(());
+    };
+    let mut unwanted = vec!["update_topic", "write_todos", "enter_plan_mode"];
+    if toolkit.is_basic() {
+        unwanted.extend(["invoke_agent", "activate_skill", "web_fetch", "google_web_search"]);
+    }
+    change_settings(home, |settings| {
+        settings.tools.exclude.extend(unwanted.into_iter().map(str::to_owned));
+    })
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Settings {
+    #[serde(default, rename = "mcpServers")]
+    pub servers: Map<String, Value>,
+    #[serde(default)]
+    tools: Tools,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Tools {
+    #[serde(default)]
+    exclude: Vec<String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// It heeds a file that a variable names only if root owns it. So a changed copy takes the place of
+/// the link to the user's settings, in the private `home`.
+pub(super) fn change_settings(home: &Path, change: impl FnOnce(&mut Settings)) -> Result<()> {
+    let file = home.join(".gemini/settings.json");
+    let text = files::read_text(&file)?;
+    let settings: Option<Settings> = jsonc_parser::parse_to_serde_value(&text, &Default::default())
+        .context("cannot read Gemini's settings.json")?;
+    let mut settings = settings.unwrap_or_default();
+    change(&mut settings);
+    files::remove(&file)?;
+    files::replace_json(&file, &settings)
+}
 
 fn read(event: &Value, transcript: &mut Transcript) {
     match string(&event["type"]) {

@@ -13,6 +13,7 @@ mod opencode;
 mod reply;
 mod reset;
 mod tool_server;
+mod toolkit;
 mod transcript;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ pub use failure::{Failure, FailureClass};
 pub use home::Home;
 pub use reply::{Fix, Reply, Status};
 pub use tool_server::ToolServer;
+pub use toolkit::Toolkit;
 pub use transcript::Transcript;
 
 /// All that is particular to one CLI.
@@ -40,6 +42,8 @@ struct Adapter {
     /// The npm package that provides it.
     package: &'static str,
     arguments: fn(&Launch) -> Vec<OsString>,
+    /// Leaves out the tools that the call cannot use.
+    trim: fn(&Toolkit, &mut Child) -> Result<()>,
     tool_server: fn(&ToolServer, &mut Child) -> Result<()>,
     /// Takes in one event. These CLIs change often, so whatever is unknown is passed over.
     read: fn(&Value, &mut Transcript),
@@ -154,6 +158,15 @@ impl Agent {
         match self.program {
             Program::Known(kind) => (adapter(kind).tool_server)(server, child),
             Program::Shell(_) => server.name_in_environment(child),
+        }
+    }
+
+    /// Has `child`, which is this agent, offer only `toolkit`. A command of the user's own is
+    /// started as it is.
+    pub fn trim(&self, toolkit: &Toolkit, child: &mut Child) -> Result<()> {
+        match self.program {
+            Program::Known(kind) => (adapter(kind).trim)(toolkit, child),
+            Program::Shell(_) => Ok(()),
         }
     }
 

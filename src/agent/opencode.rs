@@ -1,10 +1,13 @@
 //! OpenCode.
 
+use anyhow::Result;
 use serde_json::Value;
 
+use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
+use super::toolkit::has_files;
 use super::transcript::{string, total};
-use super::{Adapter, Failure, FailureClass, Home, Transcript, words};
+use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, words};
 use crate::model::Usage;
 use crate::model::clock::Time;
 use crate::process::network::HostPattern;
@@ -21,12 +24,47 @@ pub(super) static ADAPTER: Adapter = Adapter {
         .concat()
     },
     read,
+    trim,
     tool_server: |server, child| server.opencode(child),
     reports_cost: true,
     reports_late: false,
     home,
     account,
 };
+
+fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
+    let has_own_agents = || {
+        let own = places::of_user(".config/opencode");
+        let has_agent_files = [&own, &toolkit.root.join(".opencode")]
+            .iter()
+            .any(|dir| has_files(&dir.join("agent")) || has_files(&dir.join("agents")));
+        has_agent_files || settings(toolkit.root).iter().any(|it| it["agent"].is_object())
+    };
+    let mut unwanted = vec!["todowrite"];
+    if !toolkit.allows_uncounted_subagents(has_own_agents) {
+        unwanted.push("task");
+    }
+    if toolkit.is_basic() {
+        unwanted.extend(["skill", "webfetch"]);
+    }
+    let users = parse_json(&std::env::var(PERMISSIONS).unwrap_or_default());
+    let mut permissions = users.as_object().cloned().unwrap_or_default();
+    permissions.extend(unwanted.into_iter().map(|tool| (tool.to_owned(), "deny".into())));
+    child.set(PERMISSIONS, Value::Object(permissions).to_string());
+    Ok(())
+}
+
+/// The project's files of settings, and then the user's.
+fn settings(root: &std::path::Path) -> Vec<Value> {
+    let folders = [root.to_owned(), places::of_user(".config/opencode")];
+    let files = folders
+        .iter()
+        .flat_map(|folder| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name)));
+    files.map(|file| read_settings(&file)).collect()
+}
+
+/// Adds to the permissions in its settings. A tool that is denied is not offered.
+const PERMISSIONS: &str = "OPENCODE_PERMISSION";
 
 /// The entries of its folder of settings. It writes to that folder too, so they are shown one by one.
 const SETTINGS: &str = "opencode.json opencode.jsonc config.json AGENTS.md agent agents command commands mode modes plugin plugins \
@@ -63,11 +101,7 @@ fn account(given: Circumstances) -> Account {
             .variable("OPENCODE_CONFIG_CONTENT")
             .unwrap_or_default(),
     )];
-    for folder in [given.root.to_owned(), places::of_user(".config/opencode")] {
-        layers.extend(
-            ["opencode.json", "opencode.jsonc"].map(|name| read_settings(&folder.join(name))),
-        );
-    }
+    layers.extend(settings(given.root));
     if let Some(file) = given.variable("OPENCODE_CONFIG") {
         layers.push(read_settings(file.as_ref()));
         account.paths.push(file.into());

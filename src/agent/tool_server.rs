@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde_json::{Map, Value, json};
+use anyhow::Result;
+use serde_json::{Value, json};
 
 use crate::model::files;
 use crate::process::Child;
@@ -18,14 +18,6 @@ pub struct ToolServer<'a> {
     pub file: &'a Path,
     /// Holds the agent's private home, if it has one.
     pub home: &'a Path,
-}
-
-#[derive(Default, serde::Serialize, serde::Deserialize)]
-struct GeminiSettings {
-    #[serde(default, rename = "mcpServers")]
-    servers: Map<String, Value>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
 }
 
 impl ToolServer<'_> {
@@ -82,18 +74,11 @@ impl ToolServer<'_> {
         Ok(())
     }
 
-    /// It heeds a file that a variable names only if root owns it. So this takes the place of the link to the user's.
     pub(super) fn gemini(&self) -> Result<()> {
-        let file = self.home.join(".gemini/settings.json");
-        let mut settings = jsonc_parser::parse_to_serde_value::<Option<GeminiSettings>>(
-            &files::read_text(&file)?,
-            &Default::default(),
-        )
-        .context("cannot read Gemini's settings.json")?
-        .unwrap_or_default();
         let entry = self.entry(json!({"timeout": 1000 * LONGEST_CALL_SECONDS}))[NAME].take();
-        settings.servers.insert(NAME.to_owned(), entry);
-        files::replace_json(&file, &settings)
+        super::gemini::change_settings(self.home, |settings| {
+            settings.servers.insert(NAME.to_owned(), entry);
+        })
     }
 
     pub(super) fn opencode(&self, child: &mut Child) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::worker_tools;
-use crate::agent::{self, Agent, Failure, FailureClass, Launch, Reply, Transcript};
+use crate::agent::{self, Agent, Failure, FailureClass, Launch, Reply, Toolkit, Transcript};
 use crate::context::{AttemptContext, file};
 use crate::model::clock::Stopwatch;
 use crate::model::{Event, Role, Stop, Usage, files, template};
@@ -301,17 +301,21 @@ impl AttemptContext<'_> {
             home::show_named_in(policy, &word.to_string_lossy(), &context.repo.root);
         }
         account.withhold_keys(&mut child);
+        let private_home = workspace.agent_home();
+        let mut toolkit = Toolkit {
+            role: call.role,
+            is_capped: settings.max_cost.is_some() || settings.max_tokens.is_some(),
+            root: &context.repo.root,
+            home: None,
+        };
         if let Some(home) = agent.kind().map(agent::home) {
             let needs_own_settings = home.names_tool_servers && settings.worker_tools;
             if context.backend() != Backend::Off || context.is_sealed || needs_own_settings {
-                home.give(
-                    &mut child,
-                    &workspace.agent_home(),
-                    &context.repo.root,
-                    context.backend(),
-                )?;
+                home.give(&mut child, &private_home, toolkit.root, context.backend())?;
+                toolkit.home = Some(&private_home);
             }
         }
+        agent.trim(&toolkit, &mut child)?;
         Ok(child)
     }
 

@@ -192,9 +192,9 @@ impl Chat {
             if let Some(stop) = stop.get() {
                 bail!(stop.clone());
             }
-            let key_variable = &self.brief.limits.key_variable;
+            let settings = &self.brief.limits;
             let api = *lock(&self.api);
-            let refusal = match endpoint::post(&self.client, endpoint, key_variable, api, request) {
+            let refusal = match endpoint::post(&self.client, endpoint, settings, api, request) {
                 Ok(answer) => return Ok(answer),
                 Err(refusal) => refusal,
             };

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use ureq::http::Response;
 
 use super::responses;
 use crate::agent::{Endpoint, Failure, FailureClass};
+use crate::config::Builtin;
 use crate::model::clock::Time;
 use crate::model::{Usage, text};
 
@@ -29,15 +30,14 @@ pub struct Refusal {
 }
 
 /// The request and the answer are those of Chat Completions, whichever `api` carries them.
-/// `key_variable` names where the key came from, for the message if it is refused.
 pub fn post(
     client: &ureq::Agent,
     endpoint: &Endpoint,
-    key_variable: &str,
-    api: Api,
+    settings: &Builtin,
+ api: Api,
     request: &Value,
 ) -> Result<Value, Refusal> {
-    let response = send(client, endpoint, api, request).map_err(|error| {
+    let response = send(client, endpoint, api, &body(settings, api, request)).map_err(|error| {
         let why = format!("no answer from the endpoint: {error}");
         Refusal {
             failure: Failure::new(FailureClass::Overload, &why),
@@ -70,7 +70,7 @@ pub fn post(
             _ => response.status().as_u16().into(),
         };
         let said = text::one_line(&without_key(said, endpoint), LONGEST_MESSAGE);
-        let clue = clue(status, endpoint, key_variable);
+        let clue = clue(status, endpoint, &settings.key_variable);
         Failure::of_request(&format!("{said} (HTTP {status}{clue})"), status, wait)
     } else if body.trim_start().starts_with('<') {
         Failure::new(FailureClass::Other, "the base URL leads to a web page")
@@ -86,18 +86,49 @@ pub fn post(
     })
 }
 
+/// What is sent for `request`.
+fn body(settings: &Builtin, api: Api, request: &Value) -> Value {
+    let mut body = match api {
+        Api::ChatCompletions => request.clone(),
+        Api::Responses => responses::request(request),
+    };
+    // Other makers' models cache by themselves, and some of their endpoints refuse the marks.
+    let model = request["model"].as_str().unwrap_or_default().to_lowercase();
+    let is_claude = model.contains("claude") || model.starts_with("anthropic");
+    if settings.prompt_caching.unwrap_or(is_claude)
+        && let Some(messages) = body.get_mut("messages").and_then(Value::as_array_mut)
+    {
+        mark_for_caching(messages);
+    }
+    for (name, value) in &settings.fields {
+        body[name] = value.clone();
+    }
+    body
+}
+
+/// Asks to cache up to the system message, which every call shares, and up to the newest one, which
+/// the next turn will. A lone question has no next turn, and writing to the cache costs extra.
+fn mark_for_caching(messages: &mut [Value]) {
+    let [first, .., last] = messages else {
+        return;
+    };
+    for message in [first, last] {
+        if let Some(text) = message["content"].as_str().filter(|it| !it.is_empty()) {
+            message["content"] =
+                json!([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]);
+        }
+    }
+}
+
 fn send(
     client: &ureq::Agent,
     endpoint: &Endpoint,
     api: Api,
-    request: &Value,
+    body: &Value,
 ) -> Result<Response<String>, ureq::Error> {
-    let (url, request) = match api {
-        Api::ChatCompletions => (endpoint.url.clone(), request.to_string()),
-        Api::Responses => (
-            endpoint.url.replacen("/chat/completions", "/responses", 1),
-            responses::request(request).to_string(),
-        ),
+    let url = match api {
+        Api::ChatCompletions => endpoint.url.clone(),
+        Api::Responses => endpoint.url.replacen("/chat/completions", "/responses", 1),
     };
     let mut post = client
         .post(url)
@@ -105,10 +136,16 @@ fn send(
         .http_status_as_error(false)
         .build()
         .content_type("application/json");
-    if let Some(key) = &endpoint.key {
+    let is_authorization = |(name, _): &(String, String)| name.eq_ignore_ascii_case("authorization");
+    if let Some(key) = &endpoint.key
+        && !endpoint.headers.iter().any(is_authorization)
+    {
         post = post.header("Authorization", format!("Bearer {key}"));
     }
-    let (head, mut body) = post.send(request)?.into_parts();
+    for (name, value) in &endpoint.headers {
+        post = post.header(name, value);
+    }
+    let (head, mut body) = post.send(body.to_string())?.into_parts();
     Ok(Response::from_parts(head, body.read_to_string()?))
 }
 
@@ -131,10 +168,14 @@ fn error_in(answer: &Value) -> Option<&Value> {
 
 /// Some providers quote the key that they refuse.
 fn without_key(said: &str, endpoint: &Endpoint) -> String {
-    match &endpoint.key {
-        Some(key) if key.len() >= SHORTEST_KEY => said.replace(key, "[masked]"),
-        _ => said.to_owned(),
+    let in_headers = endpoint.headers.iter().flat_map(|(_, value)| value.split(' '));
+    let mut said = said.to_owned();
+    for key in in_headers.chain(endpoint.key.as_deref()) {
+        if key.len() >= SHORTEST_KEY {
+            said = said.replace(key, "[masked]");
+        }
     }
+    said
 }
 
 /// Points to the setting that is probably wrong.
@@ -203,6 +244,23 @@ mod tests {
             Some(0.5)
         );
         assert_eq!(usage(r#"{"cost": 0, "is_byok": true}"#).cost, None);
+    }
+
+    #[test]
+    fn only_claude_is_asked_to_cache_by_default_and_fields_go_to_either_api() {
+        let mut settings = Builtin::default();
+        settings.fields.insert("temperature".into(), 0.into());
+        let messages = ["system", "user", "tool"].map(|role| json!({"role": role, "content": "x"}));
+        let marks = |settings: &Builtin, model: &str, api| {
+            let body = body(settings, api, &json!({"model": model, "messages": messages}));
+            assert_eq!(body["temperature"], 0);
+            body.to_string().matches("cache_control").count()
+        };
+        assert_eq!(marks(&settings, "anthropic/claude-x", Api::ChatCompletions), 2);
+        assert_eq!(marks(&settings, "gpt", Api::ChatCompletions), 0);
+        assert_eq!(marks(&settings, "claude", Api::Responses), 0);
+        settings.prompt_caching = Some(true);
+        assert_eq!(marks(&settings, "qwen", Api::ChatCompletions), 2);
     }
 
     #[test]

@@ -261,6 +261,15 @@ pub struct Builtin {
     pub max_depth: u32,
     pub output_bytes: usize,
     pub command_timeout: Span,
+    /// More fields for each request.
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    pub fields: serde_json::Map<String, serde_json::Value>,
+    /// More headers for each request. `${NAME}` in a value is that environment variable.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// Whether to ask for prompt caching. By default it is asked for from Claude models.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_caching: Option<bool>,
 }
 
 impl Default for Builtin {
@@ -277,6 +286,9 @@ impl Default for Builtin {
             max_depth: 2,
             output_bytes: 8000,
             command_timeout: Span(Duration::from_mins(10)),
+ fields: serde_json::Map::new(),
+ headers: BTreeMap::new(),
+ prompt_caching: None,
         }
     }
 }
