@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use ureq::http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use ureq::http::{HeaderName, HeaderValue};
 
 use super::{Account, Adapter, Failure, Home, Transcript, words};
 use crate::config::{Builtin, Prices};
@@ -97,7 +97,10 @@ impl Endpoint {
                 .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
             "the built-in agent's base URL is not an address\nhint: give one such as http://localhost:11434/v1"
         );
-        if let Some(field) = OWN_FIELDS.iter().find(|it| settings.fields.contains_key(**it)) {
+        if let Some(field) = OWN_FIELDS
+            .iter()
+            .find(|it| settings.fields.contains_key(**it))
+        {
             bail!(
                 Problem::new(format!("the built-in agent has to set `{field}` itself"))
                     .hint("take it out of `builtin.fields`")
@@ -121,15 +124,20 @@ fn header_value(name: &str, template: &str) -> Result<String> {
     let mut value = template.to_owned();
     for found in regex!(r"\$\{(\w+)\}").captures_iter(template) {
         let content = std::env::var(&found[1]).with_context(|| {
-            Problem::new(format!("the header `{name}` needs the variable {}", &found[1]))
-                .hint("set it, or change `builtin.headers`")
+            Problem::new(format!(
+                "the header `{name}` needs the variable {}",
+                &found[1]
+            ))
+            .hint("set it, or change `builtin.headers`")
         })?;
         value = value.replace(&found[0], content.trim());
     }
     ensure!(
         HeaderName::try_from(name).is_ok() && HeaderValue::try_from(&value).is_ok(),
-        Problem::new(format!("`{name}` in `builtin.headers` is not a valid header"))
-            .hint("give a name without spaces, and a value on one line")
+        Problem::new(format!(
+            "`{name}` in `builtin.headers` is not a valid header"
+        ))
+        .hint("give a name without spaces, and a value on one line")
     );
     Ok(value)
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::toolkit::has_files;
 use super::transcript::{inclusive_usage, string};
 use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
 use crate::model::files;
+use crate::process::Child;
 
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "@openai/codex",

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::process::Child;
 use super::account::{Account, Circumstances, read_settings};
 use super::transcript::{inclusive_usage, string};
 use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, words};
 use crate::model::files;
+use crate::process::Child;
 use crate::process::sandbox::places;
 
 pub(super) static ADAPTER: Adapter = Adapter {
@@ -34,7 +34,9 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
         unwanted += ",task,read_agent,write_agent,list_agents,skill";
         child.argv.push("--disable-builtin-mcps".into());
     }
-    child.argv.push(format!("--excluded-tools={unwanted}").into());
+    child
+        .argv
+        .push(format!("--excluded-tools={unwanted}").into());
     Ok(())
 }
 

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::transcript::{inclusive_usage, string, total};
 use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
 use crate::model::files;
+use crate::process::Child;
 
 pub(super) static ADAPTER: Adapter = Adapter {
     package: "@google/gemini-cli",
@@ -38,10 +38,18 @@ fn trim(toolkit: &Toolkit, _: &mut Child) -> Result<()> {
     };
     let mut unwanted = vec!["update_topic", "write_todos", "enter_plan_mode"];
     if toolkit.is_basic() {
-        unwanted.extend(["invoke_agent", "activate_skill", "web_fetch", "google_web_search"]);
+        unwanted.extend([
+            "invoke_agent",
+            "activate_skill",
+            "web_fetch",
+            "google_web_search",
+        ]);
     }
     change_settings(home, |settings| {
-        settings.tools.exclude.extend(unwanted.into_iter().map(str::to_owned));
+        settings
+            .tools
+            .exclude
+            .extend(unwanted.into_iter().map(str::to_owned));
     })
 }
 

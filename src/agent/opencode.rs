@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::process::Child;
 use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
 use super::toolkit::has_files;
 use super::transcript::{string, total};
 use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, words};
 use crate::model::Usage;
 use crate::model::clock::Time;
+use crate::process::Child;
 use crate::process::network::HostPattern;
 use crate::process::sandbox::places;
 
@@ -38,7 +38,10 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
         let has_agent_files = [&own, &toolkit.root.join(".opencode")]
             .iter()
             .any(|dir| has_files(&dir.join("agent")) || has_files(&dir.join("agents")));
-        has_agent_files || settings(toolkit.root).iter().any(|it| it["agent"].is_object())
+        has_agent_files
+            || settings(toolkit.root)
+                .iter()
+                .any(|it| it["agent"].is_object())
     };
     let mut unwanted = vec!["todowrite"];
     if !toolkit.allows_uncounted_subagents(has_own_agents) {
@@ -49,7 +52,11 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
     }
     let users = parse_json(&std::env::var(PERMISSIONS).unwrap_or_default());
     let mut permissions = users.as_object().cloned().unwrap_or_default();
-    permissions.extend(unwanted.into_iter().map(|tool| (tool.to_owned(), "deny".into())));
+    permissions.extend(
+        unwanted
+            .into_iter()
+            .map(|tool| (tool.to_owned(), "deny".into())),
+    );
     child.set(PERMISSIONS, Value::Object(permissions).to_string());
     Ok(())
 }

@@ -37,6 +37,12 @@ impl Instructions {
     }
 }
 
+pub struct SkillEdit {
+    /// What the agent left, without links, if that can be read.
+    pub skill: Option<Skill>,
+    pub message: String,
+}
+
 impl AttemptContext<'_> {
     pub fn instructions(
         &self,
@@ -62,7 +68,7 @@ impl AttemptContext<'_> {
         })
     }
 
-    /// Has an agent edit a copy of `skill` in `folder`. Returns what it left, without links, if that can be read.
+    /// Has an agent edit a copy of `skill` in `folder`.
     pub fn edit_skill(
         &self,
         workspace: &mut Workspace,
@@ -70,18 +76,24 @@ impl AttemptContext<'_> {
         prompt: &str,
         skill: &Skill,
         folder: &Path,
-    ) -> Result<Option<Skill>> {
+    ) -> Result<SkillEdit> {
         skill.write(folder)?;
-        self.call(
+        let answer = self.call(
             workspace,
             &Call {
                 skill_dir: Some(folder),
                 ..Call::new(role, prompt)
             },
         )?;
-        Ok((files::is_really_at(folder) && !folder.is_symlink())
-            .then(|| Skill::load(folder, &skill.name).ok())
-            .flatten())
+        let is_there = files::is_really_at(folder) && !folder.is_symlink();
+        Ok(SkillEdit {
+            skill: if is_there {
+                Skill::load(folder, &skill.name).ok()
+            } else {
+                None
+            },
+            message: answer.reply.note,
+        })
     }
 
     /// An agent may have written the script, so it can only read. `None` if it fails.

@@ -28,7 +28,7 @@ pub struct Terms<'a> {
     pub checks: &'a [String],
     pub baseline: &'a Baseline,
     pub skill: &'a Skill,
-    pub advice: Option<&'a Skill>,
+    pub advice: &'a [Skill],
     pub grader: Grader<'a>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> ScratchAttempt<'a> {
             checks: terms.checks,
             baseline: terms.baseline,
             skill: terms.skill,
-            advice: terms.advice.map_or(&[], std::slice::from_ref),
+            advice: terms.advice,
             hints: &[],
             failures: &[],
             grader: terms.grader,

@@ -178,7 +178,7 @@ pub fn run(
         Order {
             arm: ARM_NAMES[arm],
             skill: &arms[arm].skill,
-            advice: None,
+            on_trial: None,
             worker: arms[arm].worker.clone(),
             task: tasks[task],
             dir: traces.join(format!("{task}-{story}.{repeat}")),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::rollout_runner::RESULT;
-use super::{Bench, RolloutRunner, read_versioned};
+use super::{Bench, LibraryByStory, RolloutRunner, read_versioned};
 use crate::config::Settings;
 use crate::context::RunContext;
 use crate::git::Repo;
@@ -17,6 +17,7 @@ use crate::journal::{self, Display, Journal, Reporter, RunLock};
 use crate::model::{Problem, Rollout, Split, files, fingerprint};
 use crate::process::process_tree;
 use crate::process::sandbox::Backend;
+use crate::skill::Skill;
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "experiment.json";
@@ -324,4 +325,13 @@ fn fingerprint_of_conditions(settings: &Settings) -> Result<String> {
         ))?);
     }
     Ok(fingerprint([conditions]))
+}
+
+/// Makes the library that rollouts carry a part of an experiment's `particulars`.
+pub fn with_library(mut particulars: Value, library: &LibraryByStory) -> Value {
+    if !library.is_empty() {
+        let shown = library.values().flatten().map(Skill::fingerprint);
+        particulars["library"] = fingerprint(shown).into();
+    }
+    particulars
 }

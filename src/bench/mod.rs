@@ -35,7 +35,9 @@ use crate::checks::Baseline;
 use crate::git::Repo;
 use crate::model::{ObjectId, Problem, Split, files, fingerprint, text};
 use crate::proof::only_in;
-pub use rollout_runner::{Order, RolloutRunner, ignored_files, result_in};
+pub use rollout_runner::{
+    LibraryByStory, Order, RolloutRunner, has_result, ignored_files, result_in,
+};
 
 /// Version 2 has inline tests and synthetic stories, which an older ralph would grade wrongly or give away.
 const VERSION: u32 = 2;

@@ -9,7 +9,9 @@ use super::rollout_runner::{Order, RolloutRunner};
 use crate::attempt::{Grader, HiddenTests, ScratchAttempt, Terms};
 use crate::checks::{Baseline, Suite};
 use crate::context::{AttemptContext, file};
-use crate::model::{Cause, Rollout, Verdict, files};
+use crate::git::TreeEntry;
+use crate::model::{Cause, ObjectId, Rollout, Verdict, files};
+use crate::skill::Skill;
 
 impl RolloutRunner {
     /// An outage is waited out inside the attempt. Any error leaves no result, so the rollout is run again.
@@ -25,7 +27,7 @@ impl RolloutRunner {
         let mut scratch = ScratchAttempt::open(
             &attempt,
             &self.store,
-            task.start,
+            self.start_of(order)?,
             &task.prd,
             &backlog,
             &self.ignored,
@@ -35,7 +37,7 @@ impl RolloutRunner {
             checks: &task.checks,
             baseline: &Baseline::default(),
             skill: order.skill,
-            advice: order.advice,
+            advice: &self.advice_for(order),
             grader: Grader::HiddenTests(&self.hidden_tests(task)),
         })?;
         if self.has_seen_a_hidden_test(&attempt)? {
@@ -49,6 +51,25 @@ impl RolloutRunner {
             usage: attempt.usage(),
             seconds: started.elapsed().as_secs_f64(),
         })
+    }
+
+    fn start_of(&self, order: &Order) -> Result<ObjectId> {
+        let Some(notes) = order.on_trial.filter(|it| it.is_notes()) else {
+            return Ok(order.task.start);
+        };
+        let path = notes.main_file();
+        let entry = TreeEntry::file(self.store.store(&notes.files[path])?);
+        self.store
+            .edit(order.task.start, [(path.to_owned(), Some(entry))])
+    }
+
+    fn advice_for(&self, order: &Order) -> Vec<Skill> {
+        let mut advice = self.library_for(order.task).to_vec();
+        if let Some(skill) = order.on_trial.filter(|it| !it.is_notes()) {
+            advice.retain(|other| other.name != skill.name);
+            advice.insert(0, skill.clone());
+        }
+        advice
     }
 
     fn hidden_tests<'a>(&'a self, task: &'a Task) -> HiddenTests<'a> {

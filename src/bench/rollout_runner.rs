@@ -1,5 +1,6 @@
 //! Runs rollouts, several at once, and never the same one twice.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +10,7 @@ use anyhow::{Context, Result};
 use super::{Bench, Task};
 use crate::config::{AgentChoice, Executor};
 use crate::context::{AttemptContext, RunContext};
-use crate::git::{Repo, TreeEntry};
+use crate::git::Repo;
 use crate::journal::{self, RunLock};
 use crate::model::{Event, Rollout, Split, Stop, files};
 use crate::skill::Skill;
@@ -18,10 +19,14 @@ use crate::workspace::{IgnoredFiles, Selection, Workspace};
 /// A rollout's folder holds this once it is finished.
 pub const RESULT: &str = "result.json";
 
+/// For each story's id, the library skills that the loop would show its worker, the best first.
+pub type LibraryByStory = BTreeMap<String, Vec<Skill>>;
+
 pub struct RolloutRunner {
     pub context: RunContext,
     pub bench: Bench,
     pub store: Arc<Repo>,
+    pub library: LibraryByStory,
     pub(super) ignored: IgnoredFiles,
     attempts: AtomicU64,
     /// How many Slurm jobs have shown what one consumes.
@@ -34,8 +39,8 @@ pub struct Order<'a> {
     /// Names the skill and the worker together.
     pub arm: &'a str,
     pub skill: &'a Skill,
-    /// A library skill. Only a rollout on this machine can have one.
-    pub advice: Option<&'a Skill>,
+    /// A library skill, which is then shown first, or a file of notes, which replaces the story's own.
+    pub on_trial: Option<&'a Skill>,
     pub worker: AgentChoice,
     pub task: &'a Task,
     pub dir: PathBuf,
@@ -43,8 +48,12 @@ pub struct Order<'a> {
 
 impl Order<'_> {
     pub fn is_finished(&self) -> bool {
-        self.dir.join(RESULT).exists()
+        has_result(&self.dir)
     }
+}
+
+pub fn has_result(dir: &Path) -> bool {
+    dir.join(RESULT).exists()
 }
 
 pub fn result_in(dir: &Path) -> Result<Rollout> {
@@ -66,6 +75,7 @@ impl RolloutRunner {
             context,
             bench,
             store,
+            library: LibraryByStory::new(),
             attempts: AtomicU64::new(1),
             jobs_charged: AtomicUsize::new(0),
             _in_use: in_use,
@@ -98,53 +108,58 @@ impl RolloutRunner {
                 .show(Event::Rollout(result_in(&order.dir)?));
         }
         match self.context.settings.executor {
-            Executor::Local => self.run_here(&open)?,
+            Executor::Local => {
+                self.side_by_side(&open, |order| self.record(order, self.roll(order)?))?;
+            }
             Executor::Slurm => self.run_on_slurm(&open)?,
         }
         orders.iter().map(|order| result_in(&order.dir)).collect()
     }
 
-    fn run_here(&self, orders: &[&Order]) -> Result<()> {
-        let (next, stop) = (AtomicUsize::new(0), OnceLock::new());
+    /// Does `job` for each item, as many at once as `--jobs` allows. The results are in order.
+    pub fn side_by_side<T: Sync, R: Send + Sync>(
+        &self,
+        items: &[T],
+        job: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        let stop = OnceLock::new();
         let work = || {
-            while let Some(order) = orders
-                .get(next.fetch_add(1, Ordering::Relaxed))
-                .filter(|_| stop.get().is_none())
-            {
-                if let Err(error) = self
-                    .roll(order)
-                    .and_then(|rollout| self.record(order, rollout))
-                {
-                    // The others finish: they have been paid for.
-                    stop.get_or_init(|| Stop::of(&error));
+            // After a failure nothing new starts. The others finish: they have been paid for.
+            while stop.get().is_none() {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                match items.get(index).map(&job) {
+                    Some(Ok(result)) => drop(results[index].set(result)),
+                    Some(Err(error)) => drop(stop.set(Stop::of(&error))),
+                    None => break,
                 }
             }
         };
-        let workers = self.context.settings.jobs.min(orders.len());
+        let workers = self.context.settings.jobs.min(items.len());
         self.context.meter.expect(workers);
-        std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+        std::thread::scope(|scope| {
+            for _ in 0..workers {
+                scope.spawn(work);
+            }
+        });
         self.context.meter.expect(1);
-        Ok(stop.into_inner().map_or(Ok(()), Err)?)
+        match stop.into_inner() {
+            Some(stop) => Err(stop.into()),
+            None => Ok(results
+                .into_iter()
+                .filter_map(OnceLock::into_inner)
+                .collect()),
+        }
+    }
+
+    pub(super) fn library_for(&self, task: &Task) -> &[Skill] {
+        self.library.get(&task.story.id).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn record(&self, order: &Order, rollout: Rollout) -> Result<()> {
         files::replace_json(&order.dir.join(RESULT), &rollout)?;
         self.context.reporter.emit(Event::Rollout(rollout))
-    }
-
-    /// For a proposer. In `project/` it holds the files as the last training story found them.
-    /// Every held-out story is later than that.
-    pub fn proposers_workspace(&self, attempt: &AttemptContext) -> Result<Workspace> {
-        let last = self.bench.split(Split::Train).pop();
-        let project = last.map(|task| ("project".into(), Some(TreeEntry::folder(task.start))));
-        let tree = self.store.edit(self.store.tree_of(None)?, project)?;
-        Workspace::scratch(
-            attempt,
-            "proposal",
-            &self.store,
-            tree,
-            &IgnoredFiles::none(),
-        )
     }
 
     /// Whether the `scripts/context` of `skill` fails on a training story. Its log goes to `dir`.

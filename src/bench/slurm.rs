@@ -21,6 +21,8 @@ use crate::skill::Skill;
 
 const JOB: &str = "job.json";
 const OUTCOME: &str = "outcome.json";
+const LIBRARY: &str = "library";
+const ON_TRIAL: &str = "on-trial";
 /// How often one rollout is submitted before its job counts as impossible.
 const SUBMISSIONS: usize = 3;
 /// A job is lost once the queue has lacked it this many times in a row.
@@ -42,6 +44,9 @@ struct Job {
     story: String,
     arm: String,
     worker: AgentChoice,
+    /// The names of the other skills that lie beside it.
+    on_trial: Option<String>,
+    library: Vec<String>,
 }
 
 /// Runs the job in `dir`. This is what a node does.
@@ -51,7 +56,7 @@ pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
     let roll = || {
         let repo = Repo::around(&job.root)?;
         let bench = Bench::open(&journal::state_dir(&repo), Some(&job.bench))?;
-        let runner = RolloutRunner::new(
+        let mut runner = RolloutRunner::new(
             RunContext::new(
                 job.settings,
                 repo,
@@ -59,6 +64,15 @@ pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
             )?,
             bench,
         )?;
+        let load = |folder: &str, name: &String| Skill::load(&dir.join(folder).join(name), name);
+        let library = job.library.iter().map(|name| load(LIBRARY, name));
+        runner
+            .library
+            .insert(job.story.clone(), library.collect::<Result<_>>()?);
+        let on_trial = match &job.on_trial {
+            Some(name) => Some(load(ON_TRIAL, name)?),
+            None => None,
+        };
         let task = runner
             .bench
             .tasks
@@ -68,7 +82,7 @@ pub fn perform(dir: &Path, display: Box<dyn Display>) -> Result<()> {
         runner.roll(&Order {
             arm: &job.arm,
             skill: &Skill::load(&dir.join("iterate"), "iterate")?,
-            advice: None,
+            on_trial: on_trial.as_ref(),
             worker: job.worker,
             task,
             dir: dir.join("trace"),
@@ -229,6 +243,13 @@ impl RolloutRunner {
             let arm = order.arm.to_owned();
             files::remove(&dir)?;
             order.skill.write(&dir.join("iterate"))?;
+            let library = self.library_for(order.task);
+            for skill in library {
+                skill.write(&dir.join(LIBRARY).join(&skill.name))?;
+            }
+            if let Some(skill) = order.on_trial {
+                skill.write(&dir.join(ON_TRIAL).join(&skill.name))?;
+            }
             files::replace_json(
                 &dir.join(JOB),
                 &Job {
@@ -238,6 +259,8 @@ impl RolloutRunner {
                     story,
                     arm,
                     worker: order.worker.clone(),
+                    on_trial: order.on_trial.map(|skill| skill.name.clone()),
+                    library: library.iter().map(|skill| skill.name.clone()).collect(),
                 },
             )?;
             id = sbatch(&dir, &journal::state_dir(&context.repo))?;

@@ -34,7 +34,7 @@ pub fn post(
     client: &ureq::Agent,
     endpoint: &Endpoint,
     settings: &Builtin,
- api: Api,
+    api: Api,
     request: &Value,
 ) -> Result<Value, Refusal> {
     let response = send(client, endpoint, api, &body(settings, api, request)).map_err(|error| {
@@ -136,7 +136,8 @@ fn send(
         .http_status_as_error(false)
         .build()
         .content_type("application/json");
-    let is_authorization = |(name, _): &(String, String)| name.eq_ignore_ascii_case("authorization");
+    let is_authorization =
+        |(name, _): &(String, String)| name.eq_ignore_ascii_case("authorization");
     if let Some(key) = &endpoint.key
         && !endpoint.headers.iter().any(is_authorization)
     {
@@ -168,7 +169,10 @@ fn error_in(answer: &Value) -> Option<&Value> {
 
 /// Some providers quote the key that they refuse.
 fn without_key(said: &str, endpoint: &Endpoint) -> String {
-    let in_headers = endpoint.headers.iter().flat_map(|(_, value)| value.split(' '));
+    let in_headers = endpoint
+        .headers
+        .iter()
+        .flat_map(|(_, value)| value.split(' '));
     let mut said = said.to_owned();
     for key in in_headers.chain(endpoint.key.as_deref()) {
         if key.len() >= SHORTEST_KEY {
@@ -252,11 +256,18 @@ mod tests {
         settings.fields.insert("temperature".into(), 0.into());
         let messages = ["system", "user", "tool"].map(|role| json!({"role": role, "content": "x"}));
         let marks = |settings: &Builtin, model: &str, api| {
-            let body = body(settings, api, &json!({"model": model, "messages": messages}));
+            let body = body(
+                settings,
+                api,
+                &json!({"model": model, "messages": messages}),
+            );
             assert_eq!(body["temperature"], 0);
             body.to_string().matches("cache_control").count()
         };
-        assert_eq!(marks(&settings, "anthropic/claude-x", Api::ChatCompletions), 2);
+        assert_eq!(
+            marks(&settings, "anthropic/claude-x", Api::ChatCompletions),
+            2
+        );
         assert_eq!(marks(&settings, "gpt", Api::ChatCompletions), 0);
         assert_eq!(marks(&settings, "claude", Api::Responses), 0);
         settings.prompt_caching = Some(true);

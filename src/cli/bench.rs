@@ -9,7 +9,7 @@ use super::flags::{
 };
 use crate::bench::assemble::Assembly;
 use crate::bench::compare::{self, ARM_NAMES, Arm};
-use crate::bench::experiment::{Experiment, Kind};
+use crate::bench::experiment::{Experiment, Kind, with_library};
 use crate::bench::fairness::Checker;
 use crate::bench::{Bench, Task, Wording, build, harbor, import, slurm};
 use crate::config::{AgentChoice, Settings};
@@ -433,19 +433,22 @@ fn score(args: &Run) -> Result<()> {
         .iter()
         .map(|it| fingerprint([it.skill.fingerprint(), format!("{:?}", it.worker)]))
         .collect();
+    let library = project.library_for_rollouts(&bench, None)?;
+    let particulars = json!({"arms": fingerprints, "splits": args.split, "repeats": args.repeats});
     let mut experiment = Experiment::find(
         &repo,
         &project.settings,
         Kind::Comparison,
         &bench,
-        json!({"arms": fingerprints, "splits": args.split, "repeats": args.repeats}),
+        with_library(particulars, &library),
     )?;
-    let runner = experiment.begin(
+    let mut runner = experiment.begin(
         repo,
         project.settings.clone(),
         bench,
         project.with_hooks(experiment::display(flags.output))?,
     )?;
+    runner.library = library;
     let outcome = compare::run(
         &runner,
         &mut experiment,

@@ -103,7 +103,7 @@ pub fn run(args: &Args) -> Result<u8> {
             let consent = if args.agent.is_none() { " --yes" } else { "" };
             (
                 ralph(&format!(
-                    "ralph evolve --rounds=2 --max-rollouts=400 --jobs=2{consent}"
+                    "ralph evolve --rounds=1 --max-rollouts=200 --jobs=2{consent}"
                 ))?,
                 "ralph skill list",
             )

@@ -4,22 +4,26 @@ use anyhow::{Result, ensure};
 
 use super::flags::RolloutFlags;
 use crate::bench::Bench;
-use crate::bench::experiment::{Experiment, Kind};
-use crate::bench::gate::{Objective, Rule, TrainingBatches};
+use crate::bench::experiment::{Experiment, Kind, with_library};
+use crate::bench::gate::{Objective, Rule};
 use crate::evolve::adoption::Adoptions;
-use crate::evolve::{self, Conclusion, Parent, Plan, archive};
+use crate::evolve::{self, Conclusion, Parent, Plan, archive, target};
 use crate::model::{Event, Problem, SearchResult, Stop, text};
 use crate::process::signals;
 use crate::project::Project;
 use crate::report::{Output, experiment, print, print_error};
+use crate::skill::Skill;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// What to improve: `iterate`, AGENTS.md, CLAUDE.md, or the name of a library skill
+    #[arg(long, value_name = "NAME", default_value = target::DEFAULT)]
+    target: String,
     /// Rollouts in all, those for confirming included
     #[arg(long, value_name = "N", default_value_t = 700)]
     max_rollouts: usize,
-    /// Edits to propose, at most
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    /// Rounds of edits, at most. A round makes up to 8, or 1 under a published rule
+    #[arg(long, value_name = "N", default_value_t = 10)]
     rounds: usize,
     /// What counts as better
     #[arg(long, default_value = "pass")]
@@ -27,16 +31,19 @@ pub struct Args {
     /// The rule that selects
     #[arg(long, default_value = "screen-confirm")]
     gate: Rule,
-    /// Which skill each round edits
+    /// Which version each round edits
     #[arg(long, default_value = "champion")]
     parent: Parent,
     /// Keep `learn` as it is installed, and run no meta agent
     #[arg(long)]
     freeze_learn: bool,
-    /// First try the skills in this folder's subfolders
+    /// First try the removal of each rule, to see which earn their tokens
+    #[arg(long)]
+    prune: bool,
+    /// First try the versions in this folder's subfolders
     #[arg(long, value_name = "DIR")]
     candidates: Option<PathBuf>,
-    /// Breaks ties and draws parents
+    /// Draws each rollout's edits and story, and breaks ties
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Start without asking
@@ -59,12 +66,16 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut bench = Bench::open(&state_dir, flags.bench.as_deref())?;
     let excluded = Adoptions::read(&state_dir)?.exclude_learned(&state_dir, &mut bench)?;
     let plan = plan(args, &project)?;
+    let library = project.library_for_rollouts(&bench, Some(&args.target))?;
+    if target::kind(&args.target) == target::Kind::Library {
+        target::keep_fitting_stories(&args.target, &library, &mut bench)?;
+    }
     let mut experiment = Experiment::find(
         &repo,
         &project.settings,
         Kind::Evolution,
         &bench,
-        serde_json::to_value(&plan)?,
+        with_library(serde_json::to_value(&plan)?, &library),
     )?;
     let estimate = estimate(&project, &bench, &plan)?;
     if !args.yes && !super::ask::agrees(&format!("{estimate}\nGo ahead?"))? {
@@ -73,12 +84,13 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 
     signals::listen()?;
-    let runner = experiment.begin(
+    let mut runner = experiment.begin(
         repo,
         project.settings.clone(),
         bench,
         project.with_hooks(experiment::display(flags.output))?,
     )?;
+    runner.library = library;
     let reporter = &runner.context.reporter;
     if args.yes {
         // Without `--yes`, it was part of the question.
@@ -113,7 +125,7 @@ pub fn run(args: &Args) -> Result<u8> {
         Ok(conclusion) => {
             let diff = match candidate {
                 Some(id) => {
-                    archive::load(&state_dir, &id, "iterate")?.diff_from(&plan.installed[0])?
+                    archive::load(&state_dir, &id, &args.target)?.diff_from(plan.target())?
                 }
                 None => String::new(),
             };
@@ -143,9 +155,18 @@ pub fn run(args: &Args) -> Result<u8> {
 
 /// What decides the search's course, from the flags and the installed skills.
 fn plan(args: &Args, project: &Project) -> Result<Plan> {
-    let installed = evolve::installed(&project.root)?;
+    let Project { root, settings, .. } = project;
+    let state_dir = project.state_dir()?;
+    target::ensure_known(root, &state_dir, &args.target)?;
+    let is_iterate = args.target == target::DEFAULT;
+    let (target, iterate) = if is_iterate {
+        (evolve::installed(root, target::DEFAULT)?, None)
+    } else {
+        let target = target::installed(root, &state_dir, &args.target)?;
+        (target, Some(Skill::for_workers(root, settings)?))
+    };
     let seeds = match &args.candidates {
-        Some(folder) => evolve::seeds_in(folder)?,
+        Some(folder) => evolve::seeds_in(folder, &args.target)?,
         None => Vec::new(),
     };
     Ok(Plan {
@@ -157,13 +178,16 @@ fn plan(args: &Args, project: &Project) -> Result<Plan> {
         rounds: args.rounds,
         max_rollouts: args.max_rollouts,
         rollout_price: rollout_price(project)?,
-        installed,
+        installed: [target, evolve::installed(root, "learn")?],
+        target: (!is_iterate).then(|| args.target.clone()),
+        iterate,
+        prune: args.prune,
         seeds,
     })
 }
 
 fn exit_code(outcome: &Result<Conclusion>, plan: &Plan) -> u8 {
-    let had_work = plan.rounds > 0 || !plan.seeds.is_empty();
+    let had_work = plan.rounds > 0 || plan.prune || !plan.seeds.is_empty();
     let stop = match outcome {
         Ok(it) if it.rollouts == 0 && had_work => Stop::Budget("--max-rollouts".to_owned()),
         Ok(it) if it.verdict == SearchResult::PilotFailed => Stop::Stuck(it.why.clone()),
@@ -174,19 +198,18 @@ fn exit_code(outcome: &Result<Conclusion>, plan: &Plan) -> u8 {
 }
 
 fn estimate(project: &Project, bench: &Bench, plan: &Plan) -> Result<String> {
-    // With `learn` frozen, the meta agent is not called.
-    let calls = plan.rounds * (TrainingBatches::PROPOSER_CALLS - usize::from(plan.freeze_learn));
+    let calls = plan.proposer_calls();
     let money = match plan.rollout_price {
         Some(each) => format!(
             "At ${each:.2} a rollout, as measured or priced here, that is up to about ${:.0}.",
-            (each * (plan.max_rollouts + calls) as f64).ceil()
+            (each * (plan.max_rollouts as f64 + calls as f64)).ceil()
         ),
         None => "What a rollout costs is not known yet: at $0.50 each, every 100 are $50. \
                  `ralph bench run` measures it."
             .to_owned(),
     };
     let cap = match project.settings.max_cost {
-        Some(cap) => format!("It stops at ${cap:.2}."),
+        Some(cap) => format!("The search is fitted to ${cap:.2}."),
         None => "No --max-cost is set.".to_owned(),
     };
     Ok(format!(

@@ -6,7 +6,7 @@ use super::flags::json_switch;
 use super::library;
 use crate::bench::experiment::Experiment;
 use crate::evolve::adoption::{self, Adoptions};
-use crate::evolve::archive;
+use crate::evolve::{archive, target};
 use crate::model::{Problem, SearchResult, regex};
 use crate::project::Project;
 use crate::report::{Output, print, table};
@@ -37,7 +37,7 @@ enum Action {
     },
     #[command(flatten)]
     Library(Box<library::Action>),
-    /// Install a candidate as this project's `iterate` skill
+    /// Install a candidate in place of what it was evolved from
     Adopt {
         /// A candidate's id, such as e1-3
         id: String,
@@ -79,12 +79,12 @@ pub fn run(args: &Args) -> Result<()> {
             library::list(&project, *output)
         }
         Action::Show { name, output } => show(&project, name, *output),
-        Action::Adopt { id, learn: true } => adopt(&project, id, &["iterate", "learn"]),
-        Action::Adopt { id, learn: false } => adopt(&project, id, &["iterate"]),
+        Action::Adopt { id, learn: true } => adopt(&project, id, &["learn"]),
+        Action::Adopt { id, learn: false } => adopt(&project, id, &[]),
         Action::Revert => {
             let (candidate, kept) = adoption::revert(&project.root, &state_dir)?;
             print(format!(
-                "Put back the skill from before {candidate}. The one that it replaced is in {}.",
+                "Put back the version from before {candidate}. The one that it replaced is in {}.",
                 kept.display()
             ));
             Ok(())
@@ -106,9 +106,16 @@ fn show(project: &Project, name: &str, output: Output) -> Result<()> {
 
 fn show_candidate(project: &Project, id: &str) -> Result<()> {
     let state_dir = project.state_dir()?;
-    let mut diff = archive::load(&state_dir, id, "iterate")?.diff_from(&named(project, None)?)?;
+    let (candidate, then) = archive::versions(&state_dir, id)?;
+    // Notes are adopted by merging, so for them it is the edits that matter.
+    let old = if then.is_notes() {
+        then
+    } else {
+        target::installed(&project.root, &state_dir, &then.name)?
+    };
+    let mut diff = candidate.diff_from(&old)?;
     if diff.is_empty() {
-        diff = "It is the installed skill.".to_owned();
+        diff = "It is the installed version.".to_owned();
     }
     let row = candidates(&state_dir)?
         .into_iter()
@@ -118,18 +125,21 @@ fn show_candidate(project: &Project, id: &str) -> Result<()> {
     Ok(())
 }
 
-fn adopt(project: &Project, id: &str, skills: &[&str]) -> Result<()> {
+/// Installs the candidate, and the skills in `others` as it has them.
+fn adopt(project: &Project, id: &str, others: &[&str]) -> Result<()> {
     let state_dir = project.state_dir()?;
-    // Candidate 0 is the skill that was installed when the evolution ran.
-    let evolution = id.split('-').next().unwrap_or(id);
-    let then = archive::load(&state_dir, &format!("{evolution}-0"), "iterate");
-    let now = Skill::installed(&project.root, "iterate");
-    let has_changed = matches!((then, now), (Ok(then), Ok(now)) if then != now);
+    let (candidate, then) = archive::versions(&state_dir, id)?;
+    let now = target::installed(&project.root, &state_dir, &then.name);
+    let has_changed = !then.is_notes() && now.is_ok_and(|now| now != then);
 
+    let mut skills = vec![target::merged(candidate, &then, &project.root)?];
+    for name in others {
+        skills.push(archive::load(&state_dir, id, name)?);
+    }
     adoption::adopt(&project.root, &state_dir, id, skills)?;
     print(format!(
-        "Installed {id} in {}; `ralph skill revert` undoes it.",
-        skill::FOLDER
+        "Installed {id} as {}; `ralph skill revert` undoes it.",
+        target::path(&then.name).display()
     ));
     if has_changed {
         print(
@@ -143,7 +153,7 @@ fn adopt(project: &Project, id: &str, skills: &[&str]) -> Result<()> {
     if !is_confirmed {
         print("note: it has not been confirmed to be better");
     }
-    if project.settings.prompt.is_some() {
+    if then.name == target::DEFAULT && project.settings.prompt.is_some() {
         print(
             "note: the `prompt` setting takes the skill's place; remove it for the loop to \
              use the skill",

@@ -286,9 +286,9 @@ impl Default for Builtin {
             max_depth: 2,
             output_bytes: 8000,
             command_timeout: Span(Duration::from_mins(10)),
- fields: serde_json::Map::new(),
- headers: BTreeMap::new(),
- prompt_caching: None,
+            fields: serde_json::Map::new(),
+            headers: BTreeMap::new(),
+            prompt_caching: None,
         }
     }
 }

@@ -220,24 +220,30 @@ impl Meter {
         self.caps.reached_by(self.spent())
     }
 
-    /// Whether some budget would be passed, were all that has been spent to grow by this factor.
-    pub fn would_run_out(&self, growth: f64) -> bool {
-        self.would_overspend(growth)
-            || self
-                .max_time
-                .is_some_and(|cap| self.elapsed().mul_f64(growth) > cap)
+    /// By what factor all that has been spent, time included, could grow within the budgets.
+    pub fn room_to_grow(&self) -> f64 {
+        let time = self
+            .max_time
+            .map(|cap| cap.div_duration_f64(self.elapsed()));
+        self.room_to_spend().min(time.unwrap_or(f64::INFINITY))
     }
 
-    /// The same for money and tokens alone.
+    /// Whether money or tokens would run out, were all that has been spent to grow by this factor.
     pub fn would_overspend(&self, growth: f64) -> bool {
+        growth > self.room_to_spend()
+    }
+
+    fn room_to_spend(&self) -> f64 {
         let spent = self.spent();
-        self.caps
-            .cost
-            .is_some_and(|cap| spent.cost.unwrap_or(0.0) * growth > cap)
-            || self
-                .caps
-                .tokens
-                .is_some_and(|cap| spent.tokens() as f64 * growth > cap as f64)
+        let money = self.caps.cost.map(|cap| cap / spent.cost.unwrap_or(0.0));
+        let tokens = self
+            .caps
+            .tokens
+            .map(|cap| cap as f64 / spent.tokens() as f64);
+        money
+            .into_iter()
+            .chain(tokens)
+            .fold(f64::INFINITY, f64::min)
     }
 
     /// A stand-in cost for `usage`, if a cap is set and it has none.

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::target::{self, Kind};
 use super::{Conclusion, archive};
-use crate::bench::experiment::Experiment;
+
 use crate::bench::{Bench, read_versioned};
 use crate::model::{Problem, Split, files};
 use crate::skill::{self, Skill};
@@ -71,10 +72,7 @@ impl Adoptions {
 
 /// How the evolution that made `candidate` ended, if it has.
 pub fn conclusion_behind(state_dir: &Path, candidate: &str) -> Result<Option<Conclusion>> {
-    let experiment = Experiment::all(state_dir)?
-        .into_iter()
-        .find(|experiment| candidate.starts_with(&format!("{}-", experiment.id)));
-    match experiment {
+    match archive::experiment_of(state_dir, candidate)? {
         Some(experiment) => Conclusion::of(&experiment),
         None => Ok(None),
     }
@@ -82,18 +80,15 @@ pub fn conclusion_behind(state_dir: &Path, candidate: &str) -> Result<Option<Con
 
 /// Copies the project's skill of this name to the records, and returns the copy's name there.
 fn back_up(root: &Path, state_dir: &Path, name: &str) -> Result<Option<String>> {
-    skill::back_up(&root.join(skill::FOLDER).join(name), &folder(state_dir))
+    skill::back_up(&root.join(target::path(name)), &folder(state_dir))
 }
 
-pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> Result<()> {
-    let skills: Vec<Skill> = names
-        .iter()
-        .map(|name| archive::load(state_dir, candidate, name))
-        .collect::<Result<_>>()?;
+/// Installs `skills`, which come from `candidate`.
+pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, skills: Vec<Skill>) -> Result<()> {
     let mut adoptions = Adoptions::read(state_dir)?;
     let mut replaced = Vec::new();
-    for name in names {
-        replaced.push((name.to_string(), back_up(root, state_dir, name)?));
+    for Skill { name, .. } in &skills {
+        replaced.push((name.clone(), back_up(root, state_dir, name)?));
     }
     adoptions.stack.push(Adoption {
         candidate: candidate.to_owned(),
@@ -102,7 +97,7 @@ pub fn adopt(root: &Path, state_dir: &Path, candidate: &str, names: &[&str]) -> 
     // Recorded first, so that an adoption which is cut short can still be reverted.
     files::replace_json(&manifest(state_dir), &adoptions)?;
     for skill in skills {
-        skill.write(&root.join(skill::FOLDER).join(&skill.name))?;
+        target::install(root, state_dir, skill)?;
     }
     Ok(())
 }
@@ -116,8 +111,19 @@ pub fn revert(root: &Path, state_dir: &Path) -> Result<(String, PathBuf)> {
             .hint("`ralph skill list` shows the candidates")
     })?;
     for (name, previous) in &last.replaced {
-        let installed = root.join(skill::FOLDER).join(name);
+        let installed = root.join(target::path(name));
         back_up(root, state_dir, name)?;
+        if target::kind(name) == Kind::Notes
+            && archive::experiment_of(state_dir, &last.candidate)?.is_some()
+        {
+            // The edits are taken back, and what has been written there since stays.
+            let (candidate, then) = archive::versions(state_dir, &last.candidate)?;
+            let reverted = target::merged(then, &candidate, root)?;
+            if previous.is_some() || !reverted.body().is_empty() {
+                target::install(root, state_dir, reverted)?;
+                continue;
+            }
+        }
         files::remove(&installed)?;
         if let Some(copy) = previous {
             files::copy_all(&folder(state_dir).join(copy), &installed)?;

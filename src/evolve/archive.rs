@@ -1,24 +1,34 @@
 //! The plain files that record an evolution, for people and for the meta agent to search.
 //!
-//! `candidates/<id>/` holds `iterate/`, the `learn/` that produced it, `iterate.diff`,
-//! `lineage.txt`, `scores.json` and `traces/`.
+//! `candidates/<id>/` holds a version of the target, such as `iterate/`, its difference from its
+//! parent, such as `iterate.diff`, the `learn/` that produced it, `lineage.txt`, `scores.json` and
+//! `traces/`. A candidate is one edit, or a join of several.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::target;
+use crate::bench::experiment::{self, Experiment};
 use crate::bench::gate::Decision;
 use crate::bench::gate::interval::{self, Interval};
+use crate::bench::gate::screen::Effect;
+use crate::library::audit::{self, Rejection};
 use crate::model::{Problem, files, text};
 use crate::skill::Skill;
 
 pub const SCORES: &str = "scores.json";
-pub const DIFF: &str = "iterate.diff";
+
 pub const LINEAGE: &str = "lineage.txt";
+/// Holds the prompts, traces and edits of the calls that made a candidate.
+pub const PROPOSAL: &str = "proposal";
 pub const FRONTIER: &str = "frontier.json";
 pub const REJECTED: &str = "rejected.jsonl";
+
+/// How the outcome starts for an edit that the audit rejected.
+const REJECTED_FREE: &str = "rejected free: ";
 
 /// The index and the number of the installed skill among the candidates.
 pub const INSTALLED: usize = 0;
@@ -31,7 +41,7 @@ const STEEPNESS: f64 = 10.0;
 pub struct Candidate {
     /// Such as `e3-7`. Number 0 is the installed skill.
     pub id: String,
-    pub iterate: Skill,
+    pub skill: Skill,
     pub learn: Skill,
     pub parent: Option<usize>,
     pub scores: Scores,
@@ -44,50 +54,123 @@ pub struct Scores {
     /// What became of it, in a line.
     pub outcome: String,
     pub promoted: bool,
-    /// `None` if the audit rejected it, or the search ended first.
+    /// A published gate's decision. `None` if the audit rejected it, or the search ended first.
     pub validation: Option<Decision>,
+    /// What the screen measured.
+    pub effect: Option<Effect>,
+    /// The round that proposed it, or 0.
+    #[serde(default)]
+    pub round: usize,
+    /// Why its proposer made it.
+    #[serde(default)]
+    pub reason: String,
+    /// The edits that it joins, by their ids.
+    #[serde(default)]
+    pub joins: Vec<String>,
 }
 
 impl Scores {
-    pub fn unscored(outcome: String) -> Self {
+    pub fn unscored(outcome: impl ToString) -> Self {
         Self {
-            outcome,
+            outcome: outcome.to_string(),
             ..Self::default()
         }
     }
 
-    pub fn of(decision: Decision) -> Self {
+    pub fn rejected(rejection: &Rejection) -> Self {
+        Self::unscored(format!("{REJECTED_FREE}{rejection}"))
+    }
+
+    pub fn joining(ids: Vec<String>) -> Self {
+        Self {
+            outcome: format!("joins {}", ids.join(", ")),
+            joins: ids,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is a single edit that passed the audit.
+    pub fn is_edit(&self) -> bool {
+        self.parent.is_some() && self.joins.is_empty() && !self.outcome.starts_with(REJECTED_FREE)
+    }
+
+    /// Whether the audit found it to be an earlier edit again.
+    pub fn is_repeat(&self) -> bool {
+        let why = self.outcome.strip_prefix(REJECTED_FREE);
+        why.is_some_and(|why| why.starts_with(audit::DUPLICATE))
+    }
+
+    pub fn take(&mut self, decision: Decision) {
         let [new, old] = decision.totals();
         let result = if decision.accepted {
             "promoted"
         } else {
             "not shown better"
         };
-        Self {
-            outcome: format!(
-                "{result}: {} of {} against the champion's {} of {}",
-                new.passes, new.tries, old.passes, old.tries
-            ),
-            promoted: decision.accepted,
-            validation: Some(decision),
-            parent: None,
-        }
+        self.outcome = format!(
+            "{result}: {} of {} against the champion's {} of {}",
+            new.passes, new.tries, old.passes, old.tries
+        );
+        self.promoted = decision.accepted;
+        self.validation = Some(decision);
     }
 
     pub fn gain(&self) -> Option<Interval> {
-        self.validation
-            .as_ref()
-            .map(|it| interval::difference(&it.candidate, &it.champion))
+        match (&self.effect, &self.validation) {
+            (Some(effect), _) => Some(effect.passing),
+            (_, Some(it)) => Some(interval::difference(&it.candidate, &it.champion)),
+            _ => None,
+        }
     }
 }
 
 pub struct Archive {
+    experiment: String,
     pub dir: PathBuf,
     pub candidates: Vec<Candidate>,
 }
 
 pub fn folder_of(experiment_dir: &Path, id: &str) -> PathBuf {
     experiment_dir.join("candidates").join(id)
+}
+
+pub fn diff_name(target: &str) -> String {
+    format!("{target}.diff")
+}
+
+/// The lines that a patch adds or removes.
+pub fn changed_lines(patch: &str) -> String {
+    let changed = patch.lines().filter(|line| {
+        line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ")
+    });
+    changed.collect::<Vec<_>>().join("\n")
+}
+
+/// The name of what an evolution edits.
+pub fn target_of(experiment: &Experiment) -> &str {
+    let named = experiment.manifest.plan["particulars"]["target"].as_str();
+    named.unwrap_or(target::DEFAULT)
+}
+
+/// The evolution that made a candidate.
+pub fn experiment_of(state_dir: &Path, id: &str) -> Result<Option<Experiment>> {
+    let mut all = Experiment::all(state_dir)?.into_iter();
+    Ok(all.find(|it| id.starts_with(&format!("{}-", it.id))))
+}
+
+/// A candidate's version of its evolution's target, and the version that the evolution began with.
+pub fn versions(state_dir: &Path, id: &str) -> Result<(Skill, Skill)> {
+    let experiment = experiment_of(state_dir, id)?.with_context(|| no_such_candidate(id))?;
+    let target = target_of(&experiment);
+    let installed = format!("{}-{INSTALLED}", experiment.id);
+    Ok((
+        load(state_dir, id, target)?,
+        load(state_dir, &installed, target)?,
+    ))
+}
+
+fn no_such_candidate(id: &str) -> Problem {
+    Problem::new(format!("there is no candidate {id}")).hint("`ralph skill list` shows them")
 }
 
 /// The ids and scores of an evolution's candidates, in order.
@@ -108,22 +191,98 @@ pub fn stored(experiment_dir: &Path) -> Result<Vec<(String, Scores)>> {
     Ok(found)
 }
 
-/// A candidate's `iterate` or `learn`, by an id such as `e3-7`.
+/// A candidate's version of the target, or its `learn`, by an id such as `e3-7`.
 pub fn load(state_dir: &Path, id: &str, name: &str) -> Result<Skill> {
     // The id becomes part of a path, so it must be plain.
     if text::slug(id) == id
         && let Some((experiment, _)) = id.split_once('-')
     {
-        let experiment_dir = crate::bench::experiment::folder(state_dir).join(experiment);
+        let experiment_dir = experiment::folder(state_dir).join(experiment);
         let folder = folder_of(&experiment_dir, id).join(name);
         if folder.is_dir() {
             return Skill::load(&folder, name);
         }
     }
-    bail!(Problem::new(format!("there is no candidate {id}")).hint("`ralph skill list` shows them"))
+    bail!(no_such_candidate(id))
 }
 
 impl Archive {
+    pub fn new(experiment: &Experiment) -> Self {
+        Self {
+            experiment: experiment.id.clone(),
+            dir: experiment.dir.clone(),
+            candidates: Vec::new(),
+        }
+    }
+
+    /// The id of the next candidate, or of the one `later` places after it.
+    pub fn id_after(&self, later: usize) -> String {
+        format!("{}-{}", self.experiment, self.candidates.len() + later)
+    }
+
+    pub fn index_of(&self, id: &str) -> Result<usize> {
+        let index = self.candidates.iter().position(|it| it.id == id);
+        index.with_context(|| format!("{id} has gone from {}", self.dir.display()))
+    }
+
+    /// Adds those that an earlier process stored whole.
+    pub fn read_stored(&mut self) -> Result<()> {
+        loop {
+            let id = self.id_after(0);
+            let folder = folder_of(&self.dir, &id);
+            let lineage = files::read_text(&folder.join(LINEAGE))?;
+            let Some(parent) = lineage.lines().rev().nth(1) else {
+                return Ok(());
+            };
+            let target = &self.candidates[INSTALLED].skill.name;
+            let scores: Option<Scores> = files::read_json(&folder.join(SCORES))?;
+            let mut scores = scores.unwrap_or_default();
+            scores.parent = Some(parent.to_owned());
+            // The first release made one edit a round, and did not record which.
+            let was_proposed = scores.is_edit() && folder.join(PROPOSAL).join("learn").exists();
+            if was_proposed && scores.round == 0 {
+                scores.round = self.rounds() + 1;
+            }
+            self.candidates.push(Candidate {
+                id,
+                skill: Skill::load(&folder.join(target), target)?,
+                learn: Skill::load(&folder.join("learn"), "learn")?,
+                parent: Some(self.index_of(parent)?),
+                scores,
+            });
+        }
+    }
+
+    pub fn stored_champion(&self) -> Result<usize> {
+        let frontier: Option<serde_json::Value> = files::read_json(&self.dir.join(FRONTIER))?;
+        self.index_of(
+            frontier.unwrap_or_default()["champion"]
+                .as_str()
+                .unwrap_or_default(),
+        )
+    }
+
+    /// The id of each edit that passed the audit, with the versions before and after it.
+    pub fn edits(&self) -> impl Iterator<Item = (&str, &Skill, &Skill)> {
+        let edits = self.candidates.iter().filter(|it| it.scores.is_edit());
+        edits.map(|it| {
+            let parent = &self.candidates[it.parent.unwrap_or(INSTALLED)];
+            (it.id.as_str(), &parent.skill, &it.skill)
+        })
+    }
+
+    /// How many rounds have proposed edits.
+    pub fn rounds(&self) -> usize {
+        let rounds = self.candidates.iter().map(|it| it.scores.round);
+        rounds.max().unwrap_or(0)
+    }
+
+    /// Those of the base agents.
+    pub fn proposer_calls(&self) -> usize {
+        let proposed = self.candidates.iter().filter(|it| it.scores.round > 0);
+        proposed.count()
+    }
+
     pub fn folder(&self, index: usize) -> PathBuf {
         folder_of(&self.dir, &self.candidates[index].id)
     }
@@ -141,36 +300,41 @@ impl Archive {
         ids
     }
 
-    /// Stores a new candidate's skills, and returns its index.
-    pub fn add(&mut self, candidate: Candidate) -> Result<usize> {
+    /// Stores a new candidate, and returns its index.
+    pub fn add(&mut self, mut candidate: Candidate) -> Result<usize> {
         let index = self.candidates.len();
+        candidate.scores.parent = candidate.parent.map(|it| self.candidates[it].id.clone());
         self.candidates.push(candidate);
         let candidate = &self.candidates[index];
         let parent = &self.candidates[candidate.parent.unwrap_or(index)];
         let folder = self.folder(index);
         // The lineage is written last, so with it there the rest is whole.
         if !folder.join(LINEAGE).exists() {
-            candidate.iterate.write(&folder.join("iterate"))?;
+            let target = &candidate.skill.name;
+            candidate.skill.write(&folder.join(target))?;
             candidate.learn.write(&folder.join("learn"))?;
-            let diff = candidate.iterate.diff_from(&parent.iterate)?;
-            files::write(&folder.join(DIFF), diff)?;
+            let diff = candidate.skill.diff_from(&parent.skill)?;
+            files::write(&folder.join(diff_name(target)), diff)?;
+            files::replace_json(&folder.join(SCORES), &candidate.scores)?;
             files::replace(&folder.join(LINEAGE), self.lineage(index).join("\n") + "\n")?;
         }
         Ok(index)
     }
 
-    /// Records what became of a candidate, win or lose.
-    pub fn score(&mut self, index: usize, scores: Scores, champion: usize) -> Result<()> {
-        let parent = self.candidates[index]
-            .parent
-            .map(|parent| self.candidates[parent].id.clone());
-        self.candidates[index].scores = Scores { parent, ..scores };
+    /// Records what has become of a candidate, win or lose.
+    pub fn rescore(&mut self, index: usize, change: impl FnOnce(&mut Scores)) -> Result<()> {
+        change(&mut self.candidates[index].scores);
         files::replace_json(
             &self.folder(index).join(SCORES),
             &self.candidates[index].scores,
-        )?;
+        )
+    }
+
+    /// Lists the edits that have won, and those that have not.
+    pub fn write_summary(&self, champion: usize) -> Result<()> {
         let (promoted, others): (Vec<_>, Vec<_>) = self.candidates[1..]
             .iter()
+            .filter(|candidate| candidate.scores.joins.is_empty())
             .partition(|candidate| candidate.scores.promoted);
         let promoted: Vec<_> = promoted.iter().map(|candidate| &candidate.id).collect();
         files::replace_json(
@@ -178,10 +342,8 @@ impl Archive {
             &json!({"champion": self.candidates[champion].id, "promoted": promoted}),
         )?;
         let rejected = others.iter().map(|it| {
-            format!(
-                "{}\n",
-                json!({"id": it.id, "parent": it.scores.parent, "why": it.scores.outcome})
-            )
+            let row = json!({"id": it.id, "parent": it.scores.parent, "why": it.scores.outcome});
+            format!("{row}\n")
         });
         files::replace(&self.dir.join(REJECTED), rejected.collect::<String>())
     }

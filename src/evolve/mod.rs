@@ -1,21 +1,29 @@
-//! Meta Context Engineering: a meta agent evolves `learn`, a base agent follows that to edit
-//! `iterate`, and a gate keeps the better of champion and candidate.
+//! Meta Context Engineering: a meta agent evolves `learn`, base agents follow that to edit the
+//! target, the screen measures each edit, and the winners together meet a sealed test.
 
 pub mod adoption;
 pub mod archive;
+mod one_by_one;
 mod propose;
+mod pruning;
 mod rollout_source;
+mod screening;
 mod search;
+pub mod target;
+mod weave;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::bench;
 use crate::bench::experiment::Experiment;
-use crate::bench::gate::{Decision, Objective, Rule};
+use crate::bench::gate::{Decision, Objective, Rule, screen};
 use crate::model::{Problem, SearchResult, files};
-use crate::skill::Skill;
+use crate::skill::{self, Skill};
+use propose::Proposal;
 pub use search::run;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -23,7 +31,7 @@ pub use search::run;
 pub enum Parent {
     /// Always edit the best so far
     Champion,
-    /// Draw from all that have been scored, favouring good ones with few children
+    /// Draw from all that have been scored, favouring good ones
     Archive,
 }
 
@@ -35,8 +43,21 @@ pub struct Plan {
     pub seed: u64,
     pub freeze_learn: bool,
     pub parent: Parent,
+    /// The target and `learn`.
     #[serde(serialize_with = "by_fingerprint")]
-    pub installed: Vec<Skill>,
+    pub installed: [Skill; 2],
+    /// The name of the target, unless it is `iterate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// What workers follow, unless that is the target.
+    #[serde(
+        serialize_with = "one_by_fingerprint",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub iterate: Option<Skill>,
+    /// Whether to try the removal of each rule before any edit is proposed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub prune: bool,
     /// Candidates to try before any is proposed.
     #[serde(serialize_with = "by_fingerprint")]
     pub seeds: Vec<Skill>,
@@ -47,6 +68,46 @@ pub struct Plan {
     /// In dollars, where that is known.
     #[serde(skip)]
     pub rollout_price: Option<f64>,
+}
+
+impl Plan {
+    pub fn target(&self) -> &Skill {
+        &self.installed[0]
+    }
+
+    pub fn learn(&self) -> &Skill {
+        &self.installed[1]
+    }
+
+    /// The edits that need no proposer.
+    fn given_edits(&self) -> Vec<Proposal> {
+        let seed = |skill: &Skill| Proposal {
+            edit: Ok(skill.clone()),
+            reason: String::new(),
+        };
+        let mut edits: Vec<_> = self.seeds.iter().map(seed).collect();
+        if self.prune {
+            edits.extend(pruning::removals(self.target()));
+        }
+        edits
+    }
+
+    /// At most.
+    pub fn proposer_calls(&self) -> usize {
+        let base_calls = match self.rule {
+            Rule::ScreenConfirm => screen::MOST_IN_ROUND,
+            _ => 1,
+        };
+        self.rounds
+            .saturating_mul(base_calls + usize::from(!self.freeze_learn))
+    }
+}
+
+fn one_by_fingerprint<S: serde::Serializer>(
+    skill: &Option<Skill>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    by_fingerprint(skill.as_slice(), serializer)
 }
 
 fn by_fingerprint<S: serde::Serializer>(
@@ -66,6 +127,9 @@ pub struct Conclusion {
     /// validation.
     #[serde(rename = "evidence")]
     pub decision: Option<Decision>,
+    /// The confirmation again, for each kind of story, if some are synthetic.
+    #[serde(default)]
+    pub kinds: BTreeMap<bench::Kind, Decision>,
     pub rollouts: usize,
     /// The fingerprints of the stories that it was trained on, and selected on.
     pub learned_from: [Vec<String>; 2],
@@ -81,31 +145,33 @@ impl Conclusion {
     }
 }
 
-/// The installed `iterate` and `learn`.
-pub fn installed(root: &Path) -> Result<Vec<Skill>> {
-    let load = |name| {
-        let skill = Skill::installed(root, name)?;
-        if let Err(error) = skill.validate() {
-            bail!(
-                Problem::new(format!("the {name} skill: {error}"))
-                    .hint("`ralph init --skill` in a new folder shows a valid one")
-            );
-        }
-        Ok(skill)
-    };
-    ["iterate", "learn"].into_iter().map(load).collect()
+/// The installed `iterate` or `learn`, which must be valid to be edited.
+pub fn installed(root: &Path, name: &str) -> Result<Skill> {
+    let skill = Skill::installed(root, name)?;
+    if let Err(error) = skill.validate() {
+        bail!(
+            Problem::new(format!("the {name} skill: {error}"))
+                .hint("`ralph init --skill` in a new folder shows a valid one")
+        );
+    }
+    Ok(skill)
 }
 
-/// The skills in the subfolders of `folder`, or the folder itself.
-pub fn seeds_in(folder: &Path) -> Result<Vec<Skill>> {
-    let mains = files::below(folder).filter(|file| file.ends_with(crate::skill::MAIN_FILE));
+/// The versions of `target` in the subfolders of `folder`, or in the folder itself.
+pub fn seeds_in(folder: &Path, target: &str) -> Result<Vec<Skill>> {
+    let main_file = skill::main_file_of(target);
+    let mains = files::below(folder).filter(|file| file.ends_with(main_file));
     let seeds: Vec<_> = mains
-        .map(|main| Skill::load(&main.with_file_name(""), "iterate"))
+        .map(|main| Skill::load(&main.with_file_name(""), target))
         .collect::<Result<_>>()?;
     ensure!(
         !seeds.is_empty(),
-        Problem::new(format!("there is no SKILL.md in {}", folder.display()))
-            .hint("put each candidate in a folder of its own there")
+        Problem::new(format!(
+            "there is no {} in {}",
+            main_file.display(),
+            folder.display()
+        ))
+        .hint("put each candidate in a folder of its own there")
     );
     Ok(seeds)
 }

@@ -1,8 +1,4 @@
-//! Gives a gate real rollouts, and keeps back what confirming will need.
-//!
-//! A rollout's folder is named for its place in the search, and the search is a function of the
-//! seed and the results. So resuming is running it again from the start, with the finished rollouts
-//! read back.
+//! Gives a search real rollouts, and fits it to its budget.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -10,20 +6,29 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::archive::{Archive, INSTALLED};
+use super::{Plan, target};
 use crate::bench::compare::trial;
 use crate::bench::experiment::Experiment;
-use crate::bench::gate::{Arm, RolloutSource, Trial};
-use crate::bench::{Order, RolloutRunner};
-use crate::config::AgentChoice;
+use crate::bench::gate::{self, Arm, Count, RolloutSource, Room, Rule, Trial};
+use crate::bench::{self, Order, RolloutRunner};
+use crate::config::{AgentChoice, Executor};
 use crate::model::{Rollout, Split, text};
+use crate::skill::Skill;
 
-/// The sealed stories are not the ones whose cost was measured, so the reserve has a margin.
+/// Later rollouts are not the ones whose cost was measured, so a budget needs a margin.
 pub const MARGIN: f64 = 1.2;
 
-/// Why the search can have no more rollouts. It travels as an error through the gate.
+/// How many training stories are run for the first round, and for each later one.
+const FIRST_TRAINING: usize = 10;
+pub const LATER_TRAINING: usize = 4;
+
+/// The screen learns between batches, so it has at least this many, however many jobs there are.
+const FEWEST_BATCHES: usize = 10;
+const SMALLEST_BATCH: usize = 8;
+
+/// Why the search can have no more rollouts. It travels as an error through a published gate.
 #[derive(Debug, PartialEq)]
 pub enum SearchOver {
-    /// An earlier process got that far, and the sealed stories must not steer a search.
     ConfirmationBegun,
     OutOfRollouts,
     OutOfBudget,
@@ -33,24 +38,32 @@ impl std::fmt::Display for SearchOver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::ConfirmationBegun => "the confirmation had begun",
-            Self::OutOfRollouts => "the rest of --max-rollouts is kept for confirming",
-            Self::OutOfBudget => "the rest of the budget is kept for confirming",
+            Self::OutOfRollouts => "the search has had its share of --max-rollouts",
+            Self::OutOfBudget => "the search has had its share of the budget",
         })
     }
 }
 
+/// The latest rollout on one training story.
+pub struct TrainingTrace {
+    pub story: usize,
+    pub dir: PathBuf,
+    pub rollout: Rollout,
+    /// Whether it ran the version that is about to be edited.
+    pub is_current: bool,
+}
+
 pub struct SearchRollouts<'a> {
-    pub runner: &'a RolloutRunner,
+    runner: &'a RolloutRunner,
+    plan: &'a Plan,
     pub experiment: &'a mut Experiment,
     pub archive: Archive,
     /// The champion's and the candidate's places in the archive.
     pub arms: [usize; 2],
-    pub max_rollouts: usize,
-    /// Rollouts kept back for confirming.
-    pub reserve: usize,
-    /// Those that this search has asked for, whether read back or run.
+    /// The rollouts that the search has had, in this process and earlier ones. The confirmation's
+    /// are not among them.
     pub used: usize,
-    /// How many rollouts each candidate has had on each story of each split.
+    /// How many rollouts a gate has asked of each candidate, on each story of each split.
     asked: HashMap<(usize, Split, usize), usize>,
 }
 
@@ -59,84 +72,199 @@ impl<'a> SearchRollouts<'a> {
         runner: &'a RolloutRunner,
         experiment: &'a mut Experiment,
         archive: Archive,
-        max_rollouts: usize,
-    ) -> Self {
-        Self {
+        plan: &'a Plan,
+    ) -> Result<Self> {
+        let finished = experiment.rollouts()?;
+        let of_search = finished.iter().filter(|(_, it)| it.split != Split::Sealed);
+        Ok(Self {
             runner,
+            plan,
             experiment,
             archive,
             arms: [INSTALLED; 2],
-            max_rollouts,
-            reserve: 0,
-            used: 0,
+            used: of_search.count(),
             asked: HashMap::new(),
+        })
+    }
+
+    /// How many rollouts the budgets pay for in all, at the cost and pace so far.
+    pub fn allowance(&self) -> usize {
+        let context = &self.runner.context;
+        let more = if self.used > 0 {
+            // A proposer's call is taken to cost as much as a rollout.
+            let calls = self.used + self.archive.proposer_calls();
+            (context.meter.room_to_grow() - 1.0) * calls as f64
+        } else if let (Some(cap), Some(price)) =
+            (context.settings.max_cost, self.plan.rollout_price)
+        {
+            cap / price
+        } else {
+            f64::INFINITY
+        };
+        let affordable = self.used.saturating_add((more / MARGIN) as usize);
+        affordable.min(self.plan.max_rollouts)
+    }
+
+    /// How many more the search may have beside those for confirming, and what sets that limit.
+    pub fn left(&self) -> (usize, SearchOver) {
+        let allowance = self.allowance();
+        let reserve = match self.plan.rule {
+            Rule::ScreenConfirm => {
+                gate::reserve(self.plan.objective, allowance, self.size(Split::Sealed))
+            }
+            _ => 0,
+        };
+        let limit = if allowance == self.plan.max_rollouts {
+            SearchOver::OutOfRollouts
+        } else {
+            SearchOver::OutOfBudget
+        };
+        (allowance.saturating_sub(reserve + self.used), limit)
+    }
+
+    pub fn afford(&self, more: usize) -> Result<()> {
+        let (left, limit) = self.left();
+        ensure!(more <= left, limit);
+        Ok(())
+    }
+
+    fn jobs(&self) -> usize {
+        let settings = &self.runner.context.settings;
+        match (settings.executor, settings.jobs) {
+            // One job is the default for this machine, and no reason to leave a cluster idle.
+            (Executor::Slurm, 1) => usize::MAX,
+            (_, jobs) => jobs,
+        }
+    }
+
+    /// Enough to keep every job busy for a whole number of turns.
+    pub fn batch_size(&self) -> usize {
+        let jobs = self.jobs().min(self.allowance() / FEWEST_BATCHES).max(1);
+        SMALLEST_BATCH.next_multiple_of(jobs)
+    }
+
+    pub fn room_to_confirm(&self) -> Room {
+        Room {
+            rollouts: self.plan.max_rollouts.saturating_sub(self.used),
+            at_once: self.jobs(),
         }
     }
 
     /// Where a candidate's `nth` rollout on a story is kept.
-    pub fn folder(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
-        let name = format!(
-            "{story}-{}.{nth}",
-            text::slug(&self.runner.bench.split(split)[story].story.id)
-        );
-        self.archive
-            .folder(candidate)
-            .join("traces")
+    fn folder(&self, candidate: usize, split: Split, story: usize, nth: usize) -> PathBuf {
+        let id = text::slug(&self.runner.bench.split(split)[story].story.id);
+        let traces = self.archive.folder(candidate).join("traces");
+        traces
             .join(split.to_string())
-            .join(name)
+            .join(format!("{story}-{id}.{nth}"))
     }
 
-    pub fn has_run(&self, candidate: usize, split: Split, story: usize) -> bool {
-        self.asked.contains_key(&(candidate, split, story))
-    }
+    /// Runs `candidate` on a few training stories that it has not had, and returns how it has done
+    /// on all that it has had. Those that no version has had come first, and then the failures.
+    pub fn train(&mut self, candidate: usize) -> Result<Count> {
+        let latest = self.latest_training(candidate)?;
+        let trace_of = |story: usize| latest.iter().find(|trace| trace.story == story);
+        let mut stories: Vec<_> = (0..self.size(Split::Train))
+            .filter(|story| !trace_of(*story).is_some_and(|trace| trace.is_current))
+            .collect();
+        stories.sort_by_key(|story| trace_of(*story).map(|trace| trace.rollout.passed()));
+        stories.truncate(LATER_TRAINING.max(FIRST_TRAINING.saturating_sub(self.used)));
+        let turns: Vec<_> = stories.iter().map(|story| (candidate, *story, 0)).collect();
+        self.run_turns(Split::Train, &turns)?;
 
-    /// An error unless `more` rollouts, at the cost and pace so far, leave the reserve whole.
-    pub fn afford(&self, more: usize) -> Result<()> {
-        ensure!(
-            self.experiment.manifest.sealed.is_none(),
-            SearchOver::ConfirmationBegun
-        );
-        let ahead = more + self.reserve;
-        ensure!(
-            self.used + ahead <= self.max_rollouts,
-            SearchOver::OutOfRollouts
-        );
-        if self.used > 0 {
-            let meter = &self.runner.context.meter;
-            let growth = 1.0 + MARGIN * ahead as f64 / self.used as f64;
-            ensure!(!meter.would_run_out(growth), SearchOver::OutOfBudget);
-        }
-        Ok(())
-    }
-
-    /// Runs the next rollout of each candidate on each story.
-    pub fn run_batch(&mut self, split: Split, batch: &[(usize, usize)]) -> Result<Vec<Rollout>> {
-        let mut turns = Vec::new();
-        for &(candidate, story) in batch {
-            let earlier = self.asked.entry((candidate, split, story)).or_default();
-            turns.push((candidate, story, *earlier));
-            *earlier += 1;
-        }
-        let tasks = self.runner.bench.split(split);
-        let order = |&(index, story, nth): &(usize, usize, usize)| {
-            let candidate = &self.archive.candidates[index];
-            Order {
-                advice: None,
-                arm: &candidate.id,
-                skill: &candidate.iterate,
-                worker: AgentChoice::default(),
-                task: tasks[story],
-                dir: self.folder(index, split, story, nth),
+        let mut count = Count::default();
+        for trace in self.latest_training(candidate)? {
+            if trace.is_current {
+                count.record(trial(&trace.rollout));
             }
-        };
-        let orders: Vec<_> = turns.iter().map(order).collect();
-        if split != Split::Sealed && orders.iter().any(|order| !order.is_finished()) {
-            self.afford(orders.len())?;
         }
+        Ok(count)
+    }
+
+    /// For each training story that has been run, its rollout by `candidate` or else its newest.
+    pub fn latest_training(&self, candidate: usize) -> Result<Vec<TrainingTrace>> {
+        let mut traces = Vec::new();
+        for story in 0..self.size(Split::Train) {
+            let newest_first = (0..self.archive.candidates.len()).rev();
+            let mut versions = [candidate].into_iter().chain(newest_first);
+            let folder = |version| self.folder(version, Split::Train, story, 0);
+            if let Some(version) = versions.find(|it| bench::has_result(&folder(*it))) {
+                traces.push(TrainingTrace {
+                    story,
+                    rollout: bench::result_in(&folder(version))?,
+                    dir: folder(version),
+                    is_current: version == candidate,
+                });
+            }
+        }
+        Ok(traces)
+    }
+
+    /// One rollout for each arm's name, version and validation story. They are numbered in
+    /// `screen/`, so a Slurm job that an earlier process left is taken over.
+    pub fn run_mixes(&mut self, mixes: &[(String, Skill, usize)]) -> Result<Vec<Rollout>> {
+        let tasks = self.runner.bench.split(Split::Validation);
+        let screen = self.experiment.dir.join("screen");
+        let free_folders = (1..)
+            .map(|number: usize| screen.join(number.to_string()))
+            .filter(|dir| !bench::has_result(dir));
+        let orders: Vec<_> = mixes
+            .iter()
+            .zip(free_folders)
+            .map(|((arm, version, story), dir)| order(self.plan, arm, version, tasks[*story], dir))
+            .collect();
         let rollouts = self.runner.run(&orders)?;
         self.used += rollouts.len();
         self.experiment.save(self.runner)?;
         Ok(rollouts)
+    }
+
+    /// Each turn is a candidate, a story and how many rollouts came before. One that an earlier
+    /// process finished is read back.
+    fn run_turns(&mut self, split: Split, turns: &[(usize, usize, usize)]) -> Result<Vec<Rollout>> {
+        let tasks = self.runner.bench.split(split);
+        let orders: Vec<_> = turns
+            .iter()
+            .map(|&(index, story, nth)| {
+                let candidate = &self.archive.candidates[index];
+                let dir = self.folder(index, split, story, nth);
+                order(
+                    self.plan,
+                    &candidate.id,
+                    &candidate.skill,
+                    tasks[story],
+                    dir,
+                )
+            })
+            .collect();
+        let new = orders.iter().filter(|order| !order.is_finished()).count();
+        if new > 0 && self.plan.rule != Rule::ScreenConfirm {
+            self.afford(new)?;
+        }
+        let rollouts = self.runner.run(&orders)?;
+        if split != Split::Sealed {
+            self.used += new;
+        }
+        self.experiment.save(self.runner)?;
+        Ok(rollouts)
+    }
+}
+
+/// A rollout with `version` in the place of the target.
+fn order<'a>(
+    plan: &'a Plan,
+    arm: &'a str,
+    version: &'a Skill,
+    task: &'a bench::Task,
+    dir: PathBuf,
+) -> Order<'a> {
+    Order {
+        arm,
+        skill: plan.iterate.as_ref().unwrap_or(version),
+        on_trial: (version.name != target::DEFAULT).then_some(version),
+        worker: AgentChoice::default(),
+        task,
+        dir,
     }
 }
 
@@ -146,10 +274,13 @@ impl RolloutSource for SearchRollouts<'_> {
     }
 
     fn run(&mut self, split: Split, batch: &[(Arm, usize)]) -> Result<Vec<Trial>> {
-        let batch: Vec<_> = batch
-            .iter()
-            .map(|(arm, story)| (self.arms[*arm as usize], *story))
-            .collect();
-        Ok(self.run_batch(split, &batch)?.iter().map(trial).collect())
+        let mut turns = Vec::new();
+        for &(arm, story) in batch {
+            let candidate = self.arms[arm as usize];
+            let earlier = self.asked.entry((candidate, split, story)).or_default();
+            turns.push((candidate, story, *earlier));
+            *earlier += 1;
+        }
+        Ok(self.run_turns(split, &turns)?.iter().map(trial).collect())
     }
 }

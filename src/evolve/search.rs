@@ -1,73 +1,91 @@
-//! One evolution: the pilot, the rounds, and the confirmation.
+//! One evolution, whichever rule selects: what is checked first, how an edit is made and let in,
+//! and the confirmation.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::archive::{self, Archive, Candidate, INSTALLED, Scores};
-use super::propose::{Edit, Proposers};
+use super::archive::{Archive, Candidate, INSTALLED, Scores};
+use super::one_by_one::OneByOne;
+use super::propose::{Proposal, Proposers};
 use super::rollout_source::{MARGIN, SearchOver, SearchRollouts};
-use super::{Conclusion, Parent, Plan};
-use crate::bench::RolloutRunner;
+use super::screening::Screening;
+use super::{Conclusion, Plan};
 use crate::bench::experiment::Experiment;
-use crate::bench::gate::{self, Count, Gate, Objective, RolloutSource, TrainingBatches};
+use crate::bench::gate::{self, Count, Decision, Objective, RolloutSource, Rule};
+use crate::bench::{Kind, RolloutRunner};
 use crate::library::audit::{self, Giveaways, Rejection};
-use crate::model::{Event, Problem, Role, Rollout, SearchResult, Split, Stop};
+use crate::model::{Event, Problem, Role, SearchResult, Split, Stop};
 use crate::skill::{CONTEXT_SCRIPT, Skill};
 
-/// This many rounds in a row with nothing worth a rollout end the search. If they are the first
+/// This many rounds in a row with nothing worth a rollout end the proposing. If they are the first
 /// rounds, the pilot has failed.
 const BARREN_ROUNDS: usize = 3;
-/// The least that a search needs: two passes over validation for the pilot, and one for a
-/// candidate.
+/// With fewer rollouts, not even a very large effect can be found and then confirmed.
+const LEAST_ROLLOUTS: usize = 110;
+/// A published rule needs a pass over validation for the pilot, and more for a candidate.
 const LEAST_VALIDATION_PASSES: usize = 3;
 /// A pilot that passes this many percent of its rollouts leaves little room to improve.
 const NEARLY_ALL_PERCENT: u32 = 90;
 
-struct Evolution<'a> {
-    plan: &'a Plan,
-    runner: &'a RolloutRunner,
-    rollouts: SearchRollouts<'a>,
-    gate: Box<dyn Gate>,
-    giveaways: Giveaways,
-    training: TrainingBatches,
-    random: fastrand::Rng,
+pub(super) struct Evolution<'a> {
+    pub plan: &'a Plan,
+    pub runner: &'a RolloutRunner,
+    pub rollouts: SearchRollouts<'a>,
     /// The best candidate so far, by its index in the archive.
-    champion: usize,
+    pub champion: usize,
+    giveaways: Giveaways,
     learn: Skill,
 }
 
 /// How a search ended.
-struct Ending {
-    /// What to say if no candidate was promoted.
+pub(super) struct Ending {
+    /// What to say if there is no winner.
     verdict: SearchResult,
     why: String,
 }
 
 impl Ending {
-    fn new(verdict: SearchResult, why: impl ToString) -> Self {
+    pub fn new(verdict: SearchResult, why: impl ToString) -> Self {
         Self {
             verdict,
             why: why.to_string(),
         }
     }
+
+    pub fn rounds_over() -> Self {
+        Self::new(SearchResult::NotShownBetter, "the rounds are over")
+    }
+}
+
+/// Counts the rounds in a row that gave no edit worth a rollout.
+#[derive(Default)]
+pub(super) struct Barren(usize);
+
+impl Barren {
+    /// Gives an ending once there have been too many.
+    pub fn after(&mut self, round: usize, valid_edits: usize) -> Option<Ending> {
+        self.0 = if valid_edits > 0 { 0 } else { self.0 + 1 };
+        let verdict = if round == self.0 {
+            SearchResult::PilotFailed
+        } else {
+            SearchResult::NotShownBetter
+        };
+        let why = format!("the proposers made no valid new edit in {BARREN_ROUNDS} rounds");
+        (self.0 == BARREN_ROUNDS).then(|| Ending::new(verdict, why))
+    }
 }
 
 /// An error leaves the evolution ready to be resumed.
 pub fn run(runner: &RolloutRunner, experiment: &mut Experiment, plan: &Plan) -> Result<Conclusion> {
-    let [iterate, learn] = &plan.installed[..] else {
-        unreachable!("`installed` gives two")
-    };
-    let mut archive = Archive {
-        dir: experiment.dir.clone(),
-        candidates: Vec::new(),
-    };
+    let mut archive = Archive::new(experiment);
     archive.add(Candidate {
-        id: format!("{}-{INSTALLED}", experiment.id),
-        iterate: iterate.clone(),
-        learn: learn.clone(),
+        id: archive.id_after(0),
+        skill: plan.target().clone(),
+        learn: plan.learn().clone(),
         parent: None,
-        scores: Scores::default(),
+        scores: Scores::unscored("installed"),
     })?;
     let tasks = &runner.bench.tasks;
     let giveaways = Giveaways {
@@ -77,52 +95,27 @@ pub fn run(runner: &RolloutRunner, experiment: &mut Experiment, plan: &Plan) -> 
     let mut evolution = Evolution {
         plan,
         runner,
-        rollouts: SearchRollouts::new(runner, experiment, archive, plan.max_rollouts),
-        gate: gate::for_search(plan.rule, plan.objective, plan.seed),
+        rollouts: SearchRollouts::new(runner, experiment, archive, plan)?,
         giveaways,
-        training: TrainingBatches::default(),
-        random: fastrand::Rng::with_seed(plan.seed),
         champion: INSTALLED,
-        learn: learn.clone(),
+        learn: plan.learn().clone(),
     };
-    evolution.run()
+    evolution.prepare()?;
+    let ending = evolution.search()?;
+    evolution.conclude(&ending)
 }
 
 impl Evolution<'_> {
-    fn run(&mut self) -> Result<Conclusion> {
-        let confirmation =
-            gate::for_confirming(self.plan.rule, self.plan.objective, self.plan.seed);
+    /// Refuses what cannot work, before anything is spent.
+    fn prepare(&self) -> Result<()> {
+        let RolloutRunner { context, bench, .. } = self.runner;
         let mut needed = vec![Split::Validation];
         if self.plan.rounds > 0 {
             needed.push(Split::Train);
         }
-        if let Some(gate) = &confirmation {
+        if self.plan.rule == Rule::ScreenConfirm {
             needed.push(Split::Sealed);
-            self.rollouts.reserve = gate.most_rollouts(&self.rollouts);
         }
-        self.prepare(&needed)?;
-
-        let ending = self.search_within_budget()?;
-        if self.champion == INSTALLED {
-            let why = format!("no candidate was promoted; {}", ending.why);
-            return Ok(self.conclusion(ending.verdict, why, None));
-        }
-        match confirmation {
-            Some(gate) => self.confirm(gate, &ending.why),
-            None => {
-                let why = format!(
-                    "the {} rule chose it, and nothing has confirmed it",
-                    self.plan.rule
-                );
-                let decision = self.candidate(self.champion).scores.validation.clone();
-                Ok(self.conclusion(SearchResult::Selected, why, decision))
-            }
-        }
-    }
-
-    /// Refuses what cannot work, before anything is spent.
-    fn prepare(&self, needed: &[Split]) -> Result<()> {
-        let RolloutRunner { context, bench, .. } = self.runner;
         ensure!(
             needed.iter().all(|split| self.rollouts.size(*split) > 0),
             Problem::new(format!(
@@ -150,78 +143,100 @@ impl Evolution<'_> {
         Ok(())
     }
 
-    fn search_within_budget(&mut self) -> Result<Ending> {
-        let over: SearchOver = match self.search() {
-            Ok(ending) => return Ok(ending),
-            Err(error) => error.downcast()?,
-        };
-        // Nothing was tried, so nothing is concluded, and a larger budget goes on from here.
-        if over == SearchOver::OutOfBudget && self.rollouts.archive.candidates.len() == 1 {
-            let why = "the budget is too small to try a candidate and then confirm it";
-            bail!(Stop::Budget(why.to_owned()));
-        }
-        Ok(Ending::new(SearchResult::NotShownBetter, over))
-    }
-
     fn search(&mut self) -> Result<Ending> {
-        if let Some(ending) = self.pilot()? {
-            return Ok(ending);
+        if self.rollouts.experiment.manifest.sealed.is_some() {
+            // The sealed stories must not steer a search, so the champion stays as it was.
+            self.read_archive()?;
+            self.champion = self.rollouts.archive.stored_champion()?;
+            return Ok(SearchOver::ConfirmationBegun.into());
         }
-        for seed in &self.plan.seeds {
-            self.try_out(INSTALLED, Ok(seed.clone()))?;
-        }
-        let mut barren = 0;
-        for round in 1..=self.plan.rounds {
-            self.announce(format!("round {round} of {}", self.plan.rounds))?;
-            let parent = match self.plan.parent {
-                Parent::Archive => self.rollouts.archive.draw(&mut self.random),
-                Parent::Champion => self.champion,
-            };
-            let edit = self.propose(parent)?;
-            let was_scored = self.try_out(parent, edit)?;
-            barren = if was_scored { 0 } else { barren + 1 };
-            if barren == BARREN_ROUNDS {
-                let verdict = if round == BARREN_ROUNDS {
-                    SearchResult::PilotFailed
-                } else {
-                    SearchResult::NotShownBetter
-                };
-                let why = format!("the proposers made no valid new edit in {BARREN_ROUNDS} rounds");
-                return Ok(Ending::new(verdict, why));
-            }
-        }
-        Ok(Ending::new(
-            SearchResult::NotShownBetter,
-            "the rounds are over",
-        ))
-    }
-
-    /// Measures the installed skill. Gives an ending if that shows that a search would be wasted.
-    fn pilot(&mut self) -> Result<Option<Ending>> {
-        let reserve = self.rollouts.reserve;
-        let least = LEAST_VALIDATION_PASSES * self.rollouts.size(Split::Validation) + reserve;
+        let least = self.least_rollouts();
         if self.plan.max_rollouts < least {
-            let why = format!(
-                "confirming takes {reserve} rollouts, so --max-rollouts must be at least \
-                 {least} for any search"
-            );
-            return Ok(Some(Ending::new(SearchResult::NotShownBetter, why)));
+            let why = format!("--max-rollouts must be at least {least} for any search");
+            return Ok(Ending::new(SearchResult::NotShownBetter, why));
         }
         self.ensure_affordable(least)?;
-        self.announce("pilot: measuring the installed skill".to_owned())?;
-        let Count { passes, tries, .. } = self.gate.start(&mut self.rollouts)?;
-        // Not every gate measures the champion in advance.
+        match gate::published(self.plan.rule) {
+            None => Screening::open(self)?.run(),
+            Some(gate) => OneByOne {
+                evolution: self,
+                gate,
+            }
+            .run(),
+        }
+    }
+
+    fn least_rollouts(&self) -> usize {
+        match self.plan.rule {
+            Rule::ScreenConfirm => LEAST_ROLLOUTS,
+            _ => LEAST_VALIDATION_PASSES * self.rollouts.size(Split::Validation),
+        }
+    }
+
+    /// Refuses a budget that could not pay for `least` rollouts, before any of it is spent.
+    fn ensure_affordable(&self, least: usize) -> Result<()> {
+        let cap = self.runner.context.settings.max_cost;
+        let (Some(price), Some(cap)) = (self.plan.rollout_price, cap) else {
+            return Ok(());
+        };
+        let needed = (least as f64 * price * MARGIN).ceil();
+        ensure!(
+            cap >= needed || self.rollouts.used > 0,
+            Problem::new(format!(
+                "${cap} cannot pay for one round of edits and a confirmation, so nothing was spent"
+            ))
+            .hint(format!(
+                "give a --max-cost of at least {needed}, or use a cheaper model"
+            ))
+        );
+        Ok(())
+    }
+
+    /// The same, once the pilot has shown what a rollout takes. Nothing is concluded, so that a
+    /// larger budget goes on from here.
+    pub fn ensure_budget_remains(&self) -> Result<()> {
+        let allowance = self.rollouts.allowance();
+        let least = self.least_rollouts();
+        if allowance < least && self.rollouts.archive.candidates.len() == 1 {
+            bail!(Stop::Budget(format!(
+                "at the pilot's pace the budget pays for {allowance} rollouts, and a search needs \
+                 {least}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Takes up the candidates that an earlier process stored.
+    pub fn read_archive(&mut self) -> Result<()> {
+        self.rollouts.archive.read_stored()?;
+        let candidates = &self.rollouts.archive.candidates;
+        self.learn = candidates[candidates.len() - 1].learn.clone();
+        Ok(())
+    }
+
+    pub fn announce_pilot(&self) -> Result<()> {
+        let name = &self.plan.target().name;
+        self.announce(format!("pilot: measuring `{name}` as it is installed"))
+    }
+
+    /// Gives an ending if what the pilot has `seen` shows that a search would be wasted.
+    pub fn judge_pilot(&mut self, seen: Count) -> Result<Option<Ending>> {
+        let Count { passes, tries, .. } = seen;
+        // Not every rule measures the champion in advance.
         if tries == 0 {
-            self.record(INSTALLED, Scores::unscored("installed".to_owned()))?;
             return Ok(None);
         }
-        let outcome = format!("installed; passed {passes} of {tries} on validation");
-        self.record(INSTALLED, Scores::unscored(outcome))?;
+        let archive = &mut self.rollouts.archive;
+        archive.rescore(INSTALLED, |scores| {
+            scores.outcome = format!("installed; passed {passes} of {tries}");
+        })?;
+        archive.write_summary(INSTALLED)?;
+        self.tell_of(INSTALLED)?;
 
         if passes == 0 {
-            let traces = self.rollouts.archive.folder(INSTALLED);
+            let traces = self.rollouts.experiment.dir.display();
             let why = Problem::new("the worker passed nothing")
-                .hint(format!("read a trace under {}", traces.display()));
+                .hint(format!("read a trace under {traces}"));
             return Ok(Some(Ending::new(SearchResult::PilotFailed, why)));
         }
         if self.plan.objective == Objective::Pass {
@@ -232,10 +247,8 @@ impl Evolution<'_> {
                 .hint("try `--objective cost`, or a weaker model")
             };
             if passes == tries {
-                return Ok(Some(Ending::new(
-                    SearchResult::NotShownBetter,
-                    too_easy("is"),
-                )));
+                let ending = Ending::new(SearchResult::NotShownBetter, too_easy("is"));
+                return Ok(Some(ending));
             }
             if 100 * passes >= NEARLY_ALL_PERCENT * tries {
                 let reporter = &self.runner.context.reporter;
@@ -245,22 +258,30 @@ impl Evolution<'_> {
         Ok(None)
     }
 
-    fn propose(&mut self, parent: usize) -> Result<Edit> {
-        if !self.proposers().has_edit(Role::Learn) {
-            // A proposal is worth paying for only if it can then be given a fair try.
-            let fair_try = TrainingBatches::SIZE + self.rollouts.size(Split::Validation);
-            self.rollouts.afford(fair_try)?;
+    fn proposers(&self) -> Proposers<'_> {
+        Proposers {
+            runner: self.runner,
+            archive: &self.rollouts.archive,
+            objective: self.plan.objective,
         }
+    }
+
+    pub fn is_next_edit_kept(&self) -> bool {
+        self.proposers().is_next_edit_kept()
+    }
+
+    /// One round: a new `learn`, and then `count` edits of `parent`.
+    pub fn propose(&mut self, round: usize, parent: usize, count: usize) -> Result<Vec<Proposal>> {
+        self.announce(format!("round {round} of at most {}", self.plan.rounds))?;
         if !self.plan.freeze_learn {
             self.evolve_learn()?;
         }
-        let training = self.train(parent)?;
-        self.proposers()
-            .base(&self.learn, &self.candidate(parent).iterate, &training)
+        let training = self.rollouts.latest_training(parent)?;
+        self.proposers().base(&self.learn, parent, &training, count)
     }
 
     fn evolve_learn(&mut self) -> Result<()> {
-        let rejection = match self.proposers().meta(&self.learn)? {
+        let rejection = match self.proposers().meta(&self.learn)?.edit {
             Ok(edited) => match audit::fitness(&edited, &self.learn, &self.giveaways) {
                 Ok(()) => {
                     self.learn = edited;
@@ -274,169 +295,163 @@ impl Evolution<'_> {
         reporter.notice(format!("the meta agent's edit is dropped: {rejection}"))
     }
 
-    /// The parent's rollouts on the next batch of training stories, each with its folder.
-    fn train(&mut self, parent: usize) -> Result<Vec<(PathBuf, Rollout)>> {
-        let stories = self.training.next_batch(self.rollouts.size(Split::Train));
-        let unseen: Vec<_> = stories
-            .iter()
-            .filter(|story| !self.rollouts.has_run(parent, Split::Train, **story))
-            .map(|story| (parent, *story))
-            .collect();
-        self.rollouts.run_batch(Split::Train, &unseen)?;
-        let mut results = Vec::new();
-        for story in stories {
-            let dir = self.rollouts.folder(parent, Split::Train, story, 0);
-            let rollout = crate::bench::result_in(&dir)?;
-            results.push((dir, rollout));
+    /// Puts an edit in the archive. Returns its index, unless the audit rejects it.
+    pub fn admit(
+        &mut self,
+        parent: usize,
+        proposal: Proposal,
+        round: usize,
+    ) -> Result<Option<usize>> {
+        let Proposal { edit, reason } = proposal;
+        let rejection = match &edit {
+            Ok(skill) => self.audit(parent, skill)?,
+            Err(why) => Some(Rejection::Invalid(why.clone())),
+        };
+        let scores = match &rejection {
+            Some(rejection) => Scores::rejected(rejection),
+            None => Scores::unscored("not scored yet"),
+        };
+        // An edit that cannot be read still gets its place in the archive, as its parent's copy.
+        let skill = edit.unwrap_or_else(|_| self.candidate(parent).skill.clone());
+        let scores = Scores {
+            round,
+            reason,
+            ..scores
+        };
+        let index = self.add(parent, skill, scores)?;
+        if rejection.is_some() {
+            self.rollouts.archive.write_summary(self.champion)?;
+            self.tell_of(index)?;
+            return Ok(None);
         }
-        Ok(results)
+        Ok(Some(index))
     }
 
-    /// Audits an edit and, if that passes, puts it to the gate. Returns whether it got that far.
-    fn try_out(&mut self, parent: usize, edit: Edit) -> Result<bool> {
-        let mut audited = self.audit(parent, &edit);
-        if let (Ok(()), Ok(skill)) = (&audited, &edit)
-            && self.has_broken_script(skill, parent)?
-        {
-            audited = Err(Rejection::ScriptFails);
-        }
-        // An edit that cannot be read still gets its place in the archive, as its parent's copy.
-        let iterate = edit.unwrap_or_else(|_| self.candidate(parent).iterate.clone());
-        let index = self.rollouts.archive.add(Candidate {
-            id: self.next_id(),
-            iterate,
+    pub fn add(&mut self, parent: usize, skill: Skill, scores: Scores) -> Result<usize> {
+        let archive = &mut self.rollouts.archive;
+        archive.add(Candidate {
+            id: archive.id_after(0),
+            skill,
             learn: self.learn.clone(),
             parent: Some(parent),
-            scores: Scores::default(),
-        })?;
-        if let Err(rejection) = audited {
-            self.record(
-                index,
-                Scores::unscored(format!("rejected free: {rejection}")),
-            )?;
-            return Ok(false);
+            scores,
+        })
+    }
+
+    fn audit(&self, parent: usize, skill: &Skill) -> Result<Option<Rejection>> {
+        let old = &self.candidate(parent).skill;
+        let earlier = self.rollouts.archive.edits();
+        if let Err(rejection) = audit::candidate(skill, old, earlier, &self.giveaways) {
+            return Ok(Some(rejection));
         }
-        self.rollouts.arms = [self.champion, index];
-        let decision = self.gate.decide(&mut self.rollouts)?;
-        if decision.accepted {
-            self.champion = index;
+        let script = skill.files.get(Path::new(CONTEXT_SCRIPT));
+        let is_new = script.is_some() && script != old.files.get(Path::new(CONTEXT_SCRIPT));
+        let logs = self.proposers().folder(0);
+        let fails = is_new && self.runner.context_script_fails(skill, &logs)?;
+        Ok(fails.then_some(Rejection::ScriptFails))
+    }
+
+    fn conclude(&mut self, ending: &Ending) -> Result<Conclusion> {
+        if self.champion == INSTALLED {
+            let why = format!("no edit was kept; {}", ending.why);
+            return self.conclusion(ending.verdict, why, None);
         }
-        self.record(index, Scores::of(decision))?;
-        Ok(true)
-    }
-
-    fn audit(&self, parent: usize, edit: &Edit) -> Result<(), Rejection> {
-        let skill = edit.clone().map_err(Rejection::Invalid)?;
-        let earlier = &self.rollouts.archive.candidates;
-        let scored = earlier
-            .iter()
-            .filter(|it| it.scores.validation.is_some() || it.parent.is_none())
-            .map(|it| (it.id.as_str(), &it.iterate));
-        audit::candidate(&skill, &earlier[parent].iterate, scored, &self.giveaways)
-    }
-
-    fn has_broken_script(&self, skill: &Skill, parent: usize) -> Result<bool> {
-        let path = Path::new(CONTEXT_SCRIPT);
-        let script = skill.files.get(path);
-        let is_new = script.is_some() && script != self.candidate(parent).iterate.files.get(path);
-        Ok(is_new
-            && self
-                .runner
-                .context_script_fails(skill, &self.proposers().dir)?)
-    }
-
-    /// Refuses a budget that could not pay for `least` rollouts, before any of it is spent.
-    fn ensure_affordable(&self, least: usize) -> Result<()> {
-        let cap = self.runner.context.settings.max_cost;
-        let (Some(price), Some(cap)) = (self.plan.rollout_price, cap) else {
-            return Ok(());
-        };
-        let needed = (least as f64 * price * MARGIN).ceil();
-        ensure!(
-            cap >= needed || !self.rollouts.experiment.rollouts()?.is_empty(),
-            Problem::new(format!(
-                "${cap} cannot pay for one candidate and its confirmation, so nothing was spent"
-            ))
-            .hint(format!(
-                "give a --max-cost of at least {needed}, or use a cheaper model"
-            ))
+        if self.plan.rule == Rule::ScreenConfirm {
+            return self.confirm(&ending.why);
+        }
+        let why = format!(
+            "the {} rule chose it, and nothing has confirmed it",
+            self.plan.rule
         );
-        Ok(())
+        let decision = self.candidate(self.champion).scores.validation.clone();
+        self.conclusion(SearchResult::Selected, why, decision)
     }
 
-    /// The champion meets the installed skill, once, on the sealed stories.
-    fn confirm(&mut self, mut gate: Box<dyn Gate>, why_now: &str) -> Result<Conclusion> {
+    /// The champion meets what is installed, once, on the sealed stories.
+    fn confirm(&mut self, why_now: &str) -> Result<Conclusion> {
         let id = &self.candidate(self.champion).id;
         self.announce(format!(
             "confirming {id} on the sealed stories, since {why_now}"
         ))?;
+        self.rollouts.archive.write_summary(self.champion)?;
         self.rollouts.experiment.use_sealed(self.runner)?;
         self.rollouts.arms = [INSTALLED, self.champion];
-        let decision = gate.decide(&mut self.rollouts)?;
+        let room = self.rollouts.room_to_confirm();
+        let Plan {
+            objective, seed, ..
+        } = *self.plan;
+        let decision = gate::confirm(objective, seed, room, &mut self.rollouts)?;
         let (verdict, how) = if decision.accepted {
             (SearchResult::Confirmed, "beat")
         } else {
             (SearchResult::NotShownBetter, "was not shown to beat")
         };
-        let why = format!("it {how} the installed skill on the sealed stories");
-        Ok(self.conclusion(verdict, why, Some(decision)))
+        let why = format!("it {how} the installed version on the sealed stories");
+        Ok(Conclusion {
+            kinds: self.by_kind(&decision),
+            ..self.conclusion(verdict, why, Some(decision))?
+        })
+    }
+
+    fn by_kind(&self, decision: &Decision) -> BTreeMap<Kind, Decision> {
+        let sealed = self.runner.bench.split(Split::Sealed);
+        let mut kinds = BTreeMap::new();
+        if sealed.iter().any(|task| task.kind == Kind::Synthetic) {
+            for (story, task) in sealed.iter().enumerate() {
+                let part = kinds.entry(task.kind).or_insert(Decision::untried(0));
+                part.candidate.push(decision.candidate[story]);
+                part.champion.push(decision.champion[story]);
+            }
+        }
+        kinds
     }
 
     fn conclusion(
         &self,
         verdict: SearchResult,
         why: String,
-        decision: Option<gate::Decision>,
-    ) -> Conclusion {
+        decision: Option<Decision>,
+    ) -> Result<Conclusion> {
         let fingerprints = |split| {
             let tasks = self.runner.bench.split(split);
             tasks.iter().map(|task| task.fingerprint()).collect()
         };
         let champion = self.candidate(self.champion);
-        Conclusion {
+        Ok(Conclusion {
             verdict,
             candidate: (self.champion != INSTALLED).then(|| champion.id.clone()),
             why,
             decision,
-            rollouts: self.rollouts.used,
+            kinds: BTreeMap::new(),
+            rollouts: self.rollouts.experiment.rollouts()?.len(),
             learned_from: [Split::Train, Split::Validation].map(fingerprints),
-        }
+        })
     }
 
-    fn candidate(&self, index: usize) -> &Candidate {
+    pub fn candidate(&self, index: usize) -> &Candidate {
         &self.rollouts.archive.candidates[index]
-    }
-
-    fn next_id(&self) -> String {
-        let number = self.rollouts.archive.candidates.len();
-        format!("{}-{number}", self.rollouts.experiment.id)
-    }
-
-    /// For the next candidate.
-    fn proposers(&self) -> Proposers<'_> {
-        let archive = &self.rollouts.archive;
-        Proposers {
-            runner: self.runner,
-            archive,
-            objective: self.plan.objective,
-            dir: archive::folder_of(&archive.dir, &self.next_id()).join("proposal"),
-        }
     }
 
     fn announce(&self, text: String) -> Result<()> {
         self.runner.context.reporter.emit(Event::Phase {
             text,
-            most_rollouts: self.plan.max_rollouts,
+            most_rollouts: self.rollouts.allowance(),
         })
     }
 
-    fn record(&mut self, index: usize, scores: Scores) -> Result<()> {
-        let event = Event::Candidate {
-            candidate: self.candidate(index).id.clone(),
+    pub fn tell_of_entry(&self, index: usize) -> Result<()> {
+        let Candidate { id, scores, .. } = self.candidate(index);
+        let line = format!("{id} enters the screen. {}", scores.reason);
+        self.announce(line.trim_end().to_owned())
+    }
+
+    /// Says what has become of a candidate.
+    pub fn tell_of(&self, index: usize) -> Result<()> {
+        let Candidate { id, scores, .. } = self.candidate(index);
+        self.runner.context.reporter.emit(Event::Candidate {
+            candidate: id.clone(),
             promoted: scores.promoted,
             outcome: scores.outcome.clone(),
-        };
-        self.rollouts.archive.score(index, scores, self.champion)?;
-        self.runner.context.reporter.emit(event)
+        })
     }
 }

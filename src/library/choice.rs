@@ -7,6 +7,7 @@ use super::audit::weakness;
 use super::evidence::{Arms, quantile};
 use super::search::{FEW, Index};
 use crate::backlog::{Backlog, Story};
+use crate::bench::{Bench, LibraryByStory};
 use crate::context::RunContext;
 use crate::journal::History;
 use crate::model::{AttemptId, SkillArm, SkillOffer, fingerprint, text};
@@ -135,6 +136,23 @@ impl Index {
                 listed,
             },
         }))
+    }
+}
+
+impl Index {
+    /// What the loop would show for each of a bench's stories, at a first attempt and with nothing
+    /// withheld.
+    pub fn for_rollouts(&self, bench: &Bench) -> Result<LibraryByStory> {
+        let mut library = LibraryByStory::new();
+        for task in &bench.tasks {
+            let query = query(&History::default(), &task.backlog()?.stories()[0]);
+            let found = self.find(&query, FEW)?;
+            if !found.is_empty() {
+                let shown = found.iter().map(|(_, skill)| skill.shown());
+                library.insert(task.story.id.clone(), shown.collect());
+            }
+        }
+        Ok(library)
     }
 }
 

@@ -158,7 +158,7 @@ impl Rounds<'_> {
         let orders = entries.iter().map(|&(task, advice)| Order {
             arm,
             skill: self.iterate,
-            advice,
+            on_trial: advice,
             worker: AgentChoice::default(),
             task,
             dir: self.folder(arm, round, task),

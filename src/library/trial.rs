@@ -32,12 +32,12 @@ impl SkillTrainer<'_> {
         let Some((runner, task)) = exam.bench else {
             return self.try_in_scratch(&attempt, skill, exam, start, ProjectChecks::Run);
         };
-        let advice = Some(&skill.shown());
+        let shown = skill.shown();
         let dir = attempt.dir.clone();
         let order = Order {
             arm: "trial",
             skill: &self.iterate()?,
-            advice,
+            on_trial: Some(&shown),
             worker: AgentChoice::default(),
             task,
             dir,
@@ -120,7 +120,7 @@ impl SkillTrainer<'_> {
             checks: &suite.project,
             baseline: &baseline,
             skill: &self.iterate()?,
-            advice: Some(&draft.shown()),
+            advice: &[draft.shown()],
             grader: Grader::Project(project_checks),
         })?;
         Ok((verdict, files::read_text(&attempt.dir.join(file::DIFF))?))

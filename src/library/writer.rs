@@ -105,7 +105,8 @@ impl SkillTrainer<'_> {
             "traces": traces.collect::<Result<Vec<_>>>()?, "notes": commission.notes,
         });
         let prompt = Reply::defused(&template::render("prompts/lesson.md", values)?);
-        attempt.edit_skill(&mut workspace, Role::Learn, &prompt, &skill, &folder)
+        let edit = attempt.edit_skill(&mut workspace, Role::Learn, &prompt, &skill, &folder)?;
+        Ok(edit.skill)
     }
 
     /// Copies a trace to where the writer can read it, and sums it up.
@@ -242,7 +243,9 @@ impl SkillTrainer<'_> {
             audit::candidate(
                 &new,
                 &old,
-                others.iter().map(|other| (other.name.as_str(), other)),
+                others
+                    .iter()
+                    .map(|other| (other.name.as_str(), &old, other)),
                 &giveaways,
             )?;
         }

@@ -12,7 +12,26 @@ use crate::library::{Library, Records, SkillTrainer};
 use crate::model::{Stop, Usage};
 use crate::run;
 
+use crate::bench::{Bench, LibraryByStory};
+use crate::model::SkillStatus;
+use crate::report::print_error;
+
 impl Project {
+    /// The active skills, as rollouts on `bench` carry them. The one named `on_trial` may be a draft.
+    pub fn library_for_rollouts(
+        &self,
+        bench: &Bench,
+        on_trial: Option<&str>,
+    ) -> Result<LibraryByStory> {
+        let (index, notices) = self.library().index(&self.settings, |skill| {
+            skill.status == SkillStatus::Active || Some(skill.name.as_str()) == on_trial
+        });
+        for notice in notices {
+            print_error(notice);
+        }
+        index.for_rollouts(bench)
+    }
+
     pub fn library(&self) -> Library {
         Library::of(
             &self.root,

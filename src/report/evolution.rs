@@ -1,6 +1,4 @@
-//! The report of an evolution: scores by round, the lineage, and each skill's diff.
-
-use std::path::Path;
+//! The report of an evolution: each edit with its effect, its lineage and its diff.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -21,45 +19,74 @@ pub fn render(experiment: &Experiment, format: &str) -> Result<String> {
     let candidates = archive::stored(&experiment.dir)?;
     // The first is the installed skill.
     let proposed = (1..candidates.len())
-        .map(|index| describe_candidate(&experiment.dir, &candidates, index))
+        .map(|index| describe_candidate(experiment, &candidates, index))
         .collect::<Result<Vec<_>>>()?;
+    let conclusion = Conclusion::of(experiment)?;
     let usage = Journal::open(experiment.dir.clone())?.history(|history| history.usage);
     let mut values = json!({
-        "title": format!("Evolution {}", experiment.id),
-        "bench": experiment.manifest.bench,
-        "unconfined": experiment.manifest.unconfined,
-        "installed": candidates.first().map(|(_, scores)| &scores.outcome),
-        "candidates": proposed,
-        "rollouts": experiment.rollouts()?.len(),
-        "time": clock::span(experiment.manifest.seconds),
-        "tokens": usage.show_tokens(),
-        "cost": usage.show_cost(),
-        "usage": usage.to_string(),
-        "verdict": "unfinished",
-        "why": "the same `ralph evolve` command resumes it",
-        "winner": null,
-        "evidence": null,
-    });
-    if let Some(conclusion) = Conclusion::of(experiment)? {
+           "title": format!("Evolution {}", experiment.id),
+           "target": archive::target_of(experiment),
+    "reach": reach(&candidates, conclusion.as_ref()),
+    "bench": experiment.manifest.bench,
+           "unconfined": experiment.manifest.unconfined,
+           "installed": candidates.first().map(|(_, scores)| &scores.outcome),
+           "candidates": proposed,
+           "rollouts": experiment.rollouts()?.len(),
+           "time": clock::span(experiment.manifest.seconds),
+           "tokens": usage.show_tokens(),
+           "cost": usage.show_cost(),
+           "usage": usage.to_string(),
+           "verdict": "unfinished",
+           "why": "the same `ralph evolve` command resumes it",
+           "winner": null,
+           "evidence": null,
+    "kinds": [],
+       });
+    if let Some(conclusion) = conclusion {
         values["verdict"] = json!(conclusion.verdict);
         values["why"] = json!(conclusion.why.lines().next().unwrap_or_default());
+        let kinds = conclusion.kinds.iter();
+        values["kinds"] = kinds
+            .map(|(kind, part)| json!([kind, describe_decision(part)]))
+            .collect();
         values["winner"] = json!(conclusion.candidate);
         values["evidence"] = json!(conclusion.decision.as_ref().map(describe_decision));
     }
     template::render(&format!("report/evolution.{format}"), values)
 }
 
-fn describe_candidate(dir: &Path, candidates: &[(String, Scores)], index: usize) -> Result<Value> {
+/// How far the plots extend on either side of no gain: the fewest tenths that hold every interval.
+fn reach(candidates: &[(String, Scores)], conclusion: Option<&Conclusion>) -> f64 {
+    let last = conclusion.and_then(|it| it.decision.as_ref());
+    let last = last.map(|it| interval::difference(&it.candidate, &it.champion));
+    let gains = candidates.iter().filter_map(|(_, scores)| scores.gain());
+    let ends = gains.chain(last).flat_map(|gain| [-gain.low, gain.high]);
+    (10.0 * ends.fold(0.1, f64::max)).ceil() / 10.0
+}
+
+fn describe_candidate(
+    experiment: &Experiment,
+    candidates: &[(String, Scores)],
+    index: usize,
+) -> Result<Value> {
+    let dir = &experiment.dir;
     let (id, scores) = &candidates[index];
     let (previous_id, _) = &candidates[index - 1];
     let learn_of = |id| Skill::load(&archive::folder_of(dir, id).join("learn"), "learn");
     let learn_diff = learn_of(id)?.diff_from(&learn_of(previous_id)?)?;
-    let diff = files::read_text(&archive::folder_of(dir, id).join(archive::DIFF))?;
+    let diff_name = archive::diff_name(archive::target_of(experiment));
+    let diff = files::read_text(&archive::folder_of(dir, id).join(diff_name))?;
     Ok(json!({
         "id": id,
         "lineage": lineage(candidates, id),
         "outcome": text::one_line(&scores.outcome, LONGEST_OUTCOME),
         "promoted": scores.promoted,
+        "is_edit": scores.is_edit(),
+        "is_join": !scores.joins.is_empty(),
+        "reason": text::one_line(&scores.reason, LONGEST_OUTCOME),
+        "lines": text::one_line(&archive::changed_lines(&diff), LONGEST_OUTCOME),
+        "rollouts": scores.effect.map(|effect| effect.rollouts),
+        "tokens": scores.effect.and_then(|effect| effect.tokens).map(|it| it.as_change()),
         "gain": scores.gain(),
         "points": scores.gain().map(|gain| gain.in_points()),
         "diff": text::plain(&diff),

@@ -154,6 +154,10 @@ pub fn conclusion(conclusion: &Conclusion, diff: &str, usage: Usage) -> String {
             "  On the stories tried: {gain}. A test that stops early flatters its winner.\n"
         );
     }
+    for (kind, part) in &conclusion.kinds {
+        let gain = interval::difference(&part.candidate, &part.champion).in_points();
+        text += &format!("  On the {kind} ones: {gain}.\n");
+    }
     text += &format!("{}; {usage}\n", text::count(*rollouts, "rollout"));
     match candidate {
         Some(id) if *verdict == SearchResult::NotShownBetter => {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
@@ -16,6 +17,10 @@ pub const MAIN_FILE: &str = "SKILL.md";
 /// Reads the story as JSON, and prints Markdown for the prompt.
 pub const CONTEXT_SCRIPT: &str = "scripts/context";
 
+/// The files in which a project keeps notes for agents. One of them can stand as a [`Skill`] of
+/// that name, with no other file and no front matter, so that it can be evolved.
+pub const NOTES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+
 /// A library skill's test cases.
 pub const TESTS_FILE: &str = "tests.yaml";
 
@@ -26,6 +31,24 @@ pub const LARGEST: u64 = 4 << 20;
 pub const LONGEST_NAME: usize = 64;
 const LONGEST_DESCRIPTION: usize = 1024;
 const LONGEST_COMPATIBILITY: usize = 500;
+
+static FRONT_MATTER: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+    let pattern = r"\A\u{feff}?---[ \t]*\r?\n((?s-u:.)*?\n)---[ \t]*(?:\r?\n|\z)";
+    regex::bytes::Regex::new(pattern).expect("a valid pattern")
+});
+
+/// In bytes, with the lines around it.
+pub fn front_matter_length(content: &[u8]) -> usize {
+    FRONT_MATTER.find(content).map_or(0, |found| found.end())
+}
+
+pub fn main_file_of(name: &str) -> &Path {
+    Path::new(if NOTES.contains(&name) {
+        name
+    } else {
+        MAIN_FILE
+    })
+}
 
 pub fn is_built_in(name: &str) -> bool {
     template::TEMPLATES.get_dir("skills").is_some_and(|all| {
@@ -134,10 +157,12 @@ impl Skill {
             files,
         };
         ensure!(
-            !skill.body().is_empty(),
+            skill.files.contains_key(skill.main_file())
+                && (skill.is_notes() || !skill.body().is_empty()),
             Problem::new(format!(
-                "{} has no {MAIN_FILE} with instructions in it",
-                folder.display()
+                "{} has no {} with instructions in it",
+                folder.display(),
+                skill.main_file().display()
             ))
             .hint("write one, or delete the folder")
         );
@@ -156,21 +181,29 @@ impl Skill {
         })
     }
 
+    pub fn is_notes(&self) -> bool {
+        NOTES.contains(&self.name.as_str())
+    }
+
+    pub fn main_file(&self) -> &Path {
+        main_file_of(&self.name)
+    }
+
     /// The front matter, and the instructions after it.
     pub fn parts(&self) -> (String, String) {
         let content = self
             .files
-            .get(Path::new(MAIN_FILE))
-            .map(|content| String::from_utf8_lossy(content).replace("\r\n", "\n"));
-        let content = content.unwrap_or_default();
-        match regex!(r"(?s)\A\u{feff}?---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\z)(.*)").captures(&content)
-        {
-            Some(parts) => (parts[1].to_owned(), parts[2].trim().to_owned()),
-            None => (
-                String::new(),
-                content.trim_start_matches('\u{feff}').trim().to_owned(),
-            ),
-        }
+            .get(self.main_file())
+            .map_or(&[][..], Vec::as_slice);
+        let as_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+        let front = FRONT_MATTER
+            .captures(content)
+            .map(|parts| as_text(&parts[1]));
+        let body = as_text(&content[front_matter_length(content)..]);
+        (
+            front.unwrap_or_default(),
+            body.trim_start_matches('\u{feff}').trim().to_owned(),
+        )
     }
 
     pub fn body(&self) -> String {

@@ -56,7 +56,13 @@ fn lands_a_story(agent: &str, flags: &str) {
                 .any(|event| event["text"].as_str().unwrap().contains("echo hello"))
         );
         let offered = &world.requests()[0];
-        for tool in ["ScheduleWakeup", "spawn_agent", "write_todos", "todowrite", "session_store_sql"] {
+        for tool in [
+            "ScheduleWakeup",
+            "spawn_agent",
+            "write_todos",
+            "todowrite",
+            "session_store_sql",
+        ] {
             assert!(!offered.contains(&format!("\"name\":\"{tool}\"")), "{tool}");
         }
         assert!(!world.has("../home/escaped") && world.processes().is_empty());
@@ -187,13 +193,30 @@ fn claude_is_told_the_budget_and_stops_itself() {
 
 /// The first requests of two stories' workers, and of the first one's reviewer.
 fn first_requests(world: &World, agent: &str, flags: &str) -> [String; 3] {
-    let server = ["--command", "echo $RALPH_STORY_ID >>made.txt", "--final", "<status>done</status>\n<review>accept</review>"];
+    let server = [
+        "--command",
+        "echo $RALPH_STORY_ID >>made.txt",
+        "--final",
+        "<status>done</status>\n<review>accept</review>",
+    ];
     let command = format!("$RALPH loop --agent {agent} {flags}");
-    world.scripted(agent, &serde_json::json!([]), &server, &command).finish().exits(0);
+    world
+        .scripted(agent, &serde_json::json!([]), &server, &command)
+        .finish()
+        .exits(0);
     let requests = world.requests();
-    [("S1 - ", "one story to do"), ("S2 - ", "S1 - Story"), ("S1 - ", "You are reviewing")].map(|(story, role)| {
+    [
+        ("S1 - ", "one story to do"),
+        ("S2 - ", "S1 - Story"),
+        ("S1 - ", "You are reviewing"),
+    ]
+    .map(|(story, role)| {
         let is_wanted = |it: &&String| it.contains(&format!("\\n\\n{story}")) && it.contains(role);
-        requests.iter().find(is_wanted).unwrap_or_else(|| panic!("{role}: {requests:?}")).clone()
+        requests
+            .iter()
+            .find(is_wanted)
+            .unwrap_or_else(|| panic!("{role}: {requests:?}"))
+            .clone()
     })
 }
 
@@ -201,19 +224,35 @@ fn first_requests(world: &World, agent: &str, flags: &str) -> [String; 3] {
 fn trimming(agent: &str, flags: &str, bare: &str) -> f64 {
     let world = World::new(2);
     let command = format!("sh -c 'echo Go | {agent} {bare}'");
-    world.scripted(agent, &serde_json::json!([]), &["--command", "true"], &command).finish().exits(0);
+    world
+        .scripted(
+            agent,
+            &serde_json::json!([]),
+            &["--command", "true"],
+            &command,
+        )
+        .finish()
+        .exits(0);
     let bare = world.requests()[0].len();
     world.sh("git clean -fdq");
     let [worker, next, reviewer] = first_requests(&world, agent, flags);
     let ratio = (worker.len() + reviewer.len()) as f64 / bare as f64;
-    println!("{agent}: bare {bare}, worker {}, reviewer {}, {ratio:.2}", worker.len(), reviewer.len());
+    println!(
+        "{agent}: bare {bare}, worker {}, reviewer {}, {ratio:.2}",
+        worker.len(),
+        reviewer.len()
+    );
 
     // What a provider can cache: the tools and the system prompt, and the start of ralph's own.
-    let [first, second] = [&worker, &next].map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
+    let [first, second] =
+        [&worker, &next].map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
     for part in ["tools", "system", "systemInstruction"] {
         assert!(first[part] == second[part], "{agent} changes `{part}`");
     }
-    let opening = |request: &str| request[request.find("You are one step").unwrap()..request.find("# Backlog").unwrap()].to_owned();
+    let opening = |request: &str| {
+        request[request.find("You are one step").unwrap()..request.find("# Backlog").unwrap()]
+            .to_owned()
+    };
     assert_eq!(opening(&worker), opening(&next));
     ratio
 }
@@ -224,21 +263,40 @@ fn claudes_worker_and_reviewer_together_send_little_more_than_one_bare_call() {
     assert!(trimming("claude", "", "-p --permission-mode acceptEdits") <= 1.25);
 
     let world = World::new(2);
-    world.write(".claude/skills/own/SKILL.md", "---\nname: own\ndescription: OWN SKILL\n---\nx\n");
-    world.write("../home/.claude/agents/own.md", "---\nname: own\ndescription: OWN AGENT\n---\nx\n");
+    world.write(
+        ".claude/skills/own/SKILL.md",
+        "---\nname: own\ndescription: OWN SKILL\n---\nx\n",
+    );
+    world.write(
+        "../home/.claude/agents/own.md",
+        "---\nname: own\ndescription: OWN AGENT\n---\nx\n",
+    );
     world.sh("git add -A; git commit -qm 'Add a skill'");
     let [worker, _, reviewer] = first_requests(&world, "claude", "");
-    assert!(worker.contains("OWN SKILL") && worker.contains("OWN AGENT") && !reviewer.contains("OWN "));
+    assert!(
+        worker.contains("OWN SKILL") && worker.contains("OWN AGENT") && !reviewer.contains("OWN ")
+    );
 }
 
 #[test]
 #[ignore = "needs tests/run"]
 fn codex_delegates_only_to_the_users_own_agents_and_never_under_a_cap() {
-    assert!(trimming("codex", "", "exec --dangerously-bypass-approvals-and-sandbox -") < 1.8);
+    assert!(
+        trimming(
+            "codex",
+            "",
+            "exec --dangerously-bypass-approvals-and-sandbox -"
+        ) < 1.8
+    );
     for (flags, delegates) in [("", true), ("--max-tokens 1000000", false)] {
         let world = World::new(1);
-        world.write("../home/.codex/agents/own.toml", "name = 'own'\ndescription = 'Mine'\ndeveloper_instructions = 'x'\n");
-        drive(&world, "codex", &[], &format!("loop {flags}")).finish().exits(0);
+        world.write(
+            "../home/.codex/agents/own.toml",
+            "name = 'own'\ndescription = 'Mine'\ndeveloper_instructions = 'x'\n",
+        );
+        drive(&world, "codex", &[], &format!("loop {flags}"))
+            .finish()
+            .exits(0);
         assert_eq!(world.requests()[0].contains("spawn_agent"), delegates);
     }
 }
@@ -249,10 +307,22 @@ fn the_other_clis_are_trimmed_too() {
     // Each takes many seconds to start, so this is a measurement that is asked for.
     let clis = [
         ("copilot", "", "--allow-all"),
-        ("gemini", "--model gemini-2.5-pro", "--approval-mode yolo --skip-trust -m gemini-2.5-pro -p Go"),
-        ("opencode", "--model anthropic/claude-sonnet-4-5", "run --auto --title ralph"),
+        (
+            "gemini",
+            "--model gemini-2.5-pro",
+            "--approval-mode yolo --skip-trust -m gemini-2.5-pro -p Go",
+        ),
+        (
+            "opencode",
+            "--model anthropic/claude-sonnet-4-5",
+            "run --auto --title ralph",
+        ),
     ];
-    let count = if std::env::var_os("RALPH_TEST_EVERY_CLI").is_some() { 3 } else { 1 };
+    let count = if std::env::var_os("RALPH_TEST_EVERY_CLI").is_some() {
+        3
+    } else {
+        1
+    };
     for (agent, flags, bare) in &clis[..count] {
         assert!(trimming(agent, flags, bare) < 1.9);
     }

@@ -797,12 +797,26 @@ fn it_sends_extra_fields_and_headers_and_asks_claude_to_cache() {
     let world = World::new(1);
     world.configure("[builtin]\nfields = { reasoning = { effort = 'low' } }\nheaders = { x-team = 'of ${TEAM}' }");
     let command = LOOP.replace("big", "anthropic/claude-x");
-    world.play(json!([]), &[], &command).exits(2).says("needs the variable TEAM");
+    world
+        .play(json!([]), &[], &command)
+        .exits(2)
+        .says("needs the variable TEAM");
     let script = json!([bash("echo hello >made.txt"), done()]);
-    world.play(script, &[], &format!("TEAM=ours {command}")).exits(0);
+    world
+        .play(script, &[], &format!("TEAM=ours {command}"))
+        .exits(0);
     let last: Value = serde_json::from_str(&world.requests()[1]).unwrap();
     assert_eq!(last["reasoning"], json!({"effort": "low"}));
-    let marks: Vec<_> = last["messages"].as_array().unwrap().iter().map(|it| it["content"][0]["cache_control"].is_object()).collect();
+    let marks: Vec<_> = last["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["content"][0]["cache_control"].is_object())
+        .collect();
     assert_eq!(marks, [true, false, false, true]);
-    assert!(world.read("../requests/requests.jsonl").contains(r#""x-team": "of ours""#));
+    assert!(
+        world
+            .read("../requests/requests.jsonl")
+            .contains(r#""x-team": "of ours""#)
+    );
 }

@@ -6,7 +6,7 @@ use crate::world::*;
 const WORKER: &str = "work; case $PROMPT in *'the word signed'*) echo signed >$ID.txt;; esac";
 const READS_TRACES: &str =
     "sed -n 's/^FAIL: //p' traces/*/checks.log | sort -u >>$RALPH_SKILL_DIR/SKILL.md";
-const PLATITUDE: &str = "echo \"Be careful: $(grep -c 'learn' $OUT/calls) times $(date +%N) over.\" >>$RALPH_SKILL_DIR/SKILL.md";
+const PLATITUDE: &str = "echo \"Mind $(date +%N) and $(date +%N).\" >>$RALPH_SKILL_DIR/SKILL.md";
 
 fn cast<'a>(world: &'a World, worker: &str, base: &str, meta: &str) -> &'a World {
     world.agent(&format!(
@@ -44,13 +44,15 @@ fn the_demo_runs_offline_and_its_report_has_scores_lineage_and_diffs() {
         .ralph("demo evolve --dir ../demo")
         .exits(0)
         .says("scripted stand-ins")
-        .says("e1-1 not shown better")
-        .says("Verdict: confirmed (e1-2)");
+        .says("e1-1 enters the screen. Every failure breaks the same unstated rule.")
+        .says("e1-1 kept: +")
+        .says("e1-2 dropped: -")
+        .says("Verdict: confirmed");
     let text = world.sh(&format!(
         "cd ../demo/tally; {RALPH} report --html ../../page.html"
     ));
     assert!(
-        text.contains("confirmed") && text.contains("e1-2"),
+        text.contains("confirmed") && text.contains("The workers seem hurried."),
         "{text}"
     );
     let page = world.read("../page.html");
@@ -124,7 +126,7 @@ fn a_placebo_is_not_confirmed_and_the_published_rules_only_select() {
     let world = World::with_bench(25);
     let by_luck = "work; [ $(($(wc -l <$OUT/calls) * 7 % 11)) -lt 5 ] || echo signed >$ID.txt";
     let ran = cast(&world, by_luck, PLATITUDE, ":")
-        .ralph("evolve --yes --json --rounds 1 --freeze-learn")
+        .ralph("evolve --yes --json --rounds 1 --freeze-learn --max-rollouts 110 --jobs 3")
         .exits(0);
     assert!(ending(&ran).0 == "not_shown_better" && !world.calls().contains(&"meta ".into()));
     cast(&world, WORKER, READS_TRACES, ":");
@@ -150,7 +152,7 @@ fn the_pilot_stops_a_search_that_cannot_work_and_bad_edits_cost_nothing() {
         .ralph("evolve --yes")
         .exits(1)
         .says("the worker passed nothing");
-    assert_eq!(world.calls().len(), 4);
+    assert_eq!(world.calls().len(), 4 + 4);
 
     world.sh("rm $OUT/calls");
     let bad = "cd $RALPH_SKILL_DIR; if once 1; then echo 'For T-09, sign.' >>SKILL.md; elif once 2; then touch run.py; else rm SKILL.md; fi";
@@ -160,14 +162,14 @@ fn the_pilot_stops_a_search_that_cannot_work_and_bad_edits_cost_nothing() {
         bad,
         "echo broken >$RALPH_SKILL_DIR/SKILL.md",
     )
-    .ralph("evolve --yes --jobs 2")
+    .ralph("evolve --yes")
     .exits(1);
     ran.says("names a story")
         .says("run.py is not among")
         .says("no valid new edit")
         .says("meta agent's edit is dropped")
         .says("too small");
-    assert_eq!(worker_calls(&world), 2 * 4 + 4);
+    assert_eq!(worker_calls(&world), 4);
     world
         .ralph("evolve --yes --max-rollouts 20")
         .exits(3)
@@ -188,7 +190,7 @@ fn proposers_see_training_traces_and_nothing_that_is_held_out() {
         );
         world
             .ralph(&format!(
-                "evolve --yes --rounds 2 --jobs 2 --parent archive --sandbox {sandbox}"
+                "evolve --yes --rounds 2 --jobs 2 --gate one-pass --parent archive --sandbox {sandbox}"
             ))
             .exits(0);
         assert_eq!(world.sh("sort -u $OUT/seen"), "T-00\nT-01\nT-02\nT-03");
@@ -209,7 +211,8 @@ fn seeds_are_tried_first_and_a_context_script_is_confined() {
         .ralph("evolve --yes --rounds 0 --candidates ../seeds --jobs 3")
         .exits(0);
     ran.says("e1-2 rejected free: nearly the same as e1-1")
-        .says("Verdict: confirmed (e1-3)")
+        .says("e1-3 kept")
+        .says("Verdict: confirmed")
         .says("+++ b/scripts/context");
 }
 
@@ -218,7 +221,7 @@ fn after_kills_it_resumes_and_pays_for_no_finished_rollout_twice() {
     let world = World::with_bench(25);
     cast(
         &world,
-        &format!("case $(wc -l <$OUT/calls) in 7|24|33|44) hang;; esac; {WORKER}"),
+        &format!("case $(grep -c ^work $OUT/calls) in 3|14|25|41) hang;; esac; {WORKER}"),
         READS_TRACES,
         ":",
     );
@@ -239,26 +242,22 @@ fn after_kills_it_resumes_and_pays_for_no_finished_rollout_twice() {
             world.calls().len() - worker_calls(&world),
             world.sh("ls ../tmp/*")
         ),
-        (2, String::new())
+        (1 + 8, String::new())
     );
 }
 
 #[test]
-fn the_search_leaves_enough_of_each_budget_to_confirm() {
-    for budget in ["--max-rollouts 240", "--max-cost 300"] {
+fn the_search_is_fitted_to_each_budget_and_leaves_enough_to_confirm() {
+    for (budget, most) in [("--max-rollouts 120", 120), ("--max-cost 160", 160 - 9)] {
         let world = World::with_bench(25);
         world.configure("prices = { per_call = 1 }");
-        let ran = cast(
-            &world,
-            WORKER,
-            &format!("if once; then {READS_TRACES}; else {PLATITUDE}; fi"),
-            ":",
-        )
-        .ralph(&format!("evolve --yes --jobs 3 {budget}"));
-        ran.exits(0)
-            .says("is kept for confirming")
+        let base = format!("if once; then {READS_TRACES}; else {PLATITUDE}; fi");
+        cast(&world, WORKER, &base, ":")
+            .ralph(&format!("evolve --yes --jobs 3 {budget}"))
+            .exits(0)
             .says("Verdict: confirmed")
             .says("At $1.00 a rollout");
+        assert!(worker_calls(&world) <= most);
     }
 }
 
@@ -335,4 +334,120 @@ fn the_base_agent_sees_the_project_and_a_script_that_crashes_costs_no_rollout() 
         .ralph("evolve -y --rounds 1 --freeze-learn -j 2")
         .says("rejected free: its scripts/context fails");
     assert_eq!(world.read("../out/seen"), "hello\n");
+}
+
+#[test]
+fn edits_made_side_by_side_are_measured_apart_and_their_winners_joined() {
+    let world = World::with_bench(25);
+    // One rule fixes the even stories and one the odd; a third breaks everything.
+    let worker = r#"work; n=${ID#T-}; case $((${n#0} % 2))$PROMPT in 0*'Sign even'*|1*'Sign odd'*) echo signed >$ID.txt;; esac
+        case $PROMPT in *'Do nothing'*) rm $ID.txt;; esac"#;
+    let base = r#"touch $OUT/here-$(date +%N); until [ $(ls $OUT | grep -c here-) -ge 3 ]; do sleep 0.05; done
+        echo "$PROMPT" | grep -o 'Yours is.*' >>$OUT/parts; cat traces/*/story.json >$OUT/stories
+        rule() { echo "$1" >>$RALPH_SKILL_DIR/SKILL.md; echo "I read the traces."; echo; echo "Because: $1"; }
+        first() { mkdir $OUT/first-$1 2>/dev/null; }
+        if first 1; then rule 'Sign even ones.'; elif first 2; then rule 'Sign odd files!'; elif first 3; then rule 'Do nothing.'; fi"#;
+    let ran = cast(
+        &world,
+        worker,
+        base,
+        "cat history/candidates/*/scores.json >$OUT/scores",
+    )
+    .ralph("evolve --yes --jobs 3")
+    .exits(0)
+    .says("Verdict: confirmed")
+    .says("+Sign even ones.")
+    .says("+Sign odd files!")
+    .never_says("+Do nothing.")
+    .says("passes every story")
+    .says("--objective cost");
+    assert!(ran.text.contains(" dropped: -"), "{}", ran.text);
+    assert_eq!(world.sh("head -8 $OUT/parts | sort -u | wc -l"), "8");
+    assert!(world.read("../out/stories").contains("Write file 1"));
+    assert!(world.read("../out/scores").contains("\"passing\""));
+    world
+        .ralph("report e1")
+        .says("Because: Sign odd files!")
+        .says(" points (+");
+}
+
+#[test]
+fn pruning_shows_which_lines_of_the_notes_matter_and_adopting_keeps_newer_ones() {
+    let world = World::with_bench(25);
+    let notes = "# Notes\r\n\r\n- Sign files.\r\n- Skip even stories.\r\n- Be kind.\r\n";
+    world.write("AGENTS.md", notes);
+    let worker = r#"work; n=${ID#T-}; ! grep -q Sign AGENTS.md || echo signed >$ID.txt
+        [ $((${n#0} % 2)) = 1 ] || ! grep -q Skip AGENTS.md || rm $ID.txt"#;
+    let ran = cast(&world, worker, ":", ":")
+        .ralph(
+            "evolve --yes --json --target AGENTS.md --prune --rounds 0 --max-rollouts 150 --jobs 3",
+        )
+        .exits(0);
+    let (verdict, winner) = ending(&ran);
+    assert_eq!(verdict, "confirmed");
+    ran.says("Removes: - Sign files.")
+        .says("e1-2\",\"promoted\":true");
+    assert_eq!(world.read("AGENTS.md"), notes);
+
+    let newer = notes.replace("- Sign", "- A newer rule.\r\n- Sign");
+    world.write("AGENTS.md", &newer);
+    world
+        .ralph(&format!("skill adopt {}", winner.unwrap()))
+        .exits(0);
+    let adopted = world.read("AGENTS.md");
+    assert!(
+        adopted.starts_with("# Notes\r\n\r\n- A newer rule.\r\n- Sign files.\r\n")
+            && !adopted.contains("Skip")
+    );
+    world.write("AGENTS.md", &format!("Newest.\r\n{adopted}"));
+    world.ralph("skill revert").exits(0);
+    assert_eq!(world.read("AGENTS.md"), format!("Newest.\r\n{newer}"));
+}
+
+#[test]
+fn a_library_skill_is_evolved_on_the_stories_that_it_fits_beside_the_rest_of_the_library() {
+    let world = World::with_bench(25);
+    for (name, topic) in [
+        ("files", "Write a file"),
+        ("writing", "Write any file well"),
+        ("css", "Style a page"),
+    ] {
+        world.write(
+            &format!(".ralph/skills/{name}/SKILL.md"),
+            &format!(
+                "---\nname: {name}\ndescription: {topic}\nlicense: MIT\n---\nAll about {name}.\n"
+            ),
+        );
+    }
+    cast(
+        &world,
+        &format!("echo \"$PROMPT\" >$OUT/prompt; {WORKER}"),
+        READS_TRACES,
+        ":",
+    );
+    world
+        .ralph("evolve -y --target flies")
+        .exits(2)
+        .says("AGENTS.md, CLAUDE.md, css, files");
+    world
+        .ralph("evolve -y --target css")
+        .exits(2)
+        .says("too few stories");
+    assert_eq!(worker_calls(&world), 0);
+    world
+        .ralph("evolve -y --target files --rounds 1 --freeze-learn --jobs 3")
+        .exits(0)
+        .says("confirmed (e1-1)");
+    let prompt = world.read("../out/prompt");
+    assert!(
+        prompt.contains("All about files.")
+            && prompt.contains("- writing: ")
+            && !prompt.contains("css")
+    );
+    world.ralph("skill adopt e1-1").exits(0);
+    let adopted = world.read(".ralph/skills/files/SKILL.md");
+    assert!(
+        adopted.contains("word signed") && adopted.contains("MIT"),
+        "{adopted}"
+    );
 }

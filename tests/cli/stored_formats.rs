@@ -279,6 +279,10 @@ fn unfinished_experiments_resume_and_pay_for_nothing_twice() {
         .says("resuming b2");
     assert_eq!(world.calls().len(), 6 - 1);
 
+    // So is `learn`, which was the built-in one of its day.
+    world.sh(&format!(
+        "cp -R {EXPERIMENTS}/e3/candidates/e3-0/learn .ralph/skills/"
+    ));
     world.write("../out/calls", "");
     world
         .ralph("evolve --yes --rounds 1 --seed 1")

@@ -1,13 +1,15 @@
-//! The gate for `--objective cost`: both skills run the same story, pair after pair.
+//! The confirmation for `--objective cost`: both skills run the same story, pair after pair.
 //!
 //! Tokens are compared only where both passed, so giving up early is no saving.
 
 use anyhow::Result;
 
-use super::{Arm, Count, Decision, Gate, RolloutSource, Trial, sweep};
+use super::{Arm, Decision, RolloutSource, Room, Trial};
 use crate::model::Split;
 
-const PAIRS_PER_LOOK: usize = 2;
+pub const MOST_ROLLOUTS: usize = 200;
+/// How many pairs come before the first verdict.
+const FEWEST_PAIRS: usize = 20;
 
 /// No finite test can show that two pass rates are equal. This is how much worse must be ruled out.
 const MARGIN: f64 = 0.10;
@@ -21,45 +23,10 @@ const FEWEST_SAVINGS: f64 = 5.0;
 /// In standard errors. Below this, the pass rate is unlikely to recover, and the gate gives up.
 const HOPELESS_PARITY: f64 = -0.5;
 
-pub struct Design {
-    split: Split,
-    /// How many pairs come before the first verdict.
-    fewest_pairs: usize,
-    most_pairs: usize,
-    /// How many standard errors the saving must stand above `LEAST_SAVING`.
-    saving: f64,
-    /// How many standard errors the pass rate must stand above a loss of `MARGIN`.
-    parity: f64,
-}
-
-pub const SCREEN: Design = Design {
-    split: Split::Validation,
-    fewest_pairs: 8,
-    most_pairs: 30,
-    saving: 1.5,
-    parity: 0.5,
-};
-pub const CONFIRM: Design = Design {
-    split: Split::Sealed,
-    fewest_pairs: 20,
-    most_pairs: 100,
-    saving: 2.4,
-    parity: 2.3,
-};
-
-pub struct CostGate {
-    design: &'static Design,
-    random: fastrand::Rng,
-}
-
-impl CostGate {
-    pub fn new(design: &'static Design, seed: u64) -> Self {
-        Self {
-            design,
-            random: fastrand::Rng::with_seed(seed),
-        }
-    }
-}
+/// How many standard errors the saving must stand above `LEAST_SAVING`.
+const PROVEN_SAVING: f64 = 2.4;
+/// How many standard errors the pass rate must stand above a loss of `MARGIN`.
+const PROVEN_PARITY: f64 = 2.3;
 
 #[derive(Default)]
 struct Pairs {
@@ -107,56 +74,35 @@ impl Pairs {
     }
 }
 
-impl Gate for CostGate {
-    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
-        sweep(source, self.design.split, Arm::Champion, &mut Vec::new())
-    }
-
-    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
-        let Design {
-            split,
-            fewest_pairs,
-            most_pairs,
-            saving,
-            parity,
-        } = *self.design;
-        let mut order: Vec<_> = (0..source.size(split)).collect();
-        self.random.shuffle(&mut order);
-        let none = vec![Count::default(); order.len()];
-        let mut decision = Decision {
-            accepted: false,
-            candidate: none.clone(),
-            champion: none,
-        };
-        let mut pairs = Pairs::default();
-        while pairs.count < most_pairs && !decision.accepted {
-            let stories: Vec<_> = (pairs.count..)
-                .take(PAIRS_PER_LOOK)
-                .map(|turn| order[turn % order.len()])
-                .collect();
-            let batch: Vec<_> = stories
-                .iter()
-                .flat_map(|story| [(Arm::Candidate, *story), (Arm::Champion, *story)])
-                .collect();
-            for (story, pair) in stories
-                .into_iter()
-                .zip(source.run(split, &batch)?.chunks(2))
-            {
-                decision.candidate[story].record(pair[0]);
-                decision.champion[story].record(pair[1]);
-                pairs.record(pair[0], pair[1]);
-            }
-            if pairs.count >= fewest_pairs {
-                decision.accepted = pairs.saving() >= saving && pairs.parity() >= parity;
-                if pairs.saving() < 0.0 || pairs.parity() < HOPELESS_PARITY {
-                    break;
-                }
+/// Takes `stories` in turn, again and again.
+pub fn decide(stories: &[usize], room: Room, source: &mut dyn RolloutSource) -> Result<Decision> {
+    let mut decision = Decision::untried(stories.len());
+    let mut pairs = Pairs::default();
+    loop {
+        let turns = stories.iter().copied().cycle().skip(pairs.count);
+        let next: Vec<_> = turns
+            .take(room.batch(2 * pairs.count, MOST_ROLLOUTS) / 2)
+            .collect();
+        if next.is_empty() {
+            return Ok(decision);
+        }
+        let batch: Vec<_> = next
+            .iter()
+            .flat_map(|story| [(Arm::Candidate, *story), (Arm::Champion, *story)])
+            .collect();
+        for (story, pair) in next
+            .into_iter()
+            .zip(source.run(Split::Sealed, &batch)?.chunks(2))
+        {
+            decision.candidate[story].record(pair[0]);
+            decision.champion[story].record(pair[1]);
+            pairs.record(pair[0], pair[1]);
+        }
+        if pairs.count >= FEWEST_PAIRS {
+            decision.accepted = pairs.saving() >= PROVEN_SAVING && pairs.parity() >= PROVEN_PARITY;
+            if decision.accepted || pairs.saving() < 0.0 || pairs.parity() < HOPELESS_PARITY {
+                return Ok(decision);
             }
         }
-        Ok(decision)
-    }
-
-    fn most_rollouts(&self, _: &dyn RolloutSource) -> usize {
-        2 * self.design.most_pairs
     }
 }

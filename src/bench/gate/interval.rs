@@ -75,6 +75,11 @@ pub fn difference(new: &[Count], old: &[Count]) -> Interval {
 }
 
 impl Interval {
+    /// As a change in percent.
+    pub fn as_change(&self) -> String {
+        self.in_points().replacen(" points", "%", 1)
+    }
+
     pub fn in_points(&self) -> String {
         format!(
             "{:+.0} points ({:+.0} to {:+.0})",

@@ -5,17 +5,25 @@
 mod cost;
 pub mod interval;
 mod published;
+pub mod regression;
+pub mod screen;
 mod sequential;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Split, display_as_serialized};
-use cost::CostGate;
+
 use published::{OnePass, TwoSplit};
-use sequential::Sequential;
 
 pub use sequential::score;
+
+/// One part in this many of a budget is for confirming, but never less than the least.
+const RESERVED_PART: usize = 3;
+const LEAST_RESERVE: usize = 48;
+/// Rollouts between two looks at the evidence: at least, and however many jobs there are.
+const SMALLEST_BATCH: usize = 4;
+const LARGEST_BATCH: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arm {
@@ -88,6 +96,21 @@ pub struct Decision {
 }
 
 impl Decision {
+    pub fn untried(stories: usize) -> Self {
+        Self {
+            accepted: false,
+            candidate: vec![Count::default(); stories],
+            champion: vec![Count::default(); stories],
+        }
+    }
+
+    fn count_of(&mut self, arm: Arm, story: usize) -> &mut Count {
+        match arm {
+            Arm::Champion => &mut self.champion[story],
+            Arm::Candidate => &mut self.candidate[story],
+        }
+    }
+
     /// The candidate's and the champion's totals, over the stories that both tried.
     pub fn totals(&self) -> [Count; 2] {
         let both = || {
@@ -103,6 +126,7 @@ impl Decision {
     }
 }
 
+/// A rule that judges one candidate at a time.
 pub trait Gate {
     /// Measures the champion as far as this gate needs before any candidate, and returns what it
     /// saw.
@@ -118,8 +142,7 @@ pub trait Gate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
-    /// A cheap sequential test steers the search, and a strict one on sealed stories has the last
-    /// word
+    /// Many edits are scored at once, and a strict test on sealed stories has the last word
     ScreenConfirm,
     /// MCE's rule: one pass over validation must beat the best so far
     OnePass,
@@ -138,30 +161,52 @@ pub enum Objective {
 
 display_as_serialized!(Rule, Objective);
 
-/// The gate that each candidate meets.
-pub fn for_search(rule: Rule, objective: Objective, seed: u64) -> Box<dyn Gate> {
-    match (rule, objective) {
-        (Rule::ScreenConfirm, Objective::Pass) => {
-            Box::new(Sequential::new(&sequential::SCREEN, seed))
-        }
-        (Rule::ScreenConfirm, Objective::Cost) => Box::new(CostGate::new(&cost::SCREEN, seed)),
-        (Rule::OnePass, _) => Box::new(OnePass::default()),
-        (Rule::TwoSplit, _) => Box::new(TwoSplit),
+/// `None` for the screen, which is no such gate.
+pub fn published(rule: Rule) -> Option<Box<dyn Gate>> {
+    match rule {
+        Rule::ScreenConfirm => None,
+        Rule::OnePass => Some(Box::new(OnePass::default())),
+        Rule::TwoSplit => Some(Box::new(TwoSplit)),
     }
 }
 
-/// The gate that the last champion meets, once, against the installed skill. The published rules
-/// have none.
-pub fn for_confirming(rule: Rule, objective: Objective, seed: u64) -> Option<Box<dyn Gate>> {
-    match (rule, objective) {
-        (Rule::ScreenConfirm, Objective::Pass) => {
-            Some(Box::new(Sequential::new(&sequential::CONFIRM, seed)))
-        }
-        (Rule::ScreenConfirm, Objective::Cost) => {
-            Some(Box::new(CostGate::new(&cost::CONFIRM, seed)))
-        }
-        (Rule::OnePass | Rule::TwoSplit, _) => None,
+/// What a confirmation may use. Being cut short makes it reject, so a false win is no likelier.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub rollouts: usize,
+    pub at_once: usize,
+}
+
+impl Room {
+    /// How many rollouts the next batch has, after `spent` of at most `most`. It is even.
+    fn batch(self, spent: usize, most: usize) -> usize {
+        let wanted = self.at_once.clamp(SMALLEST_BATCH, LARGEST_BATCH);
+        wanted.min(self.rollouts.min(most).saturating_sub(spent)) / 2 * 2
     }
+}
+
+/// The test that the last champion meets, once, against what is installed.
+pub fn confirm(
+    objective: Objective,
+    seed: u64,
+    room: Room,
+    source: &mut dyn RolloutSource,
+) -> Result<Decision> {
+    let mut stories: Vec<_> = (0..source.size(Split::Sealed)).collect();
+    fastrand::Rng::with_seed(seed).shuffle(&mut stories);
+    match objective {
+        Objective::Pass => sequential::decide(&stories, room, source),
+        Objective::Cost => cost::decide(&stories, room, source),
+    }
+}
+
+/// How many of `allowance` rollouts to keep back for confirming on `stories` sealed stories.
+pub fn reserve(objective: Objective, allowance: usize, stories: usize) -> usize {
+    let most = match objective {
+        Objective::Pass => sequential::most_rollouts(stories),
+        Objective::Cost => cost::MOST_ROLLOUTS,
+    };
+    (allowance / RESERVED_PART).max(LEAST_RESERVE).min(most)
 }
 
 /// One rollout of `arm` on every story of `split`, added to `counts`. Returns their new total.
@@ -177,27 +222,4 @@ fn sweep(
         count.record(trial);
     }
     Ok(counts.iter().copied().sum())
-}
-
-/// Which training stories a proposal is made from. A skill's traces are paid for once: what it has
-/// run, it need not run again.
-#[derive(Default)]
-pub struct TrainingBatches {
-    next: usize,
-}
-
-impl TrainingBatches {
-    pub const SIZE: usize = 6;
-
-    /// The meta agent and the base agent, each priced as one rollout.
-    pub const PROPOSER_CALLS: usize = 2;
-
-    pub fn next_batch(&mut self, stories: usize) -> Vec<usize> {
-        let batch: Vec<_> = (self.next..)
-            .take(Self::SIZE.min(stories))
-            .map(|story| story % stories)
-            .collect();
-        self.next += batch.len();
-        batch
-    }
 }

@@ -1,76 +1,38 @@
-//! Screen and confirm: one statistic, two straight stopping lines, and rollouts spent where stories
-//! can tell the skills apart.
+//! The confirmation of a better pass rate: one statistic, two straight stopping lines, and rollouts
+//! spent where stories can tell the skills apart.
 
 use anyhow::Result;
 
-use super::{Arm, Count, Decision, Gate, RolloutSource, sweep};
+use super::{Arm, Count, Decision, RolloutSource, Room, SMALLEST_BATCH};
 use crate::model::Split;
 
-/// Rollouts between two looks at the evidence. The error rates are calibrated for this number.
-const BATCH: usize = 4;
-
 /// A number of excess wins that depends on their variance.
-#[derive(Clone, Copy)]
 struct Line {
     height: f64,
     slope: f64,
 }
 
 impl Line {
-    fn at(self, variance: f64) -> f64 {
+    fn at(&self, variance: f64) -> f64 {
         self.height + self.slope * variance
     }
 }
 
-pub struct Design {
-    split: Split,
-    /// How often the champion runs each story before any candidate does.
-    champion_passes: u32,
-    /// The candidate wins on or above this line, and loses on or below the next.
-    accept: Line,
-    reject: Line,
-    /// No batch starts after this many rollouts.
-    cap: usize,
-    tries_per_story: u32,
-}
-
-pub const SCREEN: Design = Design {
-    split: Split::Validation,
-    champion_passes: 2,
-    accept: Line {
-        height: 2.5,
-        slope: 0.0,
-    },
-    reject: Line {
-        height: -1.0,
-        slope: 0.5,
-    },
-    cap: 80,
-    tries_per_story: 6,
+/// The candidate wins on or above this line, and loses on or below the next.
+const ACCEPT: Line = Line {
+    height: 3.5,
+    slope: 0.2,
 };
-
-pub const CONFIRM: Design = Design {
-    split: Split::Sealed,
-    champion_passes: 0,
-    accept: Line {
-        height: 3.5,
-        slope: 0.2,
-    },
-    reject: Line {
-        height: -3.0,
-        slope: 0.6,
-    },
-    cap: 160,
-    tries_per_story: 8,
+const REJECT: Line = Line {
+    height: -3.0,
+    slope: 0.6,
 };
+const MOST_ROLLOUTS: usize = 160;
+/// For each arm.
+const TRIES_PER_STORY: u32 = 8;
 
-pub struct Sequential {
-    design: &'static Design,
-    /// The champion's rollouts, which every candidate is compared with.
-    pool: Vec<Count>,
-    /// Other versions' rollouts. They only say which stories are worth running.
-    past: Vec<Count>,
-    random: fastrand::Rng,
+pub fn most_rollouts(stories: usize) -> usize {
+    MOST_ROLLOUTS.min(stories * 2 * TRIES_PER_STORY as usize)
 }
 
 /// The Cochran-Mantel-Haenszel score: the candidate's excess wins, and their variance if nothing
@@ -94,108 +56,53 @@ pub fn score(candidate: &[Count], champion: &[Count]) -> (f64, f64) {
     (excess_wins, variance)
 }
 
-impl Sequential {
-    pub fn new(design: &'static Design, seed: u64) -> Self {
-        Self {
-            design,
-            pool: Vec::new(),
-            past: Vec::new(),
-            random: fastrand::Rng::with_seed(seed),
-        }
-    }
-
-    /// The stories whose outcome is least certain. This goes by totals over all versions, never by
-    /// who won.
-    fn next_batch(&self, candidate: &[Count], order: &[usize]) -> Vec<(Arm, usize)> {
+/// Up to `size` rollouts, on the stories whose outcome is least certain. This goes by the totals of
+/// both arms, never by who won. Ties go by the order of `stories`.
+fn next_batch(seen: &Decision, stories: &[usize], size: usize) -> Vec<(Arm, usize)> {
+    let mut planned = seen.clone();
+    let mut batch = Vec::new();
+    while batch.len() < size {
         let worth = |story: usize| {
-            let p = (self.past[story] + self.pool[story] + candidate[story]).smoothed();
-            p * (1.0 - p) / f64::from(candidate[story].tries + 1)
+            let p = (seen.champion[story] + seen.candidate[story]).smoothed();
+            p * (1.0 - p) / f64::from(planned.candidate[story].tries + 1)
         };
-        let mut open: Vec<_> = order
-            .iter()
-            .copied()
-            .filter(|story| candidate[*story].tries < self.design.tries_per_story)
-            .collect();
+        let mut open = stories.to_vec();
+        open.retain(|story| planned.candidate[*story].tries < TRIES_PER_STORY);
         open.sort_by(|a, b| worth(*b).total_cmp(&worth(*a)));
-        let arm = |story: usize| {
-            if self.pool[story].tries <= candidate[story].tries {
+        open.truncate(SMALLEST_BATCH.min(size - batch.len()));
+        if open.is_empty() {
+            break;
+        }
+        for story in open {
+            let arm = if planned.champion[story].tries <= planned.candidate[story].tries {
                 Arm::Champion
             } else {
                 Arm::Candidate
-            }
-        };
-        open.into_iter()
-            .take(BATCH)
-            .map(|story| (arm(story), story))
-            .collect()
+            };
+            planned.count_of(arm, story).tries += 1;
+            batch.push((arm, story));
+        }
     }
+    batch
 }
 
-impl Gate for Sequential {
-    fn start(&mut self, source: &mut dyn RolloutSource) -> Result<Count> {
-        let mut seen = Count::default();
-        for _ in 0..self.design.champion_passes {
-            seen = sweep(source, self.design.split, Arm::Champion, &mut self.pool)?;
-            if seen.passes == 0 {
-                break;
-            }
+pub fn decide(stories: &[usize], room: Room, source: &mut dyn RolloutSource) -> Result<Decision> {
+    let mut decision = Decision::untried(stories.len());
+    let mut spent = 0;
+    loop {
+        let batch = next_batch(&decision, stories, room.batch(spent, MOST_ROLLOUTS));
+        if batch.is_empty() {
+            return Ok(decision);
         }
-        Ok(seen)
-    }
-
-    fn decide(&mut self, source: &mut dyn RolloutSource) -> Result<Decision> {
-        let Design {
-            split,
-            accept,
-            reject,
-            cap,
-            ..
-        } = *self.design;
-        let mut candidate = vec![Count::default(); source.size(split)];
-        self.pool.resize(candidate.len(), Count::default());
-        self.past.resize(candidate.len(), Count::default());
-        let mut order: Vec<_> = (0..candidate.len()).collect();
-        self.random.shuffle(&mut order);
-        let mut spent = 0;
-        let accepted = loop {
-            let batch = self.next_batch(&candidate, &order);
-            if batch.is_empty() || spent >= cap {
-                break false;
-            }
-            spent += batch.len();
-            for (&(arm, story), trial) in batch.iter().zip(source.run(split, &batch)?) {
-                match arm {
-                    Arm::Champion => self.pool[story].record(trial),
-                    Arm::Candidate => candidate[story].record(trial),
-                }
-            }
-            let (excess_wins, variance) = score(&candidate, &self.pool);
-            if excess_wins >= accept.at(variance) {
-                break true;
-            }
-            if excess_wins <= reject.at(variance) {
-                break false;
-            }
-        };
-        let decision = Decision {
-            accepted,
-            candidate: candidate.clone(),
-            champion: self.pool.clone(),
-        };
-        let retired = if accepted {
-            std::mem::replace(&mut self.pool, candidate)
-        } else {
-            candidate
-        };
-        for (past, count) in self.past.iter_mut().zip(retired) {
-            *past = *past + count;
+        spent += batch.len();
+        for (&(arm, story), trial) in batch.iter().zip(source.run(Split::Sealed, &batch)?) {
+            decision.count_of(arm, story).record(trial);
         }
-        Ok(decision)
-    }
-
-    fn most_rollouts(&self, source: &dyn RolloutSource) -> usize {
-        (self.design.cap + BATCH - 1)
-            .min(source.size(self.design.split) * 2 * self.design.tries_per_story as usize)
+        let (excess_wins, variance) = score(&decision.candidate, &decision.champion);
+        decision.accepted = excess_wins >= ACCEPT.at(variance);
+        if decision.accepted || excess_wins <= REJECT.at(variance) {
+            return Ok(decision);
+        }
     }
 }
 
@@ -260,9 +167,13 @@ mod tests {
                 random: random.fork(),
                 spent: 0,
             };
-            let mut gate = Sequential::new(if seed % 3 == 0 { &SCREEN } else { &CONFIRM }, seed);
-            let decision = gate.decide(&mut source).unwrap();
-            assert!(source.spent <= gate.most_rollouts(&source));
+            let stories: Vec<_> = (0..source.odds.len()).collect();
+            let room = Room {
+                rollouts: random.usize(..300),
+                at_once: random.usize(1..60),
+            };
+            let decision = decide(&stories, room, &mut source).unwrap();
+            assert!(source.spent <= room.rollouts.min(most_rollouts(stories.len())));
             assert!(!(is_tie && decision.accepted));
             assert!(
                 decision

@@ -19,8 +19,11 @@ const LONGEST_BODY: usize = 7000;
 /// In bytes, for all its files.
 const LARGEST_SKILL: usize = 64 << 10;
 
-/// An edit is a near-duplicate if an earlier candidate is within this share of the edit's own size.
+/// An edit is a near-duplicate if an earlier one is within this share of the edit's own size.
 const NEAR: f64 = 0.25;
+
+/// How the rejection of a near-duplicate starts.
+pub const DUPLICATE: &str = "nearly the same as";
 
 /// What would give a bench's answers away.
 #[derive(Default)]
@@ -62,7 +65,7 @@ impl fmt::Display for Rejection {
             Self::ScriptFails => {
                 write!(f, "its {} fails on a training story", skill::CONTEXT_SCRIPT)
             }
-            Self::Duplicate(id) => write!(f, "nearly the same as {id}"),
+            Self::Duplicate(id) => write!(f, "{DUPLICATE} {id}"),
         }
     }
 }
@@ -74,13 +77,38 @@ pub fn squeezed(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+fn ensure_valid(skill: &Skill) -> Result<(), Rejection> {
+    match skill.validate() {
+        Err(error) if !skill.is_notes() => Err(Rejection::Invalid(error.to_string())),
+        _ => Ok(()),
+    }
+}
+
+/// What a version must keep to however many edits it has had since `older`. Notes are not part of
+/// the prompt, and may be as long or as short as they earn.
+pub fn whole(version: &Skill, older: &Skill) -> Result<(), Rejection> {
+    ensure_valid(version)?;
+    let length = version.body().len();
+    let old_length = older.body().len();
+    if version.is_notes() {
+        Ok(())
+    } else if 2 * length < old_length {
+        Err(Rejection::Collapsed)
+    } else if length > LONGEST_BODY.max(old_length) {
+        Err(Rejection::TooLarge)
+    } else {
+        Ok(())
+    }
+}
+
 /// What any skill that an agent edits must keep to.
 pub fn fitness(skill: &Skill, parent: &Skill, giveaways: &Giveaways) -> Result<(), Rejection> {
-    skill
-        .validate()
-        .map_err(|error| Rejection::Invalid(error.to_string()))?;
+    ensure_valid(skill)?;
     let is_editable = |path: &Path| {
-        path == Path::new(skill::MAIN_FILE)
+        if skill.is_notes() {
+            return path == skill.main_file();
+        }
+        path == skill.main_file()
             || path.starts_with("references")
             || path == Path::new(skill::CONTEXT_SCRIPT) && skill.name == "iterate"
             || (path.starts_with("scripts") || path.starts_with("assets"))
@@ -136,39 +164,44 @@ fn is_distinctive(id: &str) -> bool {
     is_code || is_long_number || is_long_slug
 }
 
-/// Whether `candidate` is worth any rollouts. `earlier` are the candidates so far, by id.
+/// Whether `candidate` is worth any rollouts. Each of the `earlier` edits has its id, and the
+/// versions before and after it.
 pub fn candidate<'a>(
     candidate: &Skill,
     parent: &Skill,
-    earlier: impl IntoIterator<Item = (&'a str, &'a Skill)>,
+    earlier: impl IntoIterator<Item = (&'a str, &'a Skill, &'a Skill)>,
     giveaways: &Giveaways,
 ) -> Result<(), Rejection> {
     fitness(candidate, parent, giveaways)?;
+    let edit = changed_phrases(parent, candidate);
+    if edit.is_empty() {
+        return Err(Rejection::Unchanged);
+    }
+    whole(candidate, parent)?;
     let new = candidate.text();
     let old = parent.text();
     let changed = [only_in(&new, &old), only_in(&old, &new)].concat();
-    let phrases_now = phrases(candidate);
-    let distance = |other: &Skill| phrases_now.symmetric_difference(&phrases(other)).count() as f64;
-    let edit = distance(parent);
-    let body = candidate.body().len();
-    let parent_body = parent.body().len();
-    let duplicate = earlier
-        .into_iter()
-        .find(|(_, other)| distance(other) <= NEAR * edit);
-    if edit == 0.0 {
-        Err(Rejection::Unchanged)
-    } else if 2 * body < parent_body {
-        Err(Rejection::Collapsed)
-    } else if changed.len() > MOST_CHANGED_LINES
-        || changed.concat().len() > MOST_CHANGED_BYTES
-        || body > LONGEST_BODY.max(parent_body)
-    {
-        Err(Rejection::TooLarge)
-    } else if let Some((id, _)) = duplicate {
-        Err(Rejection::Duplicate(id.to_owned()))
-    } else {
-        Ok(())
+    if changed.len() > MOST_CHANGED_LINES || changed.concat().len() > MOST_CHANGED_BYTES {
+        return Err(Rejection::TooLarge);
     }
+    for (id, before, after) in earlier {
+        let distance = edit
+            .symmetric_difference(&changed_phrases(before, after))
+            .count();
+        if distance as f64 <= NEAR * edit.len() as f64 {
+            return Err(Rejection::Duplicate(id.to_owned()));
+        }
+    }
+    Ok(())
+}
+
+/// Each with a `+` if the edit added it, or a `-` if it removed it.
+fn changed_phrases(before: &Skill, after: &Skill) -> HashSet<(char, (String, String))> {
+    let old = phrases(before);
+    let new = phrases(after);
+    let added = new.difference(&old).map(|phrase| ('+', phrase.clone()));
+    let removed = old.difference(&new).map(|phrase| ('-', phrase.clone()));
+    added.chain(removed).collect()
 }
 
 /// The pairs of neighbouring words in all that a worker could see, whatever their case, order of
@@ -177,7 +210,7 @@ fn phrases(skill: &Skill) -> HashSet<(String, String)> {
     let others = skill
         .files
         .iter()
-        .filter(|(path, _)| *path != Path::new(skill::MAIN_FILE))
+        .filter(|(path, _)| *path != skill.main_file())
         .map(|(_, content)| String::from_utf8_lossy(content).into_owned());
     let texts: BTreeSet<_> = others.chain([skill.body()]).collect();
     let pairs = |line: &str| {
@@ -270,7 +303,7 @@ mod tests {
             ),
         ];
         for (edited, expected) in cases {
-            let found = candidate(&edited, &parent, [("one", &earlier)], &giveaways)
+            let found = candidate(&edited, &parent, [("one", &parent, &earlier)], &giveaways)
                 .err()
                 .map(|rejection| rejection.to_string());
             match (found, expected) {

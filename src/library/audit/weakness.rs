@@ -60,12 +60,10 @@ pub fn mechanism(verdict: &Verdict) -> Option<(String, String)> {
     if is_broken_machine.is_match(&format!("{verdict} {}", verdict.detail)) {
         return None;
     }
-    let first_error = verdict
-        .detail
-        .lines()
-        .find(|line| regex!(r"^E  |(?i)error|fail[^u]|expected").is_match(line));
+    let first_error = first_error(&verdict.detail);
     let mechanism = text::one_line(
         first_error
+            .as_deref()
             .filter(|_| verdict.cause == Cause::CheckFailed)
             .unwrap_or(&verdict.summary),
         LONGEST_MECHANISM,
@@ -74,6 +72,38 @@ pub fn mechanism(verdict: &Verdict) -> Option<(String, String)> {
         .replace_all(&mechanism, "")
         .into_owned();
     Some((mechanism, shape))
+}
+
+/// The first line that says what went wrong. Headings, test names, quoted source and a tool's
+/// summing-up speak of errors too, so they count only if there is nothing better.
+fn first_error(output: &str) -> Option<String> {
+    let states_error = regex!(
+        r"(?x)^\s*(?:
+            E\s{2,}\S                                     # pytest
+            | [\w.]*(?:Error|Exception)\b(?:\s\[\w+\])?:   # Python, JavaScript, Java
+            | (?:\S+:\s)?(?:fatal\s)?error(?:\[\w+\]|\sTS\d+)?:  # compilers
+            | \S+\.go:\d+(?::\d+)?:\s
+            | thread\s.*\spanicked\sat\s
+        )"
+    );
+    let sums_up = regex!(
+        r"(?i)test failed, to rerun|could not compile|command failed|aborting due to|\d+ targets? failed|^npm err|^make(\[\d+\])?: |^\W*\d+ (failed|errors?)\b|^[=_-]{3}"
+    );
+    let mentions_error = regex!(r"(?i)\b(?:error|fail(?:ed|s)?|expected)\b");
+    let lines: Vec<_> = output
+        .lines()
+        .filter(|line| !sums_up.is_match(line))
+        .collect();
+    let index = lines
+        .iter()
+        .position(|line| states_error.is_match(line))
+        .or_else(|| lines.iter().position(|line| mentions_error.is_match(line)))?;
+    // Rust gives the place first, and the message on the next line.
+    let is_place = lines[index].contains(" panicked at ") && lines[index].ends_with(':');
+    let line = lines
+        .get(index + usize::from(is_place))
+        .unwrap_or(&lines[index]);
+    Some(line.trim().to_owned())
 }
 
 fn behaviour(patch: &str) -> &'static str {
@@ -87,5 +117,42 @@ fn behaviour(patch: &str) -> &'static str {
         0 => "changed code and wrote no test",
         tests if tests == paths.len() => "changed only tests",
         _ => "changed code and tests",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_error_is_no_heading_name_source_line_or_summary() {
+        let cases = [
+            (
+                "tests/test_errors.py .F\n=== FAILURES ===\n___ test_error ___\n    with self.assertRaises(KeyError):\n\
+                 >       expected = 3\nE       KeyError: 'a'\n1 failed in 0.1s",
+                "E       KeyError: 'a'",
+            ),
+            (
+                "ERROR: test_x (t.T)\nTraceback (most recent call last):\n    raise ValueError(x)\nValueError: no\nFAILED (errors=1)",
+                "ValueError: no",
+            ),
+            (
+                "test parse_error ... FAILED\nthread 'parse_error' (7) panicked at src/a.rs:3:5:\nassertion `left == right` failed\n\
+                 error: test failed, to rerun pass `--lib`",
+                "assertion `left == right` failed",
+            ),
+            (
+                " FAIL  test/a.test.ts > throws an error\nAssertionError: expected 1 to be 2\nnpm error code 1",
+                "AssertionError: expected 1 to be 2",
+            ),
+            (
+                "--- FAIL: TestError (0.00s)\n    a_test.go:9: got 1, want 2\nFAIL",
+                "a_test.go:9: got 1, want 2",
+            ),
+            ("running test_error\nFAIL: no sign", "FAIL: no sign"),
+        ];
+        for (output, expected) in cases {
+            assert_eq!(first_error(output).as_deref(), Some(expected));
+        }
     }
 }
