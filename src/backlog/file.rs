@@ -119,15 +119,28 @@ impl BacklogFile {
         text::plain(&path.to_string_lossy()).into_owned()
     }
 
+    /// Whether the tool that made the plan writes the file at `path` along with it.
+    pub fn is_accompanied_by(&self, path: &Path) -> bool {
+        let is_within = |levels| {
+            self.path
+                .ancestors()
+                .nth(levels)
+                .is_some_and(|folder| path.starts_with(folder))
+        };
+        self.is_in_own_folder() && is_within(1)
+            || path.ends_with(".taskmaster/state.json") && is_within(2)
+    }
+
     /// Whether it is one of several plans that each have a folder, as in `specs/001-tags/tasks.md`.
     pub(super) fn is_in_own_folder(&self) -> bool {
         let holder = self.path.ancestors().nth(2).unwrap_or(Path::new(""));
-        holder.ends_with("specs") || holder.ends_with("changes")
+        self.path.ends_with("tasks.md")
+            && (holder.ends_with("specs") || holder.ends_with("changes"))
     }
 
     /// `ralph/` and the plan's name. That never depends on where the repository is checked out.
     pub(super) fn usual_branch(&self) -> String {
-        let name = if self.is_in_own_folder() && self.path.ends_with("tasks.md") {
+        let name = if self.is_in_own_folder() {
             self.path.parent().and_then(Path::file_name)
         } else {
             self.path.file_stem()

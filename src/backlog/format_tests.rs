@@ -338,11 +338,30 @@ fn what_is_no_backlog_is_refused_with_the_way_to_make_one() {
 }
 
 #[test]
-fn checkboxes_that_an_open_fence_would_hide_are_an_error() {
-    for hider in ["```sh\nmake", "<!-- later"] {
-        let text = format!("- [x] a\n\n{hider}\n\n- [ ] b\n");
-        let error = file("plan.md", None).parse(text.into()).err().unwrap();
+fn an_open_checkbox_is_never_passed_over_in_silence() {
+    for rest in [
+        "```sh\n- [ ] b",
+        "<!-- later\n- [ ] b",
+        "\n- [] b",
+        "\n-[ ] b",
+        "\n- [\u{a0}] b",
+    ] {
+        let error = file("plan.md", None)
+            .parse(format!("- [x] a\n{rest}\n").into())
+            .err()
+            .unwrap();
         assert!(error.to_string().starts_with("line 3, column 1"), "{error}");
+    }
+    for rest in [
+        "<details>\n- [ ] b\n</details>",
+        "Then:\n    - [ ] b",
+        "## More\n    - [ ] b",
+        "> - [ ] c\n\n- [ ] b",
+    ] {
+        assert_eq!(
+            summary(&read("plan.md", &format!("- [x] a\n\n{rest}\n"))),
+            "+#1 a|#2 b"
+        );
     }
 }
 

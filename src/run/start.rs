@@ -108,7 +108,10 @@ pub(super) fn is_own(files: &RunnerFiles, path: &Path) -> bool {
             .is_some_and(|own| path.starts_with(own));
     let is_plan = path.parent() == Some(Path::new("tasks"))
         && regex!(r"^prd-.*\.md$").is_match(&name.to_string_lossy());
-    if is_runner_file || is_setting || is_plan {
+    let is_companion = files
+        .backlog_file
+        .is_accompanied_by(&files.repo.root.join(path));
+    if is_runner_file || is_setting || is_plan || is_companion {
         return true;
     }
     // The rest is what `ralph.sh` keeps beside the PRD.

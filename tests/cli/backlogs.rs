@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::nightly::{hosted, next_night};
+use crate::terminal::Terminal;
 use crate::world::*;
 
 /// Each has the open stories 1 and 2: its path, its text, its branch, and an open and a done mark.
@@ -177,6 +178,10 @@ fn the_worker_and_the_reviewers_are_pointed_to_the_documents_and_what_they_rule_
     let world = with_plan("other", "");
     // As a tool leaves them: not committed.
     world
+        .write(
+            "openspec/changes/add-tags/.openspec.yaml",
+            "schema: spec-driven\n",
+        )
         .write("openspec/changes/add-tags/tasks.md", PLANS[2].1)
         .write(
             "openspec/changes/add-tags/proposal.md",
@@ -245,6 +250,39 @@ fn of_several_open_ones_the_user_chooses() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn at_a_terminal_the_user_is_asked_which() {
+    let world = with_plan("PRD.md", "- [ ] One\n");
+    world.write("tasks.yaml", "tasks:\n- title: Two\n").commit();
+    let terminal = Terminal::open(&world, "asking", &format!("{RALPH} loop"));
+    terminal.shows("2. tasks.yaml");
+    terminal.press("2 Enter").shows("ended 0");
+    assert_eq!(
+        world.read("tasks.yaml"),
+        "tasks:\n- title: Two\n  completed: true\n"
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn openspec_agrees_with_a_file_that_ralph_has_marked() {
+    let (path, text, ..) = PLANS[2];
+    let world = with_plan(path, text);
+    world
+        .with_toolchains()
+        .set("OPENSPEC_TELEMETRY", "0")
+        .set("CI", "true");
+    let openspec = tools().join("node_modules/.bin/openspec");
+    let listed = || world.sh(&format!("{} list", openspec.display()));
+    world.ralph("loop 1").exits(3);
+    assert!(listed().contains("2/3 tasks"));
+    world.ralph("story add Export").exits(0);
+    assert!(listed().contains("2/4 tasks"));
+    world.ralph("loop").exits(0);
+    assert!(listed().contains("Complete"));
+}
+
+#[test]
 fn taskmasters_state_chooses_the_tag() {
     let task =
         |title| format!(r#"{{"tasks": [{{"id": 1, "title": "{title}", "status": "pending"}}]}}"#);
@@ -253,6 +291,8 @@ fn taskmasters_state_chooses_the_tag() {
     assert_eq!(titles(&world), ["Main"]);
     world.write(".taskmaster/state.json", r#"{"currentTag": "fix"}"#);
     assert_eq!(titles(&world), ["Mend"]);
+    world.ralph("loop").exits(0).says("on ralph/fix");
+    world.assert_clean();
 }
 
 #[test]

@@ -5,10 +5,10 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::world::*;
 
-struct Terminal<'a>(&'a World, &'a str);
+pub struct Terminal<'a>(&'a World, &'a str);
 
 impl<'a> Terminal<'a> {
-    fn open(world: &'a World, name: &'a str, command: &str) -> Self {
+    pub fn open(world: &'a World, name: &'a str, command: &str) -> Self {
         let terminal = Self(world.set("LANG", "C.UTF-8").set("SHELL", "/bin/sh"), name);
         terminal.tmux(&format!(
             "new-session -d -x 80 -y 24 '{command}; echo ended $?; sleep 600'"
@@ -23,12 +23,12 @@ impl<'a> Terminal<'a> {
         ))
     }
 
-    fn shows(&self, words: &str) -> String {
+    pub fn shows(&self, words: &str) -> String {
         eventually(words, || self.tmux("capture-pane -p").contains(words));
         self.tmux("capture-pane -p")
     }
 
-    fn press(&self, keys: &str) -> &Self {
+    pub fn press(&self, keys: &str) -> &Self {
         self.tmux(&format!("send-keys {keys}"));
         self
     }

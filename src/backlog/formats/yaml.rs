@@ -76,9 +76,8 @@ pub(super) fn read(file: &BacklogFile, text: &str) -> Result<Contents, Flaw> {
             );
             return Err(flaw.about_story(index));
         };
-        if let Some(flag) = entry
-            .get(DONE_FLAG)
-            .filter(|it| fields::standing(it).is_none())
+        if let Some(flag) =
+            fields::get(entry, &[DONE_FLAG]).filter(|it| fields::standing(it).is_none())
         {
             let message = format!("has `{DONE_FLAG}: {flag}`, which is neither done nor open");
             return Err(

@@ -14,7 +14,7 @@ use super::{Contents, Fields, Header, Order, line_start, rank_by_position};
 use crate::backlog::edit::splice;
 use crate::backlog::{BacklogFile, Flaw, Standing, Story, fields};
 use crate::config::Unit;
-use crate::model::{regex, text};
+use crate::model::text;
 use line::Line;
 use outline::{Checkbox, Outline};
 use units::{Checklist, Part, Shape};
@@ -44,12 +44,13 @@ pub(super) fn read(file: &BacklogFile, text: &str) -> Result<Contents, Flaw> {
     let outline = &Outline::of(text);
     let checklist = Checklist { text, outline };
     // Otherwise a backlog could be called done while it has open stories that nobody saw.
-    if let Some(start) = outline.left_open
-        && regex!(r"(?m)^\s*[-*+] \[ \] ").is_match(&text[start..])
-    {
-        let message =
-            "this code fence or comment is never closed, and so hides the checkboxes after it";
-        return Err(Flaw::new(start, message, "close it"));
+    if let Some(start) = outline.lost_checkbox(text) {
+        let hint = "write it as `- [ ] Title`, and close any code fence or comment above it";
+        return Err(Flaw::new(
+            start,
+            "this looks like an open checkbox, but cannot be read as one",
+            hint,
+        ));
     }
     let parts = checklist.parts(file.reading.unit.unwrap_or(usual_unit(file, &checklist)));
     let Some(last) = parts.last() else {

@@ -16,8 +16,8 @@ pub struct Outline {
     /// Where each line across the page starts.
     pub rules: Vec<usize>,
     pub comments: Vec<Range<usize>>,
-    /// Where a code fence or a comment starts that is never closed, and so takes in the rest of the text.
-    pub left_open: Option<usize>,
+    /// Code in fences, quotations and comments, where a checkbox is only shown. One that is never closed is not here.
+    quoted: Vec<Range<usize>>,
     pub front_matter: Option<Range<usize>>,
 }
 
@@ -60,18 +60,35 @@ impl Outline {
         }
         // For each list item that is open, the innermost checkbox around what it holds.
         let mut items: Vec<Option<usize>> = Vec::new();
-        let mut quotes = 0;
+        // The last block whose content does not count.
+        let mut skipped = 0..0;
         for (event, place) in Parser::new_ext(&source[start..], Options::empty()).into_offset_iter()
         {
             let place = start + place.start..start + place.end;
+            let around = items.last().copied().flatten();
+            let words = &text[place.clone()];
             match event {
-                Event::Start(Tag::BlockQuote(_)) => quotes += 1,
-                Event::End(TagEnd::BlockQuote(_)) => quotes -= 1,
-                _ if quotes > 0 => {}
+                _ if skipped.start <= place.start && place.end <= skipped.end => {}
+                Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(CodeBlockKind::Fenced(_))) => {
+                    skipped = place.clone();
+                    let is_closed = regex!(r"^\s*>|\n\s*(```+|~~~+)\s*\z").is_match(words);
+                    if is_closed || !items.is_empty() {
+                        outline.quoted.push(place);
+                    }
+                }
+                Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)
+                    if words.trim_start().starts_with("<!--") =>
+                {
+                    skipped = place.clone();
+                    if let Some(length) = words.find("-->") {
+                        let comment = place.start..place.start + length + "-->".len();
+                        outline.quoted.push(comment.clone());
+                        outline.comments.push(comment);
+                    }
+                }
                 Event::Start(Tag::Item) => {
-                    let around = items.last().copied().flatten();
                     // After a tab, the parser may start an item at the end of the line before.
-                    let place = place.end - text[place.clone()].trim_start().len()..place.end;
+                    let place = place.end - words.trim_start().len()..place.end;
                     let own = outline.add_checkbox(text, place.clone(), around);
                     if own.is_none() && items.is_empty() {
                         let line = place.start..line_end(text, place.start);
@@ -84,26 +101,50 @@ impl Outline {
                     outline.add_heading(text, level, place);
                 }
                 Event::Rule if items.is_empty() => outline.rules.push(place.start),
-                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) if items.is_empty() => {
-                    let block = text[place.clone()].trim_end();
-                    if !regex!(r"\n\s*(```+|~~~+)\z").is_match(block) {
-                        outline.left_open = Some(place.start);
-                    }
-                }
-                Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)
-                    if text[place.clone()].trim_start().starts_with("<!--") =>
-                {
-                    let length = text[place.clone()].find("-->").map(|at| at + "-->".len());
-                    if length.is_none() && items.is_empty() {
-                        outline.left_open = Some(place.start);
-                    }
-                    let length = length.unwrap_or(place.len());
-                    outline.comments.push(place.start..place.start + length);
+                Event::Text(_) | Event::Html(_) if around.is_none() => {
+                    outline.add_strays(text, place)
                 }
                 _ => {}
             }
         }
         outline
+    }
+
+    /// Takes in the lines at `place` that are checkboxes to their author, and not to Markdown: those
+    /// right below `<details>`, or indented too far.
+    fn add_strays(&mut self, text: &str, place: Range<usize>) {
+        let mut start = place.start;
+        for line in text[place].split_inclusive('\n') {
+            let first = start + line.len() - line.trim_start_matches([' ', '\t']).len();
+            if text[line_start(text, first)..first].trim().is_empty() {
+                self.add_checkbox(text, first..line_end(text, first), None);
+            }
+            start += line.len();
+        }
+    }
+
+    /// Where the first line is that looks like an open checkbox, and is not read as one.
+    pub fn lost_checkbox(&self, text: &str) -> Option<usize> {
+        let is_lost = |line: &regex::Match| {
+            let last = self
+                .boxes
+                .partition_point(|it| it.place.start <= line.start())
+                .checked_sub(1);
+            let mut around = std::iter::successors(last, |index| self.boxes[*index].parent);
+            let is_indented = line.as_str().starts_with([' ', '\t']);
+            let is_read = around.any(|index| {
+                let place = &self.boxes[index].place;
+                place.start == line.start() || is_indented && place.contains(&line.start())
+            });
+            !is_read
+                && !self
+                    .quoted
+                    .iter()
+                    .any(|quoted| quoted.contains(&(line.end() - 1)))
+        };
+        let mut lines =
+            regex!(r"(?m)^[ \t]*[-*+][ \t\u{a0}]*\[[ \u{a0}]*\][ \u{a0}]*[\w`]").find_iter(text);
+        lines.find(is_lost).map(|line| line.start())
     }
 
     fn last_heading(&self) -> Option<usize> {

@@ -155,4 +155,5 @@ fn is_a_whole_section(details: &str, level: usize) -> bool {
     };
     outline.headings[0].section_end == text.len() - "# After".len()
         && outline.boxes.iter().any(is_open)
+        && outline.lost_checkbox(text).is_none()
 }
