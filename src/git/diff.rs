@@ -31,14 +31,20 @@ fn print(diff: &git2::Diff, limit: usize) -> String {
 
 impl Repo {
     pub fn quick_patch(&self, work: Work, limit: usize) -> Result<String> {
-        let quick = || -> Result<String, git2::Error> {
+        // Left to itself, libgit2 goes through every file of both trees.
+        let mut options = options();
+        options.disable_pathspec_match(true);
+        for change in self.changes(work.base, work.tree)? {
+            options.pathspec(change.path)?;
+        }
+        let mut quick = || -> Result<String, git2::Error> {
             let objects = self.objects();
             let (base, tree) = (
                 objects.find_tree(work.base.0)?,
                 objects.find_tree(work.tree.0)?,
             );
             Ok(print(
-                &objects.diff_tree_to_tree(Some(&base), Some(&tree), Some(&mut options()))?,
+                &objects.diff_tree_to_tree(Some(&base), Some(&tree), Some(&mut options))?,
                 limit,
             ))
         };
