@@ -69,6 +69,11 @@ impl Worktree {
         Ok(())
     }
 
+    /// Deletes all that the tree does not hold, ignored or not, except within submodules.
+    pub fn clean(&self) -> Result<()> {
+        self.git().words("clean -ffdx --quiet").run().map(drop)
+    }
+
     /// Takes the `written` and `deleted` files into the tree.
     /// Returns those that git will not take, such as one in the wrong encoding, and leaves them out.
     pub fn store(&mut self, written: &[PathBuf], deleted: &[PathBuf]) -> Result<Vec<PathBuf>> {

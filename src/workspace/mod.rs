@@ -68,6 +68,8 @@ enum Lifetime {
     Kept,
     /// It is deleted when it is dropped, and so is its repository.
     Scratch,
+    /// Only its tracked files are kept, since writing them and deleting them both take long.
+    Cleaned,
 }
 
 impl Workspace {
@@ -303,10 +305,11 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if self.lifetime == Lifetime::Scratch {
-            // Whatever is left goes with the run's scratch folder, or before the next clean clone.
-            let _ = self.home.remove();
-            let _ = files::remove(&self.scratch);
-        }
+        // Whatever is left goes with the run's scratch folder, or before the next clean clone.
+        let _ = match self.lifetime {
+            Lifetime::Kept => Ok(()),
+            Lifetime::Scratch => files::remove(&self.scratch),
+            Lifetime::Cleaned => self.clean_after_use(),
+        };
     }
 }

@@ -59,13 +59,13 @@ impl Home {
         self.dir.join("checkpoint")
     }
 
-    /// Says of a clean clone that something may have run in it.
+    /// Says of the clean clone that something may have run in it since it was last cleaned.
     fn mark_of_use(&self) -> PathBuf {
         self.dir.join("used")
     }
 
     /// The record goes first, so that what a crash leaves of the rest is never taken up.
-    pub(super) fn remove(&self) -> Result<()> {
+    fn remove(&self) -> Result<()> {
         files::remove(&self.mirror_record())?;
         files::remove(&self.dir)
     }
@@ -171,13 +171,22 @@ impl Workspace {
     pub fn clean_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<Self> {
         let mut clone = Self::unused_clone(context, head, tree)?;
         files::write(&clone.home.mark_of_use(), "")?;
-        clone.lifetime = Lifetime::Scratch;
+        clone.lifetime = Lifetime::Cleaned;
         Ok(clone)
     }
 
     /// Writes `tree` where the next [`Self::clean_clone`] will be, which then writes only what differs.
     pub fn begin_clean_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<()> {
         Self::unused_clone(context, head, tree).map(drop)
+    }
+
+    pub(super) fn clean_after_use(&self) -> Result<()> {
+        files::remove(&self.scratch)?;
+        if !self.submodules.is_empty() {
+            return self.home.remove();
+        }
+        self.tracked.worktree.clean()?;
+        files::remove(&self.home.mark_of_use())
     }
 
     fn unused_clone(context: &RunContext, head: Head, tree: ObjectId) -> Result<Self> {

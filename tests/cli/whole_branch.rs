@@ -128,11 +128,11 @@ fn a_check_that_never_passed_in_a_clean_clone_is_no_fault() {
 }
 
 #[test]
-fn the_clean_clone_holds_nothing_of_a_killed_check_and_follows_new_attributes() {
+fn the_clean_clone_holds_nothing_of_an_earlier_check_and_follows_new_attributes() {
     let world = World::new(1);
     // Only a workspace has the `.env`.
-    let in_clone = "ls local >>$OUT/found; grep -c \"$(printf '\\r')\" README >$OUT/line-ends; \
-        mkdir -p local/cache; touch local/cache/CACHEDIR.TAG; \
+    let in_clone = "ls -d local empty >>$OUT/found; grep -c \"$(printf '\\r')\" README >$OUT/line-ends; \
+        mkdir -p empty local/cache; touch local/cache/CACHEDIR.TAG; \
         [ -e $OUT/hung ] || { touch $OUT/hung $OUT/hanging; sleep 600; }";
     world
         .write(".env", "")
@@ -142,5 +142,7 @@ fn the_clean_clone_holds_nothing_of_a_killed_check_and_follows_new_attributes() 
     world.start_hanging("").kill();
     assert_eq!(world.read("../out/line-ends"), "1\n");
     world.ralph("loop").exits(0);
+    world.ralph("story add More").exits(0);
+    world.agent("work; claim").ralph("loop").exits(0);
     assert_eq!(world.read("../out/found"), "");
 }
