@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use crate::attempt::{Prepared, ProjectState, RunnerFiles};
-use crate::backlog::{Standing, Story};
+use crate::backlog::{Backlog, Standing, Story};
 use crate::git::Commit;
 use crate::memory::{patterns, progress};
-use crate::model::{Work, text};
+use crate::model::{StoryRef, Work, text};
 
 /// `None` if `story` reverts nothing, or if a commit is not found and an agent must do it all.
 pub fn prepare(
@@ -25,18 +25,21 @@ pub fn prepare(
     let mut conflicts = Vec::new();
     let mut reverted = Vec::new();
     for (commit, id) in files.repo.commits_by_trailer(tip, "Ralph-Story")? {
-        let Some(position) = wanted.iter().position(|it| it.reference().id == id) else {
+        if wanted.is_empty() {
+            break;
+        }
+        let commit = files.repo.commit_at(commit)?;
+        let Some((position, landed)) = which_landed(files, &commit, &id, &wanted)? else {
             continue;
         };
-        let commit = files.repo.commit_at(commit)?;
-        let dropped = wanted.remove(position);
-        let Some(undoing) = undoing(files, &commit, dropped)? else {
+        wanted.remove(position);
+        let Some(undoing) = undoing(files, &commit)? else {
             return Ok(None);
         };
         let merged = files.merge(files.strip(undoing.base, undoing.tree)?, &state)?;
         state.tree = merged.tree;
         conflicts.extend(merged.conflicts);
-        state = forget(files, state, dropped, undoing)?;
+        state = forget(files, state, &landed, undoing)?;
         reverted.push(commit.id.short());
     }
     Ok(
@@ -53,13 +56,59 @@ pub fn prepare(
     )
 }
 
-/// The opposite of `commit`, if that did land `story`. An earlier backlog may have used the same id.
-fn undoing(files: &RunnerFiles, commit: &Commit, story: &Story) -> Result<Option<Work>> {
-    let is_its_own = match files.backlog_at(Some(commit.id))? {
-        Some(backlog) => backlog.counterpart(story).is_some(),
-        None => (commit.message.to_lowercase()).contains(&story.reference().title.to_lowercase()),
+/// The position among `stories` of the one that `commit` landed under `id`, and what it was called then.
+/// The id alone does not tell: ids repeat, and a story without one is known by a place that shifts.
+fn which_landed(
+    files: &RunnerFiles,
+    commit: &Commit,
+    id: &str,
+    stories: &[&Story],
+) -> Result<Option<(usize, StoryRef)>> {
+    let may_be_meant = |story: &&Story| {
+        story.reference().id == id || story.id.starts_with('#') && id.starts_with('#')
     };
-    let Some(parent) = commit.parent_tree.filter(|_| is_its_own) else {
+    if !stories.iter().any(may_be_meant) {
+        return Ok(None);
+    }
+    let after = files.backlog_at(Some(commit.id))?;
+    let before = match (commit.parent_tree, files.prd.in_git()) {
+        (Some(tree), Some(path)) => files.repo.read(tree, path)?,
+        _ => None,
+    };
+    let before = before.and_then(|text| files.backlog_file.parse(text).ok());
+    let is_done_in = |backlog: &Backlog, story| {
+        backlog
+            .counterpart(story)
+            .is_some_and(|it| backlog.standing(it) == Standing::Done)
+    };
+    for (position, story) in stories.iter().enumerate() {
+        let then = match &after {
+            Some(_)
+                if before
+                    .as_ref()
+                    .is_some_and(|before| is_done_in(before, story)) =>
+            {
+                None
+            }
+            Some(after) => after.counterpart(story).map(Story::reference),
+            // No commit holds the PRD.
+            None => Some(story.reference()).filter(|it| {
+                commit
+                    .message
+                    .to_lowercase()
+                    .contains(&it.title.to_lowercase())
+            }),
+        };
+        if let Some(then) = then.filter(|then| then.id == id) {
+            return Ok(Some((position, then)));
+        }
+    }
+    Ok(None)
+}
+
+/// The opposite of `commit`, unless that is a merge.
+fn undoing(files: &RunnerFiles, commit: &Commit) -> Result<Option<Work>> {
+    let Some(parent) = commit.parent_tree else {
         return Ok(None);
     };
     // The user's settings and skills go in with whichever story lands next, and are not that story's.
@@ -77,10 +126,10 @@ fn undoing(files: &RunnerFiles, commit: &Commit, story: &Story) -> Result<Option
 fn forget(
     files: &RunnerFiles,
     mut state: ProjectState,
-    story: &Story,
+    story: &StoryRef,
     undoing: Work,
 ) -> Result<ProjectState> {
-    state.progress = progress::without_entry(&state.progress, &story.reference()).into();
+    state.progress = progress::without_entry(&state.progress, story).into();
     if let Some(path) = files.agents.in_git() {
         let read = |tree| anyhow::Ok(files.repo.read(tree, path)?.unwrap_or_default());
         let earlier = patterns::in_marked_section(&read(undoing.tree)?);

@@ -107,6 +107,23 @@ fn each_is_found_and_marked_in_place_and_takes_every_reply() {
 }
 
 #[test]
+fn a_drop_reverts_the_right_commit_though_ids_repeat_and_places_shift() {
+    for text in ["- [ ] A\n- [ ] B\n", "- [ ] 7. A\n- [ ] 7. B\n"] {
+        let world = with_plan("fix_plan.md", text);
+        world
+            .agent("if once; then touch a; else touch b; fi; claim")
+            .ralph("loop")
+            .exits(0);
+        let shifted = format!("- [x] Earlier\n{}", world.read("fix_plan.md"));
+        world.write("fix_plan.md", &shifted).commit();
+        world.sh(&format!("rm ../out/calls; {RALPH} story drop '#2'"));
+        world.ralph("loop --review never").exits(0);
+        assert!(world.calls().is_empty(), "no agent is needed");
+        assert_eq!([world.has("a"), world.has("b")], [false, true], "{text}");
+    }
+}
+
+#[test]
 fn nights_and_a_merge_of_the_default_branch_keep_the_marks() {
     let (path, text, branch, [open, done]) = PLANS[2];
     let world = with_plan(path, text);
