@@ -55,15 +55,16 @@ struct Replay {
 pub fn advise(models: &[Attempts], max_attempts: usize) -> Option<Advice> {
     let stories = models.first()?.len();
     let everything: Vec<_> = (0..stories).collect();
+    let models = &with_a_hard_story(models);
     let mut random = fastrand::Rng::with_seed(0);
-    let mut resample = || (0..stories).map(|_| random.usize(..stories)).collect();
+    let mut resample = || (0..stories).map(|_| random.usize(..=stories)).collect();
     let resamples: Vec<Vec<_>> = (0..RESAMPLES).map(|_| resample()).collect();
 
     let mut rated = Vec::new();
     for rungs in candidates(models, max_attempts) {
         let replay_story = |story| replay(models, &rungs, story, max_attempts);
-        let replays: Vec<_> = (0..stories).map(replay_story).collect();
-        let lands = replays.iter().map(|it| it.lands).sum::<f64>() / stories as f64;
+        let replays: Vec<_> = (0..=stories).map(replay_story).collect();
+        let lands = replays[..stories].iter().map(|it| it.lands).sum::<f64>() / stories as f64;
         let costs: Vec<_> = resamples.iter().map(|it| cost_of(&replays, it)).collect();
         let cost = interval(cost_of(&replays, &everything), costs.clone(), 0.025);
         if lands > 0.0 {
@@ -114,17 +115,33 @@ pub fn advise(models: &[Attempts], max_attempts: usize) -> Option<Advice> {
     })
 }
 
+/// Adds an imagined story that only the best model passes, for the intervals alone. Without it, a cheap model that happened to
+/// pass a few stories would seem certain to pass all.
+fn with_a_hard_story(models: &[Attempts]) -> Vec<Attempts> {
+    let merit = |model: &Attempts| {
+        let passes = model.iter().flatten().filter(|it| it.passed).count();
+        (passes, mean_cost(model))
+    };
+    let mut extended = models.to_vec();
+    for model in &mut extended {
+        let attempt = Attempt {
+            passed: models.iter().all(|other| merit(other) <= merit(model)),
+            cost: mean_cost(model),
+        };
+        model.push(vec![attempt; model[0].len()]);
+    }
+    extended
+}
+
+fn mean_cost(model: &Attempts) -> f64 {
+    let costs: Vec<_> = model.iter().flatten().map(|it| it.cost).collect();
+    costs.iter().sum::<f64>() / costs.len() as f64
+}
+
 /// Each choice of models, from the cheapest up, that a story could climb to the top of. The shortest come first.
 fn candidates(models: &[Attempts], max_attempts: usize) -> Vec<Vec<usize>> {
-    let spent = |model: usize| {
-        models[model]
-            .iter()
-            .flatten()
-            .map(|it| it.cost)
-            .sum::<f64>()
-    };
     let mut order: Vec<_> = (0..models.len()).collect();
-    order.sort_by(|a, b| spent(*a).total_cmp(&spent(*b)));
+    order.sort_by(|a, b| mean_cost(&models[*a]).total_cmp(&mean_cost(&models[*b])));
     let choice = |bits: usize| {
         order
             .iter()
@@ -215,6 +232,14 @@ mod tests {
             .unwrap();
         assert!(slight.estimate > 0.0 && slight.low < 0.0, "{slight:?}");
         assert!(advise(&[model(0, 1.0), model(0, 0.5)], 3).is_none());
+    }
+
+    #[test]
+    fn a_cheap_model_that_passed_everything_is_still_in_some_doubt() {
+        let advice = advise(&[model(30, 1.0), model(30, 0.1)], 3).unwrap();
+        let Ladder { rungs, cost, .. } = &advice.ladders[advice.cheapest];
+        assert_eq!(rungs, &[1]);
+        assert!(cost.high > 1.2 * cost.estimate, "{cost:?}");
     }
 
     #[test]
