@@ -9,7 +9,7 @@ use crate::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::context::AttemptContext;
 use crate::ecosystem::{is_test_file, redefines_checks};
 use crate::git::{Change, Repo, TreeEntry};
-use crate::model::{Cause, ObjectId, Verdict, Work, text};
+use crate::model::{Cause, ObjectId, Verdict, Work, regex, text};
 use crate::process::Ending;
 use crate::proof::{split_inline_tests, with_inline_tests};
 use crate::workspace::{IgnoredFiles, Workspace};
@@ -162,7 +162,10 @@ impl HiddenTests<'_> {
 
     /// A suite is green too when its tests were skipped.
     fn missing_tests(&self, outcomes: &[Outcome]) -> Option<Verdict> {
-        let unseen = self.required - &passing_tests(outcomes);
+        // A bench of version 1 may have stored Vitest's timing as part of a name.
+        let untimed = |name: &String| regex!(" [0-9]+ms$").replace(name, "").into_owned();
+        let required: BTreeSet<_> = self.required.iter().map(untimed).collect();
+        let unseen = &required - &passing_tests(outcomes).iter().map(untimed).collect();
         let passes: u64 = outcomes.iter().filter_map(|outcome| outcome.passes).sum();
         let summary = if !unseen.is_empty() {
             format!("hidden tests did not run: {}", text::listing(&unseen, ", "))

@@ -285,7 +285,10 @@ impl<'a> Assembly<'a> {
                 return Ok(offer);
             }
             let offer = self.in_workspace(worker, slot, |validation| validation.of(candidate))?;
-            files::replace_json(&record, &offer)?;
+            // The user may have stopped the build to mend the environment.
+            if !offer.as_ref().is_err_and(is_environments_fault) {
+                files::replace_json(&record, &offer)?;
+            }
             Ok(offer)
         });
         self.workspaces = workspaces;

@@ -362,7 +362,8 @@ impl Candidate for Emptying<'_> {
                 continue;
             }
             let noticing = base.noticing(&run, &function);
-            is_noticed = run.timed_out || !noticing.is_empty();
+            let has_crashed = run.timed_out || run.results.is_partial;
+            is_noticed = has_crashed || !noticing.is_empty();
             files.extend(noticing);
             break;
         }

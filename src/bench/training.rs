@@ -125,7 +125,9 @@ fn outline_if_relevant<'t>(
     text: &'t str,
     functions: &BTreeSet<String>,
 ) -> Option<SourceFile<'t>> {
-    let mut names = functions.iter().filter_map(|name| name.rsplit('.').next());
+    let mut names = functions
+        .iter()
+        .filter_map(|name| name.rsplit(['.', ':']).next());
     if !names.any(|name| text.contains(name)) {
         return None;
     }

@@ -1,7 +1,7 @@
 //! Whether a story's hidden tests tell its solution from its start, found with as few runs as will show it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use super::{Skipped, Task, place_of};
 use crate::attempt::{INLINE_TESTS, TestRunner, passing_tests, with_hidden_tests};
 use crate::checks::{self, Baseline, Known, Outcome, Suite};
 use crate::context::{AttemptContext, file};
-use crate::ecosystem::is_test_file;
+use crate::ecosystem::{is_test_file, runs_tests};
 use crate::git::Repo;
 use crate::model::{ObjectId, Problem, files, regex, text};
 use crate::proof::{Scope, TestRun};
@@ -151,7 +151,7 @@ impl<'a> Validation<'a> {
         if control.run.is_narrowed && control.run.did_not_start() && !control.run.timed_out {
             control.run = self.run(solved, &control, &[])?;
         }
-        let Some(why) = fault_of(&control) else {
+        let Some(why) = fault_of(&control, self.workspace.dir()) else {
             if !control.run.is_narrowed {
                 control.files.clear();
             }
@@ -313,17 +313,29 @@ impl<'a> Validation<'a> {
 }
 
 /// Why nothing can be learned by comparing other trees with `control`, if so.
-fn fault_of(control: &Control) -> Option<&'static str> {
+fn fault_of(control: &Control, root: &Path) -> Option<&'static str> {
     let results = &control.run.results;
     if control.run.failed_checks.is_empty() {
         return None;
     }
-    let is_named =
-        results.names_a_failure() || results.is_partial || results.missing_program.is_some();
-    if control.run.timed_out || !is_named && !results.has_a_pass() {
+    if control.run.timed_out {
         return Some(FAILS_ON_SOLUTION);
+    } else if results.has_a_pass() {
+        return None;
     }
-    (!results.has_a_pass()).then_some(BROKEN)
+    // A script of unknown make names no pass, however many of its tests load.
+    let would_name_a_pass = results.names_a_failure()
+        || results.missing_program.is_some()
+        || control
+            .run
+            .failed_checks
+            .iter()
+            .any(|check| runs_tests(root, check));
+    Some(if would_name_a_pass {
+        BROKEN
+    } else {
+        FAILS_ON_SOLUTION
+    })
 }
 
 impl Grading {
@@ -402,5 +414,20 @@ impl Task {
             .iter()
             .filter(|label| source.contains(bare_name(label)));
         Ok(own.cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ecosystem::Reader;
+
+    #[test]
+    fn a_test_has_the_same_label_however_long_it_took() {
+        let mut reader = Reader::new(&[]);
+        reader.read(" ✓ test/a.test.ts > sum > adds 24ms\n ✓ test/a.test.ts > sum > adds 0ms\n");
+        let labels = Vec::from_iter(reader.finish().pass_labels);
+        assert_eq!(labels, ["test/a.test.ts > sum > adds"]);
+        assert_eq!(bare_name(&labels[0]), "adds");
     }
 }

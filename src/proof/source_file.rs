@@ -154,7 +154,7 @@ mod tests {
             (
                 "a.rs",
                 "impl<T> Show for &A<T> {\n    fn f() -> u8 {\n        // How.\n        1\n    }\n}\n",
-                "A.Show.f",
+                "<A as Show>::f",
                 "impl<T> Show for &A<T> {\n    fn f() -> u8 {\n        todo!()\n    }\n}\n",
             ),
             (

@@ -419,6 +419,20 @@ fn tests_that_cannot_load_are_reported_as_a_broken_environment() {
         .says("ERROR tests/test_app.py");
 }
 
+#[test]
+fn a_story_that_met_a_broken_environment_is_tried_again_when_a_build_resumes() {
+    let world = shell_project(
+        "echo 'test -e $OUT/mended || { [ -e 2.txt ] || { touch $OUT/hanging; sleep 600; }; false; }' >tests/0.sh
+        git commit -qa --amend --no-edit; change 1 One; change 2 Two",
+    );
+    let live = world.start("bench build");
+    eventually("the older story's tests", || world.has("../out/hanging"));
+    live.signal(rustix::process::Signal::INT);
+    live.finish().says("the environment may be broken");
+    world.write("../out/mended", "");
+    world.ralph("bench build").exits(0).says("2 stories");
+}
+
 /// A project whose check runs `tests/*.sh`. `change N MESSAGE` commits `N.txt` with a test for it.
 fn shell_project(history: &str) -> World {
     let world = World::new(1);

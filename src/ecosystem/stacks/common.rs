@@ -21,7 +21,7 @@ const PASS_LABELS: Format = Format {
     totals: Totals::Optional,
     rules: &[
         (
-            r"(?:PASSED| *--- PASS:| *ok [0-9]+ -| *[✔✓]) (.+?)(?: \([0-9.]+ ?m?s\))?",
+            r"(?:PASSED| *--- PASS:| *ok [0-9]+ -| *[✔✓]) (.+?)(?: \([0-9.]+ ?m?s\)| [0-9]+ms)?",
             |tally, line| tally.results.label_pass(&text::head(line.part(1), 300)),
         ),
         (

@@ -104,6 +104,7 @@ impl Outline {
         parser.set_language(&grammar).ok()?;
         let tree = parser.parse(source, None)?;
 
+        let separator = if path.extension()? == "rs" { "::" } else { "." };
         let mut outline = Self::default();
         let mut scopes: Vec<(String, usize)> = Vec::new();
         let mut owners: Vec<(String, usize)> = Vec::new();
@@ -120,10 +121,10 @@ impl Outline {
                     stub,
                 }) if !is_test_code => {
                     owners.push((name.clone(), node.end_byte()));
-                    let path: Vec<_> = owners.iter().map(|(name, _)| name.as_str()).collect();
+                    let names: Vec<_> = owners.iter().map(|(name, _)| name.as_str()).collect();
                     outline.functions.push(Function {
                         name,
-                        full_name: path.join("."),
+                        full_name: names.join(separator),
                         stub,
                         line: node.start_position().row + 1,
                         tokens: nodes::tokens(node, source),

@@ -42,7 +42,10 @@ pub fn owner(node: Node, source: &str) -> Option<String> {
         "impl_item" => {
             let names = ["type", "trait"].map(|part| field(node, part, source));
             let names: Vec<_> = names.into_iter().flatten().map(bare).collect();
-            Some(names.join("."))
+            Some(match &names[..] {
+                [owner, role] => format!("<{owner} as {role}>"),
+                _ => names.concat(),
+            })
         }
         "method_declaration" => {
             let receiver = *children(node.child_by_field_name("receiver")?).first()?;
