@@ -10,9 +10,9 @@ use super::archive::{self, Archive, INSTALLED, PROPOSAL};
 use super::rollout_source::TrainingTrace;
 use super::target::{self, Kind};
 use crate::agent::Reply;
-use crate::bench::RolloutRunner;
 use crate::bench::gate::Objective;
 use crate::bench::training::TrainingView;
+use crate::bench::{self, RolloutRunner};
 use crate::context::file;
 use crate::git::TreeEntry;
 use crate::library::audit::weakness;
@@ -24,7 +24,7 @@ use crate::workspace::{IgnoredFiles, Workspace};
 const MOST_EDITS: usize = 30;
 const LONGEST_EDIT: usize = 400;
 /// In bytes.
-const LONGEST_REASON: usize = 300;
+const LONGEST_REASON: usize = 500;
 const LONGEST_SOLUTION: u64 = 200 << 10;
 
 pub struct Proposal {
@@ -60,6 +60,7 @@ impl Proposers<'_> {
                 "learn".to_owned(),
                 archive::LINEAGE.to_owned(),
                 archive::SCORES.to_owned(),
+                format!("{PROPOSAL}/{}-{}", Role::Learn, file::PROMPT),
                 format!("{PROPOSAL}/{}-{}", Role::Learn, file::TRACE),
                 format!("traces/{}", Split::Train),
             ];
@@ -140,11 +141,12 @@ impl Proposers<'_> {
             Kind::Library => "library",
         };
         Ok(json!({
-            "objective": self.objective,
-            "target": self.target(),
-            "kind": kind,
-            "edits": self.earlier_edits()?,
-        }))
+                   "objective": self.objective,
+                   "target": self.target(),
+                   "kind": kind,
+        "is_masked": self.runner.bench.tasks.iter().any(|it| it.kind == bench::Kind::Synthetic),
+                   "edits": self.earlier_edits()?,
+               }))
     }
 
     /// The latest, but for joins and for repeats, which say nothing new.

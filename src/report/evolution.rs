@@ -12,7 +12,7 @@ use crate::model::{clock, files, template, text};
 use crate::skill::Skill;
 
 /// In bytes.
-const LONGEST_OUTCOME: usize = 300;
+const LONGEST_OUTCOME: usize = 500;
 
 /// `format` is the ending of a template's name: txt, md, xml or html.
 pub fn render(experiment: &Experiment, format: &str) -> Result<String> {
