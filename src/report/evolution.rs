@@ -13,6 +13,7 @@ use crate::skill::Skill;
 
 /// In bytes.
 const LONGEST_OUTCOME: usize = 500;
+const LONGEST_EDIT: usize = 200;
 
 /// `format` is the ending of a template's name: txt, md, xml or html.
 pub fn render(experiment: &Experiment, format: &str) -> Result<String> {
@@ -84,7 +85,7 @@ fn describe_candidate(
         "is_edit": scores.is_edit(),
         "is_join": !scores.joins.is_empty(),
         "reason": text::one_line(&scores.reason, LONGEST_OUTCOME),
-        "lines": text::one_line(&archive::changed_lines(&diff), LONGEST_OUTCOME),
+        "lines": text::one_line(&archive::changed_lines(&diff), LONGEST_EDIT),
         "rollouts": scores.effect.map(|effect| effect.rollouts),
         "tokens": scores.effect.and_then(|effect| effect.tokens).map(|it| it.as_change()),
         "gain": scores.gain(),

@@ -102,7 +102,7 @@ pub enum Step {
 
 struct Entry {
     ties: Ties,
-    /// Its place in the models. The stories have the first places.
+    /// Its place in the models. The stories have the first places, and the bench has the next.
     term: usize,
 }
 
@@ -124,7 +124,7 @@ impl Screen {
             edits: BTreeMap::new(),
             observations: Vec::new(),
             is_closed: false,
-            passing: vec![STORY_ON_PASSING; stories],
+            passing: vec![STORY_ON_PASSING; stories + 1],
             tokens: None,
         }
     }
@@ -188,13 +188,29 @@ impl Screen {
     }
 
     fn row(&self, observation: &Observation, outcome: f64) -> Row {
-        let mut terms = vec![observation.story];
+        let mut terms = vec![observation.story, self.stories];
         terms.extend(observation.edits.iter().map(|edit| self.edits[edit].term));
         Row { terms, outcome }
     }
 
+    /// What the stories have in common is the bench's own term. Without it, every edit would be
+    /// blamed for a hard bench, and praised for an easy one.
     fn priors(&self, story: Belief, edit: Belief) -> Vec<Belief> {
-        [vec![story; self.stories], vec![edit; self.edits.len()]].concat()
+        let mut priors = vec![Belief { mean: 0.0, ..story }; self.stories];
+        priors.push(story);
+        priors.extend(vec![edit; self.edits.len()]);
+        priors
+    }
+
+    /// How likely each story is to pass with no edit.
+    fn story_beliefs(&self) -> impl Iterator<Item = Belief> {
+        let bench = self.passing[self.stories].mean;
+        self.passing[..self.stories]
+            .iter()
+            .map(move |story| Belief {
+                mean: bench + story.mean,
+                ..*story
+            })
     }
 
     fn merit(&self, edit: usize) -> f64 {
@@ -275,8 +291,8 @@ impl Screen {
             .iter()
             .map(|edit| self.passing[self.edits[edit].term].mean)
             .sum();
-        let distances: Vec<_> = self.passing[..self.stories]
-            .iter()
+        let distances: Vec<_> = self
+            .story_beliefs()
             .map(|story| (story.draw(random) + lift).abs())
             .collect();
         (0..self.stories)
@@ -316,7 +332,7 @@ impl Screen {
     pub fn effect(&self, edit: usize) -> Effect {
         let term = self.edits[&edit].term;
         let on_pass_rate = |logit: f64| {
-            let stories = self.passing[..self.stories].iter();
+            let stories = self.story_beliefs();
             let gains = stories.map(|story| chance(story.mean + logit) - chance(story.mean));
             gains.sum::<f64>() / self.stories as f64
         };
@@ -398,6 +414,20 @@ mod tests {
             assert!(winners.contains(&0) && !winners.contains(&1), "{winners:?}");
             assert!(screen.effect(0).passing.low > 0.0 && screen.effect(0).tokens.is_none());
             assert!(screen.effect(1).rollouts < screen.effect(0).rollouts);
+        }
+    }
+
+    #[test]
+    fn a_bench_that_always_passes_or_always_fails_says_nothing_of_an_edit() {
+        for passed in [true, false] {
+            let mut screen = Screen::new(Objective::Pass, 20);
+            screen.enter(0, Ties::default());
+            screen.record((0..60).map(|turn| Observation {
+                story: turn % 20,
+                edits: (0..turn % 3).take(1).collect(),
+                trial: Trial { passed, tokens: 0 },
+            }));
+            assert!(screen.merit(0).abs() < 0.3, "{}", screen.merit(0));
         }
     }
 
