@@ -3,6 +3,8 @@
 use crate::model::{Description, StoryRef, regex};
 
 const USUAL: &str = "feat: {id} - {title}";
+/// For a story that has only a position, such as `#3`, which a reader would take for an issue.
+pub const WITHOUT_ID: &str = "feat: {title}";
 /// The strictest of the common limits on a subject.
 const SHORT_SUBJECT: usize = 50;
 const BODY_WIDTH: usize = 72;

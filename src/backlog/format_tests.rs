@@ -342,7 +342,8 @@ fn an_open_checkbox_is_never_passed_over_in_silence() {
     for rest in [
         "```sh\n- [ ] b",
         "<!-- later\n- [ ] b",
-        "\n- [] b",
+        "\n-[ ] b",
+        "\n\r- [ ] b",
         "\n-[ ] b",
         "\n- [\u{a0}] b",
     ] {

@@ -71,7 +71,10 @@ impl Backlog {
             story.brief().trim_end()
         )
         .into();
-        rework["reworks"] = story.reworks().unwrap_or(story.id.clone()).into();
+        rework["reworks"] = story
+            .reworks()
+            .unwrap_or(story.lasting_name().clone())
+            .into();
         rework["verify"] = json!(story.verify);
         rework["origin"] = json!(origin);
         Ok(vec![addition(rework)])
@@ -81,7 +84,9 @@ impl Backlog {
     pub fn dropping(&self, chosen: &[&Story], origin: Option<&str>) -> Result<Vec<Amendment>> {
         let is_chosen = |story: &Story| {
             let mut chosen = chosen.iter();
-            chosen.any(|it| it.index == story.index || story.reworks().as_ref() == Some(&it.id))
+            chosen.any(|it| {
+                it.index == story.index || story.reworks().as_ref() == Some(it.lasting_name())
+            })
         };
         let mut dropped: Vec<_> = self.stories().iter().filter(|it| is_chosen(it)).collect();
         dropped.retain(|story| self.standing(story) != Standing::Cancelled);
@@ -103,7 +108,7 @@ impl Backlog {
         let mut amendments: Vec<_> = dropped.iter().map(drop).collect();
         dropped.retain(|story| self.standing(story) == Standing::Done);
         if let Some(first) = dropped.first() {
-            let ids: Vec<_> = dropped.iter().map(|story| story.id.as_str()).collect();
+            let ids: Vec<_> = dropped.iter().map(|story| story.lasting_name()).collect();
             let briefs: Vec<_> = dropped.iter().map(|story| story.brief()).collect();
             let names = dropped
                 .iter()
@@ -133,7 +138,7 @@ impl Backlog {
             {
                 let (amended, _) = self.amended_where_possible(&all);
                 let mut reverted = amended.stories().iter().flat_map(Story::reverts);
-                if !reverted.any(|id| id == story.id) {
+                if !reverted.any(|name| name == *story.lasting_name()) {
                     all.extend(self.dropping(&[story], None).unwrap_or_default());
                 }
             }
@@ -143,7 +148,10 @@ impl Backlog {
 
     /// The start of a story that follows `story` up, such as `S2-rework`, and then `S2-rework-2`.
     fn sequel_to(&self, story: &Story, word: &str) -> Value {
-        let first = story.reworks().unwrap_or(story.id.clone());
+        let reworked = story.reworks();
+        let mut all = self.stories().iter();
+        let first = all.find(|it| Some(it.lasting_name()) == reworked.as_ref());
+        let first = &first.unwrap_or(story).id;
         let mut id = format!("{}-{word}", first.trim_start_matches('#'));
         let stem = id.clone();
         for number in 2.. {
@@ -202,6 +210,31 @@ fn ensure_usable(text: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rework_stays_with_its_story_when_positions_shift() {
+        let backlog = Backlog::parse(br#"[{"title": "Old", "passes": true}]"#.into()).unwrap();
+        let rework = backlog
+            .reworking(&backlog.stories()[0], "Change it", None)
+            .unwrap();
+        let text =
+            backlog
+                .amended(&rework)
+                .unwrap()
+                .text()
+                .replacen('[', r#"[{"title": "New"},"#, 1);
+        let shifted = Backlog::parse(text.into()).unwrap();
+        let dropped_with = |index: usize| {
+            let amendments = shifted
+                .dropping(&[&shifted.stories()[index]], None)
+                .unwrap();
+            amendments
+                .iter()
+                .filter(|it| matches!(it, Amendment::Drop { .. }))
+                .count()
+        };
+        assert_eq!([dropped_with(0), dropped_with(1)], [1, 2]);
+    }
 
     #[test]
     fn a_story_that_lands_just_as_it_is_dropped_gets_one_revert() {

@@ -193,12 +193,21 @@ impl Story {
         }
     }
 
-    /// The id of the landed story that this one changes.
+    pub fn has_own_id(&self) -> bool {
+        self.own_id.is_some()
+    }
+
+    /// What another story calls it. A position would go stale when a story is added above it.
+    pub fn lasting_name(&self) -> &String {
+        self.own_id.as_ref().unwrap_or(&self.title)
+    }
+
+    /// The lasting name of the landed story that this one changes.
     pub fn reworks(&self) -> Option<String> {
         self.extras.get("reworks").map(fields::words)
     }
 
-    /// The ids of the dropped stories whose work this one takes out.
+    /// The lasting names of the dropped stories whose work this one takes out.
     pub fn reverts(&self) -> Vec<String> {
         fields::list(self.extras.get("reverts"))
     }

@@ -19,7 +19,9 @@ pub fn prepare(
         return Ok(None);
     };
     let mut wanted: Vec<_> = onto.backlog.stories().iter().collect();
-    wanted.retain(|it| ids.contains(&it.id) && onto.backlog.standing(it) == Standing::Cancelled);
+    wanted.retain(|it| {
+        ids.contains(it.lasting_name()) && onto.backlog.standing(it) == Standing::Cancelled
+    });
 
     let mut state = onto.clone();
     let mut conflicts = Vec::new();

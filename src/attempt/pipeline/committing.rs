@@ -20,13 +20,16 @@ impl Pipeline<'_, '_> {
                 Some(_) => "{title}",
                 None => "revert: {id} - {title}",
             });
+        let without_id =
+            (!self.assignment.story.has_own_id()).then_some(commit_message::WITHOUT_ID);
         let template = self
             .attempt
             .context
             .settings
             .commit_message
             .as_deref()
-            .or(usual);
+            .or(usual)
+            .or(without_id);
         self.messages = commit_message::forms(
             template,
             &self.assignment.story.reference(),

@@ -14,7 +14,7 @@ use super::{Contents, Fields, Header, Order, line_start, rank_by_position};
 use crate::backlog::edit::splice;
 use crate::backlog::{BacklogFile, Flaw, Standing, Story, fields};
 use crate::config::Unit;
-use crate::model::text;
+use crate::model::{regex, text};
 use line::Line;
 use outline::{Checkbox, Outline};
 use units::{Checklist, Part, Shape};
@@ -41,6 +41,14 @@ struct Entry {
 }
 
 pub(super) fn read(file: &BacklogFile, text: &str) -> Result<Contents, Flaw> {
+    if let Some(found) = regex!(r"\r[^\n\r]").find(text) {
+        let hint = "save the file with LF or CRLF line ends";
+        return Err(Flaw::new(
+            found.start(),
+            "this line ends in a lone CR",
+            hint,
+        ));
+    }
     let outline = &Outline::of(text);
     let checklist = Checklist { text, outline };
     // Otherwise a backlog could be called done while it has open stories that nobody saw.
