@@ -157,16 +157,13 @@ def ralph(task: Task, budget: int, seed: int) -> Found:
 
         def sh(command: str) -> str:
             env = os.environ | {"XDG_STATE_HOME": f"{top}/state"}
-            folder = f"{top}/project"
-            return subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, text=True).stdout
+            return subprocess.check_output(command, shell=True, cwd=f"{top}/project", env=env, text=True)
 
         flags = f"--sandbox off --agent-cmd 'sh {top}/agent/agent.sh'"
         sh("git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm start")
         sh(f'"$RALPH_BIN" bench import ../bench/prd.json {flags}')
         search = f"--freeze-learn --rounds 60 --seed {seed} --max-rollouts {budget}"
         end = json.loads(sh(f'"$RALPH_BIN" evolve -y --json {search} {flags}').splitlines()[-1])
-        if end["verdict"] == "interrupted":
-            sys.exit(f"the evolution failed: {end}")
         if end["verdict"] != "confirmed":
             return [], end["rollouts"]
         sh(f'"$RALPH_BIN" skill adopt {end["candidate"]}')
