@@ -427,7 +427,7 @@ mod tests {
                 edits: (0..turn % 3).take(1).collect(),
                 trial: Trial { passed, tokens: 0 },
             }));
-            assert!(screen.merit(0).abs() < 0.3, "{}", screen.merit(0));
+            assert!(!screen.is_dropped(0) && screen.winners(|_| true).is_empty());
         }
     }
 
