@@ -126,7 +126,7 @@ fn a_placebo_is_not_confirmed_and_the_published_rules_only_select() {
     let world = World::with_bench(25);
     let by_luck = "work; [ $(($(wc -l <$OUT/calls) * 7 % 11)) -lt 5 ] || echo signed >$ID.txt";
     let ran = cast(&world, by_luck, PLATITUDE, ":")
-        .ralph("evolve --yes --json --rounds 1 --freeze-learn --max-rollouts 110 --jobs 3")
+        .ralph("evolve --yes --json --rounds 1 --freeze-learn --max-rollouts 110")
         .exits(0);
     assert!(ending(&ran).0 == "not_shown_better" && !world.calls().contains(&"meta ".into()));
     cast(&world, WORKER, READS_TRACES, ":");
@@ -251,7 +251,9 @@ fn the_search_is_fitted_to_each_budget_and_leaves_enough_to_confirm() {
     for (budget, most) in [("--max-rollouts 120", 120), ("--max-cost 160", 160 - 9)] {
         let world = World::with_bench(25);
         world.configure("prices = { per_call = 1 }");
-        let base = format!("if once; then {READS_TRACES}; else {PLATITUDE}; fi");
+        let base = format!(
+            "case $PROMPT in *'Look for the most direct'*) {READS_TRACES};; *) {PLATITUDE};; esac"
+        );
         cast(&world, WORKER, &base, ":")
             .ralph(&format!("evolve --yes --jobs 3 {budget}"))
             .exits(0)
@@ -304,8 +306,10 @@ fn a_budget_that_cannot_work_is_refused_before_any_of_it_is_spent() {
         .says("--max-cost of at least");
     assert_eq!(worker_calls(&world), 0);
     world
-        .ralph("evolve -y --rounds 1 --max-cost 900 --jobs 3")
+        .ralph("evolve -y --max-cost 900 --jobs 3")
         .exits(0)
+        .says("the champion passes every story")
+        .says("--objective cost")
         .says("confirmed (e1-1)");
 
     world.write(
@@ -345,22 +349,19 @@ fn edits_made_side_by_side_are_measured_apart_and_their_winners_joined() {
     let base = r#"touch $OUT/here-$(date +%N); until [ $(ls $OUT | grep -c here-) -ge 3 ]; do sleep 0.05; done
         echo "$PROMPT" | grep -o 'Yours is.*' >>$OUT/parts; cat traces/*/story.json >$OUT/stories
         rule() { echo "$1" >>$RALPH_SKILL_DIR/SKILL.md; echo "I read the traces."; echo; echo "Because: $1"; }
-        first() { mkdir $OUT/first-$1 2>/dev/null; }
-        if first 1; then rule 'Sign even ones.'; elif first 2; then rule 'Sign odd files!'; elif first 3; then rule 'Do nothing.'; fi"#;
+        case ${PROMPT##*Look for } in 'the most direct'*) rule 'Sign even ones.';; 'a convention'*) rule 'Sign odd files!';; 'a step'*) rule 'Do nothing.';; esac"#;
     let ran = cast(
         &world,
         worker,
         base,
         "cat history/candidates/*/scores.json >$OUT/scores",
     )
-    .ralph("evolve --yes --jobs 3")
+    .ralph("evolve --yes --jobs 3 --rounds 2")
     .exits(0)
     .says("Verdict: confirmed")
     .says("+Sign even ones.")
     .says("+Sign odd files!")
-    .never_says("+Do nothing.")
-    .says("passes every story")
-    .says("--objective cost");
+    .never_says("+Do nothing.");
     assert!(ran.text.contains(" dropped: -"), "{}", ran.text);
     assert_eq!(world.sh("head -8 $OUT/parts | sort -u | wc -l"), "8");
     assert!(world.read("../out/stories").contains("Write file 1"));

@@ -59,7 +59,14 @@ fn misusing_git_changes_nothing_of_the_users() {
                 "",
                 "{context}"
             );
-            assert_eq!(world.ralph("log").text.lines().count(), 5, "{context}");
+            // The records survive: a heading, and a row for each attempt.
+            let attempts = ran.text.matches(" started").count();
+            assert!(attempts >= 3, "{context}");
+            assert_eq!(
+                world.ralph("log").text.lines().count(),
+                1 + attempts,
+                "{context}"
+            );
         }
     }
 }

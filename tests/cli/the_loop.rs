@@ -334,7 +334,8 @@ fn a_finished_backlog_does_not_hide_an_open_one() {
         .agent("claim")
         .ralph("loop")
         .exits(0)
-        .says("--prd tasks/prd.json");
+        .says("tasks/prd.json: 0 of 1 done")
+        .says("S1 landed");
 }
 
 #[test]
