@@ -27,9 +27,11 @@ const RUN: &str = "bench run --executor slurm --json";
 #[test]
 fn rollouts_run_as_jobs_confined_and_are_charged() {
     let world = cluster(12);
+    // The workspace appears at the checkout's path, so only a file that it lacks can show a leak.
+    world.write("later.txt", "only in the checkout");
     world.impostor(
         "claude",
-        "echo $SLURM_JOB_ID >>$OUT/jobs; cat $OUT/../repo/README >>$OUT/seen; work; result",
+        "echo $SLURM_JOB_ID >>$OUT/jobs; cat $OUT/../repo/later.txt >>$OUT/seen; work; result",
     );
     let ran = world.ralph(RUN).exits(0);
     let arm = &ran.events("bench.finished")[0]["arms"][0];
