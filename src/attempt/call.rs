@@ -304,7 +304,7 @@ impl AttemptContext<'_> {
         let private_home = workspace.agent_home();
         let mut toolkit = Toolkit {
             role: call.role,
-            is_capped: settings.max_cost.is_some() || settings.max_tokens.is_some(),
+            is_capped: settings.caps_spending(),
             root: &context.repo.root,
             home: None,
         };

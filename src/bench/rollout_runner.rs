@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Task};
+use super::{Bench, Task, in_parallel};
 use crate::config::{AgentChoice, Executor};
 use crate::context::{AttemptContext, RunContext};
 use crate::git::Repo;
@@ -138,11 +138,7 @@ impl RolloutRunner {
         };
         let workers = self.context.settings.jobs.min(items.len());
         self.context.meter.expect(workers);
-        std::thread::scope(|scope| {
-            for _ in 0..workers {
-                scope.spawn(work);
-            }
-        });
+        in_parallel(0..workers, |_| work());
         self.context.meter.expect(1);
         match stop.into_inner() {
             Some(stop) => Err(stop.into()),

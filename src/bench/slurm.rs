@@ -189,26 +189,14 @@ impl RolloutRunner {
     /// What a job spends is seen only when it ends, so a budget must cover those in flight at the
     /// mean so far.
     fn has_room_beside(&self, in_flight: usize) -> bool {
-        let (
-            Settings {
-                jobs,
-                max_cost,
-                max_tokens,
-                ..
-            },
-            known,
-        ) = (
-            &self.context.settings,
-            self.jobs_charged.load(Ordering::Relaxed),
-        );
-        let is_affordable = max_cost.is_none() && max_tokens.is_none()
-            || in_flight < RAMP * known
-                && !self
-                    .context
-                    .meter
-                    .would_overspend((known + in_flight + 1) as f64 / known as f64);
-        // One job is the default for this machine, and no reason to leave a cluster idle.
-        in_flight == 0 || is_affordable && (*jobs == 1 || in_flight < *jobs)
+        let RunContext {
+            settings, meter, ..
+        } = &self.context;
+        let known = self.jobs_charged.load(Ordering::Relaxed);
+        let growth = (known + in_flight + 1) as f64 / known as f64;
+        let is_affordable =
+            !settings.caps_spending() || in_flight < RAMP * known && !meter.would_overspend(growth);
+        in_flight == 0 || is_affordable && in_flight < settings.rollouts_at_once()
     }
 
     /// Takes over the job that an earlier process left for this order, if there is one.

@@ -84,7 +84,7 @@ pub struct Settings {
     pub skill_control: f64,
     /// With the `embeddings` feature: a BERT model on Hugging Face or in a folder, or `none`.
     pub embedding_model: String,
-    /// Stories to work on at once.
+    /// Agents to run at once.
     pub jobs: usize,
     /// Where rollouts run: local or slurm.
     pub executor: Executor,
@@ -200,6 +200,19 @@ impl Settings {
     pub fn rung(&self, number: u32) -> AgentChoice {
         let reached = self.ladder.iter().take(number as usize).next_back();
         reached.cloned().unwrap_or_default()
+    }
+
+    pub fn rollouts_at_once(&self) -> usize {
+        match (self.executor, self.jobs) {
+            // One job is the default for this machine, and no reason to leave a cluster idle.
+            (Executor::Slurm, 1) => usize::MAX,
+            (_, jobs) => jobs,
+        }
+    }
+
+    /// Whether a cap on cost or tokens is set.
+    pub fn caps_spending(&self) -> bool {
+        self.max_cost.is_some() || self.max_tokens.is_some()
     }
 
     /// Whether the run goes on from the remote's branch, and pushes to it.

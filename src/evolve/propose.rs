@@ -13,7 +13,7 @@ use crate::agent::Reply;
 use crate::bench::gate::Objective;
 use crate::bench::training::TrainingView;
 use crate::bench::{self, RolloutRunner};
-use crate::context::file;
+use crate::context::{AttemptContext, file};
 use crate::git::TreeEntry;
 use crate::library::audit::weakness;
 use crate::model::{Role, Split, files, template, text};
@@ -37,6 +37,7 @@ pub struct Proposers<'a> {
     pub runner: &'a RolloutRunner,
     pub archive: &'a Archive,
     pub objective: Objective,
+    pub view: &'a TrainingView<'a>,
 }
 
 impl Proposers<'_> {
@@ -51,8 +52,7 @@ impl Proposers<'_> {
 
     /// Crossover: the meta agent reads the whole history, and writes the next `learn`.
     pub fn meta(&self, learn: &Skill) -> Result<Proposal> {
-        let view = self.view()?;
-        self.consult(Role::Meta, learn, &self.folder(0), &view, |inputs| {
+        self.consult(Role::Meta, learn, &self.folder(0), |inputs| {
             let history = inputs.join("history");
             let visible = [
                 self.target().to_owned(),
@@ -68,14 +68,14 @@ impl Proposers<'_> {
                 let copy = archive::folder_of(&history, &candidate.id);
                 for name in &visible {
                     show(
-                        &view,
+                        self.view,
                         &self.archive.folder(index).join(name),
                         &copy.join(name),
                     )?;
                 }
             }
             for name in [archive::FRONTIER, archive::REJECTED] {
-                show(&view, &self.archive.dir.join(name), &history.join(name))?;
+                show(self.view, &self.archive.dir.join(name), &history.join(name))?;
             }
             template::render("prompts/meta.md", self.common_values()?)
         })
@@ -90,18 +90,25 @@ impl Proposers<'_> {
         training: &[TrainingTrace],
         count: usize,
     ) -> Result<Vec<Proposal>> {
-        let view = self.view()?;
         let mut values = self.common_values()?;
         values["learn"] = learn.body().into();
         values["count"] = count.into();
-        describe_training(&view, training, &mut values)?;
+        describe_training(self.view, training, &mut values)?;
+        let stories = training
+            .iter()
+            .map(|trace| self.story_files(trace))
+            .collect::<Result<Vec<_>>>()?;
         let skill = &self.archive.candidates[parent].skill;
         let calls: Vec<_> = (0..count).collect();
         self.runner.side_by_side(&calls, |&call| {
-            self.consult(Role::Learn, skill, &self.folder(call), &view, |inputs| {
+            self.consult(Role::Learn, skill, &self.folder(call), |inputs| {
                 learn.write(&inputs.join("learn"))?;
-                for trace in training {
-                    self.show_trace(&view, trace, &inputs.join(trace_name(trace)))?;
+                for (trace, story_files) in training.iter().zip(&stories) {
+                    let folder = inputs.join(trace_name(trace));
+                    show(self.view, &trace.dir, &folder)?;
+                    for (name, content) in story_files {
+                        files::write(&folder.join(name), content)?;
+                    }
                 }
                 let mut values = values.clone();
                 // The numbering goes on from round to round, so that every weakness gets its turn.
@@ -112,26 +119,21 @@ impl Proposers<'_> {
         })
     }
 
-    fn view(&self) -> Result<TrainingView<'_>> {
-        TrainingView::of(&self.runner.bench, &self.runner.store)
-    }
-
     fn target(&self) -> &str {
         &self.archive.candidates[INSTALLED].skill.name
     }
 
-    /// The rollout, with its story and the reference solution.
-    fn show_trace(&self, view: &TrainingView, trace: &TrainingTrace, to: &Path) -> Result<()> {
-        show(view, &trace.dir, to)?;
+    /// What goes with a rollout: its story and the reference solution, each with its file's name.
+    fn story_files(&self, trace: &TrainingTrace) -> Result<Vec<(&'static str, Vec<u8>)>> {
         let task = self.runner.bench.split(Split::Train)[trace.story];
         let story = task.backlog()?.stories()[0].canonical();
-        files::write(&to.join("story.json"), serde_json::to_vec_pretty(&story)?)?;
-        if let Some(solution) = view.solution(task)? {
+        let mut files = vec![("story.json", serde_json::to_vec_pretty(&story)?)];
+        if let Some(solution) = self.view.solution(task)? {
             let store = &self.runner.store;
-            let patch = store.patch(view.start(task)?, solution, LONGEST_SOLUTION)?;
-            files::write(&to.join("solution.patch"), patch)?;
+            let patch = store.patch(self.view.start(task)?, solution, LONGEST_SOLUTION)?;
+            files.push(("solution.patch", patch.into()));
         }
-        Ok(())
+        Ok(files)
     }
 
     fn common_values(&self) -> Result<Value> {
@@ -140,13 +142,14 @@ impl Proposers<'_> {
             Kind::Notes => "notes",
             Kind::Library => "library",
         };
+        let tasks = &self.runner.bench.tasks;
         Ok(json!({
-                   "objective": self.objective,
-                   "target": self.target(),
-                   "kind": kind,
-        "is_masked": self.runner.bench.tasks.iter().any(|it| it.kind == bench::Kind::Synthetic),
-                   "edits": self.earlier_edits()?,
-               }))
+            "objective": self.objective,
+            "target": self.target(),
+            "kind": kind,
+            "is_masked": tasks.iter().any(|it| it.kind == bench::Kind::Synthetic),
+            "edits": self.earlier_edits()?,
+        }))
     }
 
     /// The latest, but for joins and for repeats, which say nothing new.
@@ -177,7 +180,6 @@ impl Proposers<'_> {
         role: Role,
         skill: &Skill,
         dir: &Path,
-        view: &TrainingView,
         prepare: impl FnOnce(&Path) -> Result<String>,
     ) -> Result<Proposal> {
         let kept = dir.join(role.to_string());
@@ -189,7 +191,7 @@ impl Proposers<'_> {
         }
         if !kept.exists() {
             let attempt = self.runner.attempt(None, dir);
-            let mut workspace = self.workspace(&attempt, view)?;
+            let mut workspace = self.workspace(&attempt)?;
             let inputs = workspace.dir().to_owned();
             let prompt = Reply::defused(&prepare(&inputs)?);
             let folder = inputs.join("skill").join(&skill.name);
@@ -216,15 +218,11 @@ impl Proposers<'_> {
     }
 
     /// In `project/` it holds the files as the last training story found them.
-    fn workspace(
-        &self,
-        attempt: &crate::context::AttemptContext,
-        view: &TrainingView,
-    ) -> Result<Workspace> {
+    fn workspace(&self, attempt: &AttemptContext) -> Result<Workspace> {
         let store = &self.runner.store;
         let mut tree = store.tree_of(None)?;
         if let Some(task) = self.runner.bench.split(Split::Train).pop() {
-            let project = TreeEntry::folder(view.start(task)?);
+            let project = TreeEntry::folder(self.view.start(task)?);
             tree = store.edit(tree, [("project".into(), Some(project))])?;
         }
         Workspace::scratch(attempt, "proposal", store, tree, &IgnoredFiles::none())

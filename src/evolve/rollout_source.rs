@@ -11,7 +11,7 @@ use crate::bench::compare::trial;
 use crate::bench::experiment::Experiment;
 use crate::bench::gate::{self, Arm, Count, RolloutSource, Room, Rule, Trial};
 use crate::bench::{self, Order, RolloutRunner};
-use crate::config::{AgentChoice, Executor};
+use crate::config::AgentChoice;
 use crate::model::{Rollout, Split, text};
 use crate::skill::Skill;
 
@@ -129,12 +129,7 @@ impl<'a> SearchRollouts<'a> {
     }
 
     fn jobs(&self) -> usize {
-        let settings = &self.runner.context.settings;
-        match (settings.executor, settings.jobs) {
-            // One job is the default for this machine, and no reason to leave a cluster idle.
-            (Executor::Slurm, 1) => usize::MAX,
-            (_, jobs) => jobs,
-        }
+        self.runner.context.settings.rollouts_at_once()
     }
 
     /// Enough to keep every job busy for a whole number of turns.

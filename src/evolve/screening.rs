@@ -38,7 +38,9 @@ impl<'a, 'b> Screening<'a, 'b> {
             screen: Screen::new(plan.objective, evolution.rollouts.size(Split::Validation)),
             weave: Weave::of(plan.target()),
             contents: vec![EditSet::new()],
-            random: fastrand::Rng::with_seed(plan.seed + evolution.rollouts.used as u64),
+            random: fastrand::Rng::with_seed(
+                plan.seed.wrapping_add(evolution.rollouts.used as u64),
+            ),
             evolution,
         };
         screening.enter_new_candidates()?;

@@ -14,6 +14,7 @@ use super::screening::Screening;
 use super::{Conclusion, Plan};
 use crate::bench::experiment::Experiment;
 use crate::bench::gate::{self, Count, Decision, Objective, RolloutSource, Rule};
+use crate::bench::training::TrainingView;
 use crate::bench::{Kind, RolloutRunner};
 use crate::library::audit::{self, Giveaways, Rejection};
 use crate::model::{Event, Problem, Role, SearchResult, Split, Stop};
@@ -36,6 +37,7 @@ pub(super) struct Evolution<'a> {
     /// The best candidate so far, by its index in the archive.
     pub champion: usize,
     giveaways: Giveaways,
+    view: TrainingView<'a>,
     learn: Skill,
 }
 
@@ -97,6 +99,7 @@ pub fn run(runner: &RolloutRunner, experiment: &mut Experiment, plan: &Plan) -> 
         runner,
         rollouts: SearchRollouts::new(runner, experiment, archive, plan)?,
         giveaways,
+        view: TrainingView::of(&runner.bench, &runner.store)?,
         champion: INSTALLED,
         learn: plan.learn().clone(),
     };
@@ -263,6 +266,7 @@ impl Evolution<'_> {
             runner: self.runner,
             archive: &self.rollouts.archive,
             objective: self.plan.objective,
+            view: &self.view,
         }
     }
 
