@@ -1,10 +1,11 @@
 //! Questions for the person at the terminal.
 
-use std::io::{IsTerminal, Write};
+use std::io::{BufRead, IsTerminal, Write};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::backlog::Choice;
 use crate::model::{Problem, Stop, text};
@@ -27,9 +28,23 @@ pub fn line(question: &str) -> Result<String> {
         match received {
             Ok(Some(line)) => return Ok(line?.trim().to_owned()),
             Err(RecvTimeoutError::Timeout) => {}
-            _ => bail!(Problem::new("there is nobody to ask").hint("pass `--yes`")),
+            _ => bail!(nobody()),
         }
     }
+}
+
+/// For a command that pays for work first, and asks about it afterwards.
+pub fn ensure_somebody_can_answer() -> Result<()> {
+    let stdin = std::io::stdin();
+    // A terminal, or a pipe that is still open, may have no answer until the question has been asked.
+    let mut input = [PollFd::new(&stdin, PollFlags::IN)];
+    let would_wait = stdin.is_terminal() || poll(&mut input, Some(&Timespec::default()))? == 0;
+    ensure!(would_wait || !stdin.lock().fill_buf()?.is_empty(), nobody());
+    Ok(())
+}
+
+fn nobody() -> Problem {
+    Problem::new("there is nobody to ask").hint("pass `--yes`")
 }
 
 pub fn agrees(question: &str) -> Result<bool> {

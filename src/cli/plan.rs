@@ -89,6 +89,10 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let before = files::read(&prd.path)?;
 
+    if !flags.yes {
+        ask::ensure_somebody_can_answer()?;
+    }
+
     signals::listen()?;
     loop_reporter.journal.create_folder()?;
     let reporter = Reporter::new(

@@ -64,6 +64,17 @@ fn an_idea_becomes_a_backlog_that_the_loop_finishes() {
 }
 
 #[test]
+fn nothing_is_paid_for_if_nobody_can_agree_to_it() {
+    let world = without_a_backlog();
+    planner(&world, &format!("echo '{BACKLOG}'"));
+    world
+        .ralph("plan 'tags for notes'")
+        .exits(2)
+        .says("nobody to ask");
+    assert!(!world.has("../out/calls"));
+}
+
+#[test]
 fn invalid_output_goes_back_with_the_error() {
     let (world, circular) = (
         without_a_backlog(),
