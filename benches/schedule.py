@@ -64,6 +64,8 @@ class Workload:
     check: float = 0
     review: float = 0
     files: int = 0
+    # As after a clone, or after the clean-up that git starts by itself when it has this many objects.
+    is_packed: bool = True
     jobs: int = 8
     # The stories that the reviewer rejects once.
     rejected: frozenset[int] = frozenset()
@@ -110,6 +112,8 @@ class Workload:
         project.env["REVIEW"] = str(self.review)
         project.env["COLLIDES"] = "yes" if self.collides else ""
         project.run("git add -A && git commit -qm start")
+        if self.is_packed:
+            project.run("git gc -q")
 
 
 def name(index: int) -> str:
@@ -210,10 +214,19 @@ def real() -> None:
         race("The same, a fifth rejected", reviewed(graph, jobs=8).with_rejections())
 
 
-def chains(files: int = 0) -> None:
-    """Eight chains of three, with the one long story at a different place from chain to chain."""
-    stories = [(8.0 if n % 3 == n // 3 % 3 else 1.0, [n - 1] if n % 3 else []) for n in range(24)]
-    race(f"24 stories in 8 chains, {files:,} files", Workload(stories, files=files))
+def eight_chains() -> Workload:
+    """Of three stories each, with the one long story at a different place from chain to chain."""
+    return Workload([(8.0 if n % 3 == n // 3 % 3 else 1.0, [n - 1] if n % 3 else []) for n in range(24)])
+
+
+def chains() -> None:
+    race("24 stories in 8 chains", eight_chains())
+
+
+def large() -> None:
+    workload = replace(eight_chains(), files=20_000)
+    race("24 stories in 8 chains, with 20,000 files", workload)
+    race("The same, with git's objects not packed", replace(workload, is_packed=False))
 
 
 def graphs() -> None:
@@ -263,7 +276,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "one-chain": one_chain,
     "real": real,
     "chains": chains,
-    "large": lambda: chains(20_000),
+    "large": large,
     "graphs": graphs,
     "serial": serial,
     "flat": flat,
