@@ -87,3 +87,26 @@ fn cycle(stories: &[Story]) -> Option<Vec<usize>> {
     }
     None
 }
+
+/// For each story, the most that `count` in a row of it and those that wait for it. There must be no cycle.
+pub(super) fn chains(stories: &[Story], counts: impl Fn(&Story) -> bool) -> Vec<usize> {
+    // A story's chain is known once those of all that need it are.
+    let mut unknown = vec![0; stories.len()];
+    for needed in stories.iter().flat_map(|story| &story.needs) {
+        unknown[*needed] += 1;
+    }
+    let mut known = Vec::from_iter((0..stories.len()).filter(|index| unknown[*index] == 0));
+    let mut lengths = vec![0; stories.len()];
+    while let Some(index) = known.pop() {
+        let story = &stories[index];
+        lengths[index] = if counts(story) { lengths[index] + 1 } else { 0 };
+        for &needed in &story.needs {
+            lengths[needed] = lengths[needed].max(lengths[index]);
+            unknown[needed] -= 1;
+            if unknown[needed] == 0 {
+                known.push(needed);
+            }
+        }
+    }
+    lengths
+}

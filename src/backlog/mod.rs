@@ -147,6 +147,13 @@ impl Backlog {
         })
     }
 
+    /// For each story, the length of the longest chain of open stories that begins with it.
+    pub fn chains(&self) -> Vec<usize> {
+        graph::chains(self.stories(), |story| {
+            self.standing(story) == Standing::Open
+        })
+    }
+
     /// Even an empty list says that a story is free to start.
     pub fn declares_dependencies(&self) -> bool {
         self.stories()

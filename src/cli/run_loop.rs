@@ -43,7 +43,7 @@ pub struct RunFlags {
     /// A prompt of your own, in place of the `iterate` skill
     #[arg(long, value_name = "FILE")]
     prompt: Option<PathBuf>,
-    /// Stories to work on at once [default: 1]
+    /// Agents to run at once [default: 1]
     #[arg(long, short, value_name = "N")]
     jobs: Option<usize>,
     /// Leave this checkout on the branch that it is on, uncommitted changes and all

@@ -1,4 +1,4 @@
-//! Money and tokens, counted across all the agents of a run. This is arithmetic only.
+//! Money, tokens and the number of agents at once, counted across a run. This is arithmetic only.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -75,9 +75,10 @@ struct Precedent {
     tokens: u64,
 }
 
-#[derive(Default)]
 pub struct Budget {
     caps: Caps,
+    /// How many agents may run at once.
+    jobs: usize,
     /// Every agent reports its cost as it goes, so none has to be held to a share.
     sees_all: bool,
     finished: Usage,
@@ -94,7 +95,11 @@ impl Budget {
             sees_all: settings
                 .named_agents()
                 .all(|kind| kind == Some(AgentKind::Builtin)),
-            ..Self::default()
+            jobs: settings.jobs,
+            finished: Usage::default(),
+            running: HashMap::new(),
+            expected: 0,
+            precedents: BTreeMap::new(),
         }
     }
 
@@ -107,8 +112,12 @@ impl Budget {
         self.running.values().map(|agent| agent.usage).sum()
     }
 
+    pub(super) fn is_running(&self, attempt: AttemptId) -> bool {
+        self.running.contains_key(&attempt)
+    }
+
     pub(super) fn expect(&mut self, attempts: usize) {
-        self.expected = attempts;
+        self.expected = attempts.min(self.jobs);
     }
 
     /// Counts what was spent elsewhere, such as before a crash.
@@ -119,7 +128,7 @@ impl Budget {
     /// Gives `applicant` its share of the money that no other agent has been promised.
     /// `None` means that it must wait for the others: half-done work is money lost.
     pub(super) fn admit(&mut self, applicant: Applicant) -> Option<Allowance> {
-        if self.caps.reached_by(self.spent()).is_some() {
+        if self.running.len() >= self.jobs || self.caps.reached_by(self.spent()).is_some() {
             return None;
         }
         let precedent = self.precedent(applicant);
@@ -190,13 +199,11 @@ mod tests {
     use super::*;
 
     fn capped(cost: f64) -> Budget {
-        Budget {
-            caps: Caps {
-                cost: Some(cost),
-                tokens: None,
-            },
-            ..Budget::default()
-        }
+        Budget::new(&Settings {
+            max_cost: Some(cost),
+            jobs: 5,
+            ..Settings::default()
+        })
     }
 
     fn worker(attempt: AttemptId) -> Applicant {
@@ -216,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn agents_that_keep_to_their_shares_never_pass_the_cap() {
+    fn agents_that_keep_to_their_shares_never_pass_the_cap_or_the_jobs() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut budget = capped(10.0);
@@ -230,6 +237,7 @@ mod tests {
                         "seed {seed}: it waits for nobody"
                     ),
                 }
+                assert!(running.len() <= 5, "seed {seed}");
                 if !running.is_empty() && random.bool() {
                     let (ended, share) = running.swap_remove(random.usize(..running.len()));
                     budget.charge(ended, Role::Work, costing(share * random.f64()));

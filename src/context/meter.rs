@@ -1,10 +1,11 @@
 //! The budget's two ends. One thread is its [`BudgetOwner`]; any other has a [`Meter`], which sends
 //! that thread requests and reads the totals that it publishes.
 
-use std::sync::mpsc;
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::sync::watch;
 
 use super::budget::{Allowance, Applicant, Budget, Caps, WORST_CASE};
@@ -13,11 +14,11 @@ use crate::config::Settings;
 use crate::model::clock::Time;
 use crate::model::{AttemptId, Problem, Role, Stop, Usage};
 
-/// How often an agent that must wait for money asks again.
-const RETRY: Duration = Duration::from_millis(50);
+/// How often an agent that must wait looks whether it still has a reason to.
+const POLL: Duration = Duration::from_millis(50);
 
 enum Order {
-    Admit(Applicant),
+    Admit(Applicant, mpsc::Sender<Allowance>),
     Update(AttemptId, Usage),
     Release(AttemptId),
     Charge(AttemptId, Role, Usage),
@@ -27,7 +28,7 @@ enum Order {
 
 pub struct BudgetRequest {
     order: Order,
-    answer: mpsc::Sender<Option<Allowance>>,
+    served: mpsc::Sender<()>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +39,8 @@ struct Totals {
 
 pub struct BudgetOwner {
     budget: Budget,
+    /// The agents that wait for money or for their turn. The oldest attempt goes first, since later ones may rest on it.
+    waiting: BTreeMap<AttemptId, (Applicant, mpsc::Sender<Allowance>)>,
     totals: watch::Sender<Totals>,
 }
 
@@ -47,9 +50,14 @@ impl BudgetOwner {
     }
 
     pub fn serve(&mut self, request: BudgetRequest) {
-        let allowance = self.apply(request.order);
-        // Not every sender waits for the answer.
-        let _ = request.answer.send(allowance);
+        self.apply(request.order);
+        // Not every sender waits for this.
+        let _ = request.served.send(());
+    }
+
+    /// Whether an agent of this attempt is running, or waiting to.
+    pub fn has_agent_of(&self, attempt: AttemptId) -> bool {
+        self.budget.is_running(attempt) || self.waiting.contains_key(&attempt)
     }
 
     /// Starts from what was spent before a crash.
@@ -62,12 +70,17 @@ impl BudgetOwner {
         self.budget.expect(attempts);
     }
 
-    fn apply(&mut self, order: Order) -> Option<Allowance> {
+    fn apply(&mut self, order: Order) {
         let mut totals = *self.totals.borrow();
         match order {
-            Order::Admit(applicant) => return self.budget.admit(applicant),
+            Order::Admit(applicant, answer) => {
+                self.waiting.insert(applicant.attempt, (applicant, answer));
+            }
             Order::Update(attempt, usage) => self.budget.update(attempt, usage),
-            Order::Release(attempt) => self.budget.release(attempt),
+            Order::Release(attempt) => {
+                self.waiting.remove(&attempt);
+                self.budget.release(attempt);
+            }
             Order::Charge(attempt, role, usage) => self.budget.charge(attempt, role, usage),
             Order::Expect(attempts) => self.budget.expect(attempts),
             Order::Carry(usage, time) => {
@@ -77,7 +90,18 @@ impl BudgetOwner {
         }
         totals.spent = self.budget.spent();
         self.totals.send_replace(totals);
-        None
+        self.admit_waiting();
+    }
+
+    fn admit_waiting(&mut self) {
+        self.waiting.retain(|_, (applicant, answer)| {
+            let Some(allowance) = self.budget.admit(*applicant) else {
+                return true;
+            };
+            // One that has just given up releases its share next.
+            let _ = answer.send(allowance);
+            false
+        });
     }
 }
 
@@ -89,8 +113,8 @@ pub struct Meter {
     deliver: Box<dyn Fn(BudgetRequest) + Send + Sync>,
 }
 
-/// What one agent may spend. Dropping it frees the money, so that nobody waits for an agent that
-/// never started.
+/// What one agent may spend. Dropping it frees the money and the agent's place, so that nobody waits
+/// for an agent that never started.
 pub struct Share<'a> {
     meter: &'a Meter,
     attempt: AttemptId,
@@ -121,6 +145,7 @@ impl Meter {
             meter,
             BudgetOwner {
                 budget: Budget::new(settings),
+                waiting: BTreeMap::new(),
                 totals: publisher,
             },
         )
@@ -138,9 +163,9 @@ impl Meter {
         meter
     }
 
-    fn send(&self, order: Order) -> mpsc::Receiver<Option<Allowance>> {
-        let (answer, receiver) = mpsc::channel();
-        (self.deliver)(BudgetRequest { order, answer });
+    fn send(&self, order: Order) -> mpsc::Receiver<()> {
+        let (served, receiver) = mpsc::channel();
+        (self.deliver)(BudgetRequest { order, served });
         receiver
     }
 
@@ -163,20 +188,27 @@ impl Meter {
             reports_late: agent.reports_late(),
             price_per_call: agent.prices.map_or(0.0, |prices| prices.per_call),
         };
+        let mut share = Share {
+            meter: self,
+            attempt,
+            dollars: None,
+        };
+        let (answer, answers) = mpsc::channel();
+        self.send(Order::Admit(applicant, answer));
         loop {
+            let answer = answers.recv_timeout(POLL);
             go_on()?;
             if let Some(stop) = self.exhausted() {
                 return Err(stop.into());
             }
-            let answer = self.send(Order::Admit(applicant)).recv();
-            if let Some(Allowance(dollars)) = answer.context("the run has ended")? {
-                return Ok(Share {
-                    meter: self,
-                    attempt,
-                    dollars,
-                });
+            match answer {
+                Ok(Allowance(dollars)) => {
+                    share.dollars = dollars;
+                    return Ok(share);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => bail!("the run has ended"),
             }
-            std::thread::sleep(RETRY);
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod finishing;
 mod going_ahead;
+mod room;
 mod starting;
 mod steering;
 mod syncing;
@@ -24,7 +25,7 @@ use super::branch::Branch;
 use super::final_check::Step;
 use super::merge_queue::MergeQueue;
 use super::repair::Repairs;
-use super::schedule::{IterationCap, Progress, Running, Schedule};
+use super::schedule::{IterationCap, Order, Progress, Running, Schedule};
 use super::worker::{
     AttemptOrder, BatchResult, Done, Message, Position, Run, Task, Ticket, Worker,
 };
@@ -53,6 +54,8 @@ pub struct Dispatcher<'scope, 'env> {
 
     /// By the worker's number.
     slots: Vec<Slot>,
+    /// The longest that a workspace has taken to fill.
+    filling_took: Duration,
     /// Those that have started, and are not yet finished in the journal.
     attempts: BTreeMap<AttemptId, InProgress>,
     /// How the project's checks go on the branch.
@@ -89,6 +92,8 @@ struct Slot {
 #[derive(Clone, Copy, PartialEq)]
 enum Errand {
     Other,
+    /// Begun at this moment.
+    Fill(Instant),
     /// Of this commit.
     Baseline(Option<ObjectId>),
     Attempt(AttemptId),
@@ -116,7 +121,7 @@ struct InProgress {
 
 enum Stage {
     Writing,
-    /// It waits for what is under it to land.
+    /// It waits for what is under it to land, or for its turn at the checks.
     Written(Box<Draft>),
     Judging,
     /// It has a verdict. If that is a pass, it waits in the merge queue.
@@ -168,13 +173,10 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             context,
             threads,
             branch,
-            queue: MergeQueue::new(
-                thread::available_parallelism()
-                    .map_or(2, usize::from)
-                    .max(2),
-            ),
+            queue: MergeQueue::new(),
             budget,
-            slots: (0..settings.jobs).map(slot).collect(),
+            slots: (0..room::most_workers(settings.jobs)).map(slot).collect(),
+            filling_took: Duration::ZERO,
             attempts: BTreeMap::new(),
             baseline: Baseline::default(),
             is_baseline_current: false,
@@ -245,8 +247,10 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
         let slot = &mut self.slots[worker.number];
         slot.worker = Some(worker);
         let errand = std::mem::replace(&mut slot.errand, Errand::Other);
-        if let Errand::Learn(before) = errand {
-            self.repairs.charge(self.budget.budget().spent() - before);
+        match errand {
+            Errand::Learn(before) => self.repairs.charge(self.budget.budget().spent() - before),
+            Errand::Fill(begun) => self.filling_took = self.filling_took.max(begun.elapsed()),
+            _ => {}
         }
         match (errand, done) {
             (Errand::Baseline(commit), Ok(Done::Baseline(baseline))) => {
@@ -274,7 +278,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
                 self.receive_broken_check(leader, &Stop::of(&error))
             }
             (Errand::Verify(step, tree), Ok(Done::Verified(faults))) => {
-                self.receive_faults(step, tree, &faults)
+                self.receive_faults(step, tree, faults)
             }
             (_, Ok(Done::Learned(learned))) => self.receive_learned(learned),
             (_, Ok(_)) => Ok(()),
@@ -335,19 +339,6 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
         running
     }
 
-    fn free_worker(&self) -> Option<usize> {
-        let is_held = |number: usize| {
-            self.attempts
-                .values()
-                .any(|attempt| attempt.worker == number)
-        };
-        (0..self.slots.len()).find(|&number| {
-            self.slots[number].worker.is_some()
-                && self.slots[number].hook_due.is_none()
-                && !is_held(number)
-        })
-    }
-
     fn is_idle(&self) -> bool {
         self.attempts.is_empty() && self.slots.iter().all(|slot| slot.worker.is_some())
     }
@@ -361,7 +352,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             .journal
             .history(|history| history.paused);
         let has_work =
-            || self.branch.backlog().count(Standing::Open) > 0 || self.step_due().is_some();
+            || self.branch.backlog().count(Standing::Open) > 0 || !self.steps_due().is_empty();
         let awaits_resume = is_paused && !is_stopping && has_work();
         self.is_idle() && !awaits_resume
     }
@@ -369,11 +360,13 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
     fn with_schedule<T>(&self, look: impl FnOnce(Schedule) -> T) -> T {
         let backlog = self.branch.backlog();
         let scope = self.repairs.scope.as_ref();
+        let order = Order::for_run(&self.context.settings);
         self.context.reporter.journal.history(|history| {
             look(Schedule {
                 backlog,
                 history,
                 scope,
+                order,
             })
         })
     }
@@ -384,7 +377,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             return stop.unwrap_or_else(|| self.ending_of_sync());
         }
         // A backlog is not called done on checks that were never run.
-        let is_unchecked = !self.is_baseline_current || self.step_due().is_some();
+        let is_unchecked = !self.is_baseline_current || !self.steps_due().is_empty();
         if let Some(stop) = stop.clone().filter(|_| is_unchecked) {
             return stop;
         }

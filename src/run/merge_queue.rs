@@ -56,17 +56,21 @@ pub struct MergeQueue<State, Checked> {
     batches: VecDeque<Batch<State, Checked>>,
     /// The leaders of batches that were broken up, and whose checks have not ended yet.
     abandoned: Vec<AttemptId>,
-    /// How many batches may be checked at once.
-    lanes: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// How many batches may be checked at once. Those who arrive meanwhile gather into the next.
+    pub lanes: usize,
+    pub batch_size: usize,
 }
 
 impl<State: Clone, Checked> MergeQueue<State, Checked> {
-    pub fn new(lanes: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             waiting: VecDeque::new(),
             batches: VecDeque::new(),
             abandoned: Vec::new(),
-            lanes,
         }
     }
 
@@ -87,11 +91,11 @@ impl<State: Clone, Checked> MergeQueue<State, Checked> {
         &self.abandoned
     }
 
-    /// Forms a batch of at most `largest` attempts, given the `branch` as it is.
+    /// Forms a batch, given the `branch` as it is.
     pub fn next<Refusal>(
         &mut self,
         branch: &State,
-        largest: usize,
+        limits: Limits,
         mut stack: impl FnMut(&State, AttemptId) -> Result<Stacked<State, Refusal>>,
     ) -> Result<Next<State, Refusal>> {
         let Some(first) = self.waiting.front().copied() else {
@@ -102,13 +106,13 @@ impl<State: Clone, Checked> MergeQueue<State, Checked> {
             .iter()
             .filter(|batch| batch.checked.is_none())
             .count();
-        if checking >= self.lanes || self.abandoned.contains(&first.attempt) {
+        if checking >= limits.lanes || self.abandoned.contains(&first.attempt) {
             return Ok(Next::Wait);
         }
         let ahead = self.batches.back().and_then(|batch| batch.members.last());
         let mut state = ahead.map_or(branch, |(_, state)| state).clone();
         let mut members = Vec::new();
-        let mut limit = largest;
+        let mut limit = limits.batch_size;
         for &waiting in &self.waiting {
             limit = limit.min(waiting.limit);
             if members.len() >= limit {
@@ -249,6 +253,13 @@ mod tests {
         withdrawn: BTreeSet<AttemptId>,
     }
 
+    fn with_lanes(lanes: usize) -> Limits {
+        Limits {
+            lanes,
+            batch_size: usize::MAX,
+        }
+    }
+
     fn has_pair(history: &History, pairs: &[(AttemptId, AttemptId)]) -> bool {
         pairs
             .iter()
@@ -266,7 +277,7 @@ mod tests {
             Self {
                 failing: pairs(6),
                 conflicting: pairs(3),
-                queue: MergeQueue::new(1 + seed as usize % 3),
+                queue: MergeQueue::new(),
                 random,
                 branch: Vec::new(),
                 checking: Vec::new(),
@@ -286,7 +297,8 @@ mod tests {
                         Stacked::Yes(next)
                     })
                 };
-                match self.queue.next(&self.branch, usize::MAX, stack).unwrap() {
+                let limits = with_lanes(self.random.usize(1..4));
+                match self.queue.next(&self.branch, limits, stack).unwrap() {
                     Next::Wait => return,
                     Next::Refuse(attempt, tried) => {
                         assert_eq!(
@@ -393,14 +405,14 @@ mod tests {
 
     #[test]
     fn what_waits_while_the_lanes_are_full_is_checked_as_one_batch() {
-        let mut queue = MergeQueue::<History, bool>::new(1);
+        let mut queue = MergeQueue::<History, bool>::new();
         let next = |queue: &mut MergeQueue<_, _>| {
             let stack = |state: &History, attempt| {
                 Ok(Stacked::<_, ()>::Yes(
                     [state.clone(), vec![attempt]].concat(),
                 ))
             };
-            queue.next(&Vec::new(), usize::MAX, stack).unwrap()
+            queue.next(&Vec::new(), with_lanes(1), stack).unwrap()
         };
         queue.push(1);
         assert_eq!(

@@ -1,9 +1,11 @@
 //! Which story starts when, and how a run ends. These functions of the backlog and the journal's
 //! history run nothing.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use crate::backlog::{Backlog, Standing, Story};
+use crate::config::Settings;
 use crate::journal::{History, Hold};
 use crate::model::{Cause, Stop, StoryRef, Verdict, text};
 
@@ -19,6 +21,30 @@ pub struct Schedule<'a> {
     pub history: &'a History,
     /// The keys of the only stories that may start, if not all may.
     pub scope: Option<&'a HashSet<String>>,
+    pub order: Order,
+}
+
+/// Which of the stories that could start goes first.
+#[derive(Clone, Copy)]
+pub enum Order {
+    ByPriority,
+    /// By priority too, except for a story that heads so long a chain that the run would end later if it waited.
+    LongChainsFirst {
+        jobs: usize,
+    },
+}
+
+impl Order {
+    /// A run that may be cut short must have done what matters most by then.
+    pub fn for_run(settings: &Settings) -> Self {
+        let is_limited = settings.max_iterations.is_some()
+            || settings.caps_spending()
+            || settings.max_time.is_some();
+        match settings.jobs {
+            jobs if jobs > 1 && !is_limited => Self::LongChainsFirst { jobs },
+            _ => Self::ByPriority,
+        }
+    }
 }
 
 /// A story that has an attempt in progress.
@@ -52,7 +78,10 @@ impl<'a> Schedule<'a> {
     pub fn next_stories(&self, running: &[Running], most: usize) -> Vec<&'a Story> {
         let is_ordered = !self.backlog.declares_dependencies();
         let mut chosen: Vec<&'a Story> = Vec::new();
-        for story in self.backlog.ready().filter(|story| self.may_start(story)) {
+        let haste = self.haste(running);
+        let mut ready = Vec::from_iter(self.backlog.ready().filter(|story| self.may_start(story)));
+        ready.sort_by_key(|story| Reverse(haste[story.index]));
+        for story in ready {
             if running.len() + chosen.len() >= most {
                 break;
             }
@@ -76,9 +105,13 @@ impl<'a> Schedule<'a> {
         chosen
     }
 
-    /// The stories that wait only for work that has been written, most urgent first.
-    /// Each comes with the stories that it would start on top of.
-    pub fn next_ahead(&self, running: &[Running]) -> Vec<(&'a Story, Vec<&'a Story>)> {
+    /// The stories that wait only for work that has been written and should go before the `ready` one,
+    /// most urgent first. Each comes with the stories that it would start on top of.
+    pub fn next_ahead(
+        &self,
+        running: &[Running],
+        ready: Option<&Story>,
+    ) -> Vec<(&'a Story, Vec<&'a Story>)> {
         let is_ordered = !self.backlog.declares_dependencies();
         let is_written = |story: &&Story| {
             let is_it = |it: &Running| it.story.key == story.key;
@@ -109,7 +142,27 @@ impl<'a> Schedule<'a> {
                 found.push((story, awaited));
             }
         }
+        let haste = self.haste(running);
         found
+            .retain(|(story, _)| ready.is_none_or(|ready| haste[story.index] > haste[ready.index]));
+        found.sort_by_key(|(story, _)| Reverse(haste[story.index]));
+        found
+    }
+
+    /// For each story, the length of the chain that it heads if that puts it before its priority, and else 0.
+    fn haste(&self, running: &[Running]) -> Vec<usize> {
+        let Order::LongChainsFirst { jobs } = self.order else {
+            return vec![0; self.backlog.stories().len()];
+        };
+        let not_started = self
+            .backlog
+            .count(Standing::Open)
+            .saturating_sub(running.len());
+        let rounds = not_started / jobs;
+        let chains = self.backlog.chains().into_iter();
+        chains
+            .map(|length| if length >= rounds { length } else { 0 })
+            .collect()
     }
 
     /// Whether starting ahead has wasted no more than its share of the calls lately.

@@ -358,3 +358,38 @@ fn with_worktree_the_user_keeps_working_in_a_dirty_checkout() {
         );
     }
 }
+
+#[test]
+fn while_slow_checks_run_another_story_is_written_and_never_more_agents_than_jobs() {
+    let world = World::with(&free(5));
+    // The first check is slow. The later ones end only once a third story has been started.
+    let check = format!("if ls S*.txt; then {}; else sleep 4; fi", together(3));
+    world.write("check.sh", &check).commit();
+    let count = "mine=$(mktemp $OUT/agent.XXXXXX); sleep 0.3; ls $OUT/agent.* | wc -l >>$OUT/at-once; rm $mine";
+    let ran = world
+        .agents(
+            &format!("{}; {count}; work; claim", together(2)),
+            &format!("{count}; echo '<review>accept</review>'"),
+        )
+        .ralph("loop --json --jobs 2 --check 'sh check.sh'")
+        .exits(0);
+    assert_eq!(world.landed().len(), 5);
+    let most: usize = world.sh("sort -n $OUT/at-once | tail -1").parse().unwrap();
+    assert!(most <= 2, "{most} agents ran at once");
+    let starts = ran.events("attempt.started");
+    let workers = starts.iter().filter_map(|start| start["worker"].as_u64());
+    assert_eq!(workers.max(), Some(2));
+}
+
+#[test]
+fn with_no_check_or_a_tight_budget_there_is_one_workspace_for_each_job() {
+    for flags in ["", "--check 'sleep 1' --max-iterations 3"] {
+        let world = World::with(&free(3));
+        let ran = world
+            .agent("work; claim")
+            .ralph(&format!("loop --json --jobs 2 {flags}"))
+            .exits(0);
+        let starts = ran.events("attempt.started");
+        assert!(starts.iter().all(|start| start["worker"] != 2), "{flags}");
+    }
+}

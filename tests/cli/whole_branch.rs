@@ -146,3 +146,25 @@ fn the_clean_clone_holds_nothing_of_an_earlier_check_and_follows_new_attributes(
     world.agent("work; claim").ralph("loop").exits(0);
     assert_eq!(world.read("../out/found"), "");
 }
+
+#[test]
+fn with_several_jobs_both_steps_run_at_once_and_each_fix_gets_an_id_of_its_own() {
+    let mut all = stories(2);
+    // In the clean clone, this waits for the branch's reviewer.
+    all[0]["verify"] =
+        json!(["test -e whole || { until [ -e $OUT/reviewing ]; do sleep 0.02; done; false; }"]);
+    let world = World::with(&all);
+    let worker = "case $ID in S2) rm whole;; *) touch whole;; esac; work; claim";
+    let reviewer = of_branch(
+        "touch $OUT/reviewing; if once; then echo '<fix>Join them: nothing calls S1</fix>'; else echo '<review>accept</review>'; fi",
+    );
+    world
+        .agents(worker, &reviewer)
+        .ralph("loop --jobs 2")
+        .exits(0);
+    let mut landed = world.landed();
+    landed.sort();
+    assert_eq!(landed, ["FIX-1", "FIX-2", "S1", "S2"]);
+    let prd = world.read("prd.json");
+    assert!(prd.contains("the check in a clean clone") && prd.contains("Join them"));
+}

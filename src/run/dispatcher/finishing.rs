@@ -105,14 +105,9 @@ impl Dispatcher<'_, '_> {
 
     /// Returns whether anything happened.
     fn start_batch(&mut self) -> Result<bool> {
-        // Within a batch, one story could fix a failing test and the next break it again, unseen.
-        let largest = if self.baseline.red().next().is_some() {
-            1
-        } else {
-            usize::MAX
-        };
+        let limits = self.batch_limits();
         let mut first_base = None;
-        let next = self.queue.next(self.branch.state(), largest, |state, id| {
+        let next = self.queue.next(self.branch.state(), limits, |state, id| {
             first_base.get_or_insert(state.tree);
             stack(self.run.files, state, &self.attempts[&id])
         })?;

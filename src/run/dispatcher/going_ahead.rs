@@ -16,9 +16,6 @@ use crate::model::{AttemptId, Cause, StoryRef, Verdict, Work};
 use crate::run::schedule::Footing;
 use crate::run::worker::Task;
 
-/// The budgets must leave room for the story that goes ahead, and for another try at the one under it.
-const ROOM: usize = 2;
-
 /// What an attempt will add to the branch, if it lands as it is.
 pub(super) struct Layer {
     pub work: Work,
@@ -32,41 +29,27 @@ pub(super) struct Under {
 }
 
 impl Dispatcher<'_, '_> {
-    /// Uses the workers that no ready story needs.
-    pub(super) fn go_ahead(&mut self) -> Result<()> {
-        while let Some(worker) = self.free_worker()
-            && self.may_go_ahead()
-            && let Some((story, base, under)) = self.next_ahead()?
-        {
-            self.start_attempt(worker, story, base, under)?;
-            self.budget.expect(self.attempts.len());
-        }
-        Ok(())
-    }
-
     fn may_go_ahead(&self) -> bool {
         if self.attempts.values().all(|it| it.layer.is_none())
-            || self.attempts.len() >= self.most_attempts()
             || self.winding_down.is_some()
             || self.story_to_run_alone().is_some()
         {
             return false;
         }
-        self.with_schedule(|schedule| {
-            let history = schedule.history;
-            let growth = 1.0 + ROOM as f64 / history.attempts_of_last_runs() as f64;
-            schedule.going_ahead_pays()
-                && !self.iterations.is_reached(history)
-                && self.iterations.given_allows(ROOM, history)
-                && !self.context.meter.would_overspend(growth)
-        })
+        self.with_schedule(|schedule| schedule.going_ahead_pays()) && self.budgets_leave_room()
     }
 
-    /// The first story that can start ahead, with its base and what is under it.
-    fn next_ahead(&self) -> Result<Option<(Story, ProjectState, Vec<Under>)>> {
+    /// The first story that can start ahead and should go before the `ready` one, with its base and what is under it.
+    pub(super) fn next_ahead(
+        &self,
+        ready: Option<&Story>,
+    ) -> Result<Option<(Story, ProjectState, Vec<Under>)>> {
+        if !self.may_go_ahead() {
+            return Ok(None);
+        }
         let running = self.running();
         let candidates: Vec<_> = self.with_schedule(|schedule| {
-            let found = schedule.next_ahead(&running).into_iter();
+            let found = schedule.next_ahead(&running, ready).into_iter();
             found
                 .map(|(story, awaited)| (story.clone(), self.attempts_at(&awaited)))
                 .collect()
@@ -145,7 +128,7 @@ impl Dispatcher<'_, '_> {
             (Stage::Written(draft), _) if draft.judged.stop.is_some() => false,
             (Stage::Written(_), Footing::Lost(_)) => false,
             (Stage::Written(_), Footing::Landed) => {
-                !attempt.under.is_empty() && !self.is_baseline_current
+                !self.has_room_to_check() || !attempt.under.is_empty() && !self.is_baseline_current
             }
             _ => true,
         };

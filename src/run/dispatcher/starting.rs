@@ -131,15 +131,24 @@ impl Dispatcher<'_, '_> {
                 Ok(())
             };
         }
-        if self.is_idle()
-            && let Some(step) = self.step_due()
-        {
-            return self.start_step(step);
+        if self.is_idle() && !self.steps_due().is_empty() {
+            return self.start_steps();
         }
-        let stories = self.next_stories();
-        self.budget.expect(self.attempts.len() + stories.len());
-        for story in stories {
-            let Some(worker) = self.free_worker() else {
+        let ready = self.next_stories().len();
+        self.budget.expect(self.attempts.len() + ready);
+        self.start_stories()
+    }
+
+    fn start_stories(&mut self) -> Result<()> {
+        while let Some(worker) = self.worker_for_attempt() {
+            let ready = self.next_stories().into_iter().next();
+            if let Some((story, base, under)) = self.next_ahead(ready.as_ref())? {
+                self.start_attempt(worker, story, base, under)?;
+                self.budget
+                    .expect(self.attempts.len() + self.next_stories().len());
+                continue;
+            }
+            let Some(story) = ready else {
                 break;
             };
             let is_capped = self
@@ -157,7 +166,7 @@ impl Dispatcher<'_, '_> {
             }
             self.start_attempt(worker, story, self.branch.state().clone(), Vec::new())?;
         }
-        self.go_ahead()
+        Ok(())
     }
 
     /// What the runner prepares can land only on the state that it was made on, so it runs alone.
@@ -167,22 +176,14 @@ impl Dispatcher<'_, '_> {
         self.sync_due().cloned().or(revert)
     }
 
-    /// How many attempts may be in progress at once.
-    pub(super) fn most_attempts(&self) -> usize {
-        // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
-        match self.baseline.opaque().next() {
-            Some(_) => 1,
-            None => self.slots.len(),
-        }
-    }
-
     fn next_stories(&self) -> Vec<Story> {
         if let Some(story) = self.story_to_run_alone() {
             return Vec::from_iter(self.attempts.is_empty().then_some(story));
         }
         let running = self.running();
+        let most = self.most_attempts();
         self.with_schedule(|schedule| {
-            let stories = schedule.next_stories(&running, self.most_attempts());
+            let stories = schedule.next_stories(&running, most);
             stories.into_iter().cloned().collect()
         })
     }
@@ -194,7 +195,7 @@ impl Dispatcher<'_, '_> {
             .slots
             .iter()
             .any(|slot| matches!(slot.errand, Errand::Baseline(_)));
-        let Some(worker) = self.free_worker().filter(|_| !is_under_way) else {
+        let Some(worker) = self.free_workers().next().filter(|_| !is_under_way) else {
             return;
         };
         self.dispatch(
@@ -206,9 +207,14 @@ impl Dispatcher<'_, '_> {
         // For each story that starts, another may soon start on top of it.
         let open = self.branch.backlog().count(Standing::Open);
         let needed = (2 * self.next_stories().len()).min(open);
-        for number in 0..needed.min(self.slots.len()) {
+        for number in 0..needed.min(self.context.settings.jobs) {
             if !self.slots[number].has_been_used {
-                self.dispatch(number, Errand::Other, Task::Fill, state.clone());
+                self.dispatch(
+                    number,
+                    Errand::Fill(Instant::now()),
+                    Task::Fill,
+                    state.clone(),
+                );
             }
         }
     }
@@ -235,7 +241,7 @@ impl Dispatcher<'_, '_> {
     }
 
     /// `base` is the branch's state, with the work of the attempts `under` it on top.
-    pub(super) fn start_attempt(
+    fn start_attempt(
         &mut self,
         worker: usize,
         story: Story,

@@ -23,8 +23,10 @@ const ROUNDS: usize = 2;
 /// How far the final check has got.
 #[derive(Default)]
 pub(super) struct Verification<'scope> {
-    /// The last step that found nothing, and the tree that it looked at.
-    passed: Option<(Step, ObjectId)>,
+    /// Each step that found nothing, with the tree that it looked at.
+    passed: Vec<(Step, ObjectId)>,
+    /// What has been found, until every step that is running has ended.
+    found: Vec<(Step, Vec<Fault>)>,
     /// A step for each time that it filed stories.
     rounds: Vec<Step>,
     /// See [`Dispatcher::begin_clean_clone`].
@@ -54,24 +56,31 @@ fn has_news(landings: &[&AttemptFinished], history: &History) -> bool {
 }
 
 impl Dispatcher<'_, '_> {
-    /// The step that still stands between the branch and "done", if no story does.
-    pub(super) fn step_due(&self) -> Option<Step> {
+    /// The steps that still stand between the branch and "done", if no story does.
+    pub(super) fn steps_due(&self) -> Vec<Step> {
         let backlog = self.branch.backlog();
         let left = backlog.count(Standing::Open) + backlog.count(Standing::Blocked);
         if left > 0 || self.sync_due().is_some() {
-            return None;
+            return Vec::new();
         }
         let landed = self.context.reporter.journal.history(|history| {
             let landings = landings(backlog, history);
-            has_news(&landings, history).then_some(landings.len())
-        })?;
-        let wants_review = landed >= 2 && self.context.settings.review != Review::Never;
-        match self.verification.passed {
-            Some((step, tree)) if tree == self.branch.state().tree => {
-                (step == Step::CleanClone && wants_review).then_some(Step::BranchReview)
+            if has_news(&landings, history) {
+                landings.len()
+            } else {
+                0
             }
-            _ => Some(Step::CleanClone),
+        });
+        let mut steps = Vec::new();
+        if landed >= 1 {
+            steps.push(Step::CleanClone);
         }
+        if landed >= 2 && self.context.settings.review != Review::Never {
+            steps.push(Step::BranchReview);
+        }
+        let tree = self.branch.state().tree;
+        steps.retain(|step| !self.verification.passed.contains(&(*step, tree)));
+        steps
     }
 
     /// Most of the clean clone's files are known already, and the machine is idle while agents think.
@@ -91,7 +100,20 @@ impl Dispatcher<'_, '_> {
         self.verification.cloning = Some(self.threads.spawn(begin));
     }
 
-    pub(super) fn start_step(&mut self, step: Step) -> Result<()> {
+    /// With several jobs, they run side by side.
+    pub(super) fn start_steps(&mut self) -> Result<()> {
+        self.verification.found.clear();
+        let steps = self
+            .steps_due()
+            .into_iter()
+            .take(self.context.settings.jobs);
+        for (worker, step) in steps.enumerate() {
+            self.start_step(worker, step)?;
+        }
+        Ok(())
+    }
+
+    fn start_step(&mut self, worker: usize, step: Step) -> Result<()> {
         if let Some(cloning) = self.verification.cloning.take() {
             // What went wrong there is done again, and reported if it still goes wrong.
             let _ = cloning.join();
@@ -128,7 +150,7 @@ impl Dispatcher<'_, '_> {
             hints,
         };
         self.dispatch(
-            0,
+            worker,
             Errand::Verify(step, state.tree),
             Task::Verify(Box::new(order)),
             state,
@@ -159,12 +181,38 @@ impl Dispatcher<'_, '_> {
         &mut self,
         step: Step,
         tree: ObjectId,
-        faults: &[Fault],
+        faults: Vec<Fault>,
     ) -> Result<()> {
         if faults.is_empty() {
-            self.verification.passed = Some((step, tree));
+            self.verification.passed.push((step, tree));
+        } else {
+            self.verification.found.push((step, faults));
+        }
+        if self
+            .slots
+            .iter()
+            .any(|slot| matches!(slot.errand, Errand::Verify(..)))
+        {
             return Ok(());
         }
+        let mut to_fix = Vec::new();
+        for (step, faults) in std::mem::take(&mut self.verification.found) {
+            if self.begin_round(step, &faults)? {
+                to_fix.extend(faults.into_iter().map(|fault| (step, fault)));
+            }
+        }
+        if to_fix.is_empty() {
+            return Ok(());
+        }
+        // The runner wrote these, and the rounds limit them, so they count as the user's: the iteration cap allows for them.
+        self.context.reporter.emit(Event::Queued {
+            stories: fix_stories(self.branch.backlog(), &to_fix),
+            by_user: true,
+        })
+    }
+
+    /// Says what `step` has found. Returns whether it has a round left in which to have that fixed.
+    fn begin_round(&mut self, step: Step, faults: &[Fault]) -> Result<bool> {
         let reporter = &self.context.reporter;
         let titles = text::listing(faults.iter().map(|fault| &fault.title), "; ");
         let rounds = self
@@ -185,23 +233,19 @@ impl Dispatcher<'_, '_> {
                  hint: mend that yourself, or run `ralph loop` again for more rounds",
                 step.name()
             )));
-            return Ok(());
+            return Ok(false);
         }
         self.verification.rounds.push(step);
         reporter.notice(format!("{} asks for: {titles}", step.name()))?;
-        // The runner wrote these, and the rounds limit them, so they count as the user's: the iteration cap allows for them.
-        reporter.emit(Event::Queued {
-            stories: fix_stories(self.branch.backlog(), step, faults),
-            by_user: true,
-        })
+        Ok(true)
     }
 }
 
 /// The stories for `faults`, as JSON text, with ids that `backlog` does not have.
-fn fix_stories(backlog: &Backlog, step: Step, faults: &[Fault]) -> Vec<String> {
+fn fix_stories(backlog: &Backlog, faults: &[(Step, Fault)]) -> Vec<String> {
     let is_free = |id: &String| backlog.stories().iter().all(|story| story.id != *id);
     let ids = (1..).map(|number| format!("FIX-{number}")).filter(is_free);
-    let story = |(fault, id): (&Fault, String)| {
+    let story = |((step, fault), id): (&(Step, Fault), String)| {
         let mut story = json!({"id": id, "title": fault.title, "description": fault.description, "filedBy": step.name()});
         if let Some(command) = &fault.command {
             story["verify"] = json!([command]);

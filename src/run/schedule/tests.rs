@@ -65,6 +65,7 @@ struct Attempt {
 struct World {
     random: fastrand::Rng,
     jobs: usize,
+    order: Order,
     backlog: Backlog,
     history: History,
     attempts: Vec<Attempt>,
@@ -77,6 +78,7 @@ impl World {
             backlog: &self.backlog,
             history: &self.history,
             scope: None,
+            order: self.order,
         }
     }
 
@@ -138,16 +140,19 @@ impl World {
     }
 
     fn start_work(&mut self) {
-        let ready = self.schedule().next_stories(&self.running(), self.jobs);
-        for story in Vec::from_iter(ready.into_iter().cloned()) {
-            self.start(story, Vec::new());
-        }
-        while self.attempts.len() < self.jobs
-            && let Some((story, under)) = self.schedule().next_ahead(&self.running()).first()
-        {
-            let under = under.iter().map(|it| it.reference()).collect();
-            self.start((*story).clone(), under);
-            self.started_ahead += 1;
+        while self.attempts.len() < self.jobs {
+            let schedule = self.schedule();
+            let running = self.running();
+            let ready = schedule.next_stories(&running, self.jobs).first().copied();
+            if let Some((story, under)) = schedule.next_ahead(&running, ready).first() {
+                let under = under.iter().map(|it| it.reference()).collect();
+                self.start((*story).clone(), under);
+                self.started_ahead += 1;
+            } else if let Some(story) = ready {
+                self.start(story.clone(), Vec::new());
+            } else {
+                break;
+            }
         }
     }
 
@@ -199,8 +204,10 @@ fn stories_land_in_order_start_at_most_one_ahead_and_the_run_ends_only_when_none
     for seed in 0..500 {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
+        let jobs = random.usize(1..6);
         let mut world = World {
-            jobs: random.usize(1..6),
+            jobs,
+            order: [Order::ByPriority, Order::LongChainsFirst { jobs }][random.usize(..2)],
             backlog: random_backlog(&mut random),
             history: begin_run(),
             attempts: Vec::new(),
@@ -235,6 +242,7 @@ fn going_ahead_stops_after_waste_until_that_is_under_a_tenth_of_the_latest_calls
             backlog: &backlog,
             history: &history,
             scope: None,
+            order: Order::ByPriority,
         };
         schedule.going_ahead_pays()
     };
@@ -256,4 +264,42 @@ fn stories_that_agents_add_raise_the_default_cap_only_so_far() {
     cap.allow_for(2, 500);
     cap.allow_for(1, 500);
     assert_eq!(cap.stories, 10 + 3 + LEAST_GROWTH);
+}
+
+#[test]
+fn a_chain_goes_before_its_priority_only_when_it_would_make_the_run_longer() {
+    let first_beside = |others: usize, settings: Settings| {
+        let mut stories: Vec<_> = (0..others)
+            .map(|number| json!({"id": format!("S{number}"), "title": "t", "priority": 1}))
+            .collect();
+        for (id, needs) in [("c", vec!["b"]), ("a", vec![]), ("b", vec!["a"])] {
+            stories.push(json!({"id": id, "title": "t", "priority": 2, "dependsOn": needs}));
+        }
+        let backlog = Backlog::parse(json!({"userStories": stories}).to_string().into()).unwrap();
+        assert_eq!(backlog.chains()[others..], [1, 3, 2]);
+        let schedule = Schedule {
+            backlog: &backlog,
+            history: &begin_run(),
+            scope: None,
+            order: Order::for_run(&settings),
+        };
+        schedule.next_stories(&[], 1)[0].id.clone()
+    };
+    let two_jobs = || Settings {
+        jobs: 2,
+        ..Settings::default()
+    };
+    assert_eq!(first_beside(3, two_jobs()), "a");
+    assert_eq!(first_beside(5, two_jobs()), "S0");
+    assert_eq!(first_beside(3, Settings::default()), "S0");
+    assert_eq!(
+        first_beside(
+            3,
+            Settings {
+                max_cost: Some(9.0),
+                ..two_jobs()
+            }
+        ),
+        "S0"
+    );
 }
