@@ -1,5 +1,6 @@
 //! Reads a check's output as it streams past, with the formats that the stacks describe.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
@@ -200,7 +201,7 @@ impl Reader {
                 .next()
                 .unwrap_or_default();
             from = found.start() + line.len() + 1;
-            self.read_line(&line[..line.floor_char_boundary(LONGEST_LINE)]);
+            self.read_line(&both_ends(line));
         }
     }
 
@@ -252,6 +253,14 @@ impl Reader {
         }
         all
     }
+}
+
+/// A rule may go by either end of a line, so a long one loses its middle.
+fn both_ends(line: &str) -> Cow<'_, str> {
+    if line.len() <= LONGEST_LINE {
+        return line.into();
+    }
+    text::head(line, LONGEST_LINE / 2) + text::tail(line, LONGEST_LINE / 2)
 }
 
 /// Two packages of a monorepo may well have files of the same name.

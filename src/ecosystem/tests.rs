@@ -334,3 +334,13 @@ fn results_do_not_depend_on_where_the_output_is_cut() {
         );
     }
 }
+
+#[test]
+fn make_is_heard_after_output_that_does_not_end_its_line() {
+    let message = "make[1]: [Makefile:3: lint] Error 1 (ignored)\n";
+    let alone = read(message).diagnostics;
+    assert_eq!(alone.len(), 1);
+    for before in ["...F".to_owned(), "var a=[1];".repeat(20_000)] {
+        assert_eq!(read(&(before + message)).diagnostics, alone);
+    }
+}

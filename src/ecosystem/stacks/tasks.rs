@@ -128,7 +128,8 @@ fn keep_going(step: &Step) -> Option<Vec<String>> {
 const MAKE: Format = Format {
     totals: Totals::Optional,
     rules: &[(
-        r"g?make\S*: \[(?:.*: )?(.+)\] Error [0-9]+ \(ignored\)",
+        // It follows the command's own output, whose last line may lack its line break.
+        r".*make\S*: \[(?:.*: )?(.+)\] Error [0-9]+ \(ignored\)",
         |tally, line| {
             tally.diagnose(&format!("make {}", line.part(1)), "a command fails");
         },
