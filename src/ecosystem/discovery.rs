@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use serde_json::Value;
 
@@ -142,18 +143,27 @@ fn list_files(root: &Path, started_in: &Path) -> BTreeSet<PathBuf> {
         let is_foreign = [".git", ".github"].iter().any(|it| path.join(it).exists());
         !name.starts_with('.') && !is_installed && !is_foreign
     };
-    ignore::WalkBuilder::new(root)
+    let walk = ignore::WalkBuilder::new(root)
         .standard_filters(false)
         .git_ignore(true)
         .git_exclude(true)
         .require_git(false)
         .max_depth(Some(DEEPEST_FILE + started_in.iter().count()))
         .filter_entry(may_enter)
-        .build()
-        .flatten()
-        .filter(|entry| entry.file_type().is_some_and(|it| !it.is_dir()))
-        .filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned()))
-        .collect()
+        .build_parallel();
+    let (sender, found) = mpsc::channel();
+    walk.run(|| {
+        Box::new(|entry| {
+            if let Ok(entry) = entry
+                && entry.file_type().is_some_and(|it| !it.is_dir())
+                && let Ok(path) = entry.path().strip_prefix(root)
+            {
+                let _ = sender.send(path.to_owned());
+            }
+            ignore::WalkState::Continue
+        })
+    });
+    found.try_iter().collect()
 }
 
 /// Whether projects in `dir` are there to be read or tested on, and are no part of the product.
