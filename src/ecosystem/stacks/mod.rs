@@ -1,4 +1,4 @@
-//! One file for each stack. `CONTRIBUTING.md` says how to add one.
+//! One module for each stack. `CONTRIBUTING.md` says how to add one.
 
 mod cmake;
 mod common;
