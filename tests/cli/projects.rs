@@ -187,6 +187,24 @@ fn a_loop_started_beside_a_backlog_checks_that_project_only() {
         .says("Makefile has the task `test`");
 }
 
+#[test]
+fn tests_that_tox_describes_are_run_by_pytest_only_where_it_is_installed_and_tox_is_not() {
+    let world = undeclared(1);
+    world
+        .write("tox.ini", "[testenv]\ndeps = pytest\ncommands = pytest\n")
+        .write("tests/test_it.py", "def test_it(): pass\n");
+    world.ralph("checks").says("tox -e py");
+    world
+        .write(".venv/pyvenv.cfg", "")
+        .write(".venv/bin/python", "")
+        .write(".venv/bin/pytest", "");
+    world.ralph("checks").says("pytest").never_says("tox -e py");
+    world
+        .impostor("tox", "true")
+        .ralph("checks")
+        .says("tox -e py");
+}
+
 /// The story only edits the manifest, so the install has to bring the package and the lock file.
 fn installs_a_fresh_clone_and_follows_its_manifest(install: &str, lock_file: &str) {
     let world = undeclared(1);
