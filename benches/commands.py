@@ -17,6 +17,8 @@ from project import RALPH, Project
 AGENT = """#!/bin/sh
 cat >/dev/null
 [ "$RALPH_ROLE" = review ] && { echo '<review>accept</review>'; exit; }
+[ "$RALPH_ROLE" = plan ] && { echo "$PLAN"; exit; }
+[ -n "$SLOW" ] && sleep 600
 echo "$RALPH_STORY_ID" >"$RALPH_STORY_ID.txt"
 echo 'It now does what the story asks for. There is a test of that, too.'
 echo '<status>done</status>'
@@ -42,6 +44,7 @@ READING = [
     "skill search words",
     "bench list",
     "mcp <../requests",
+    "watch",
 ]
 
 # These are timed once, in this order. The last story is open, and the first has landed.
@@ -52,6 +55,8 @@ WRITING = [
     "story answer LAST words",
     "story skip LAST",
     "story retry LAST",
+    "plan deps --yes",
+    "repair",
     "loop 1",
     "loop 4 --jobs 4",
     "loop 1 --push",
@@ -60,7 +65,11 @@ WRITING = [
     "story rework US-0 words",
     "story drop LAST",
     "prune --all",
+    "init --ci github",
 ]
+
+# These are timed last, beside a run whose agent is busy.
+STEERING = ["pause", "resume", "stop"]
 OPEN_STORIES = 12
 
 
@@ -98,6 +107,11 @@ def fill_journal(project: Project, count: int, attempts: int) -> None:
 
 
 def seconds(project: Project, command: str) -> float:
+    if command == "watch":
+        # In a terminal, until it has drawn its first screen and read the key that ends it.
+        return project.time(f"printf q | script -qec '{RALPH} watch' /dev/null")
+    if command == "stop":
+        return project.time(f"{RALPH} stop && while kill -0 $(cat ../pid); do sleep 0.01; done")
     # A run that stops at its cap exits with 3, and `doctor` with 1 if it has a complaint.
     return project.time(f"{RALPH} {command} >../output 2>&1 || [ $? != 2 ] || ! cat ../output")
 
@@ -113,7 +127,12 @@ def measure(repository: Path, count: int, attempts: int) -> dict[str, float]:
         fill_journal(project, count, attempts)
         commit_backlog(project, count, done=count - OPEN_STORIES)
         times = {command: statistics.median(seconds(project, command) for _ in range(3)) for command in READING}
-        return times | {command: seconds(project, command.replace("LAST", f"US-{count - 1}")) for command in WRITING}
+        project.env["PLAN"] = json.dumps({f"US-{n}": [f"US-{n // 2}"] for n in range(count - OPEN_STORIES, count)})
+        times |= {command: seconds(project, command.replace("LAST", f"US-{count - 1}")) for command in WRITING}
+        project.run("git add -A && git commit -qm nightly")
+        project.run(f"SLOW=1 {RALPH} loop >../live 2>&1 & echo $! >../pid")
+        project.run("until grep -q started ../live; do kill -0 $(cat ../pid) || exit; sleep 0.1; done")
+        return times | {command: seconds(project, command) for command in STEERING}
 
 
 if __name__ == "__main__":
@@ -123,5 +142,5 @@ if __name__ == "__main__":
         for count, attempts in [(20, 30), (1000, 10_000)]
     }
     print(f"| Command | {' | '.join(columns)} |\n| --- |{' --- |' * len(columns)}")
-    for command in READING + WRITING:
+    for command in READING + WRITING + STEERING:
         print(f"| `{command}` | {' | '.join(f'{times[command]:.2f} s' for times in columns.values())} |")
