@@ -366,6 +366,28 @@ fn an_open_checkbox_is_never_passed_over_in_silence() {
     }
 }
 
+#[test]
+fn what_does_not_show_in_a_heading_changes_nothing_or_is_an_error() {
+    let plan = |heading: &str| format!("- [x] a\n\n{heading}\n- [ ] b\n\n## More\n- [ ] c\n");
+    for words in ["Out of scope", "Acceptance criteria", "Task 2: Tags"] {
+        let summary_with = |space| {
+            summary(&read(
+                "plan.md",
+                &plan(&format!("## {}", words.replace(' ', space))),
+            ))
+        };
+        assert_eq!(summary_with("\u{a0}"), summary_with(" "), "{words}");
+    }
+    for heading in ["##\u{a0}Future", "\x1b[1m## Future", "## \x1b[1mFuture"] {
+        let error = file("plan.md", None)
+            .parse(plan(heading).into())
+            .err()
+            .unwrap();
+        assert!(error.to_string().starts_with("line 3, column 1"), "{error}");
+        read("plan.md", &plan(&format!("```\n{heading}\n```")));
+    }
+}
+
 /// Words that would mean something in one format or another.
 const AWKWARD: &[&str] = &[
     "plain",

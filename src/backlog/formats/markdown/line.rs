@@ -133,10 +133,10 @@ fn without_bold(words: &str) -> String {
 /// The id that `words` begin with, and the rest. A bare number, as in "5 verbs", is no id, nor is `UTF-8`.
 fn split_id(words: &str) -> Option<(&str, &str)> {
     let shapes = [
-        regex!(r"^(?i:task|iteration|phase|step) +(\S*?\d\S*?) *(?:[:.]| [-–—]) +(\S.*)$"),
-        regex!(r"^(T\d{3,}[a-z]?|\d+(?:\.\d+)+[a-z]?)(?:[:.]| [-–—])? +(\S.*)$"),
-        regex!(r"^(\d+[a-z]?)[.)] +(\S.*)$"),
-        regex!(r"^([A-Z]+-?\d[\w.-]*|\d[\d.]*-[a-z][\w-]*)(?::| [-–—]) +(\S.*)$"),
+        regex!(r"^(?i:task|iteration|phase|step)\s+(\S*?\d\S*?)\s*(?:[:.]|\s[-–—])\s+(\S.*)$"),
+        regex!(r"^(T\d{3,}[a-z]?|\d+(?:\.\d+)+[a-z]?)(?:[:.]|\s[-–—])?\s+(\S.*)$"),
+        regex!(r"^(\d+[a-z]?)[.)]\s+(\S.*)$"),
+        regex!(r"^([A-Z]+-?\d[\w.-]*|\d[\d.]*-[a-z][\w-]*)(?::|\s[-–—])\s+(\S.*)$"),
     ];
     let (_, [id, rest]) = shapes
         .iter()

@@ -60,6 +60,14 @@ pub(super) fn read(file: &BacklogFile, text: &str) -> Result<Contents, Flaw> {
             hint,
         ));
     }
+    // A heading decides which items are optional, and which make one story.
+    if let Some(start) = outline.spoilt_heading(text) {
+        return Err(Flaw::new(
+            start,
+            "this heading has a colour code, or a no-break space after its `#`",
+            "type the line anew",
+        ));
+    }
     let parts = checklist.parts(file.reading.unit.unwrap_or(usual_unit(file, &checklist)));
     let Some(last) = parts.last() else {
         return Err(Flaw::no_backlog(match outline.boxes.len() {

@@ -136,15 +136,26 @@ impl Outline {
                 let place = &self.boxes[index].place;
                 place.start == line.start() || is_indented && place.contains(&line.start())
             });
-            !is_read
-                && !self
-                    .quoted
-                    .iter()
-                    .any(|quoted| quoted.contains(&(line.end() - 1)))
+            !is_read && !self.is_quoted(line)
         };
         let mut lines =
             regex!(r"(?m)^[ \t]*[-*+][ \t\u{a0}]*\[[ \u{a0}]*\][ \u{a0}]*[\w`]").find_iter(text);
         lines.find(is_lost).map(|line| line.start())
+    }
+
+    /// Where the first line is that looks like a heading, and is spoilt by something that does not show.
+    pub fn spoilt_heading(&self, text: &str) -> Option<usize> {
+        let spoilt = regex!(r"(?m)^ {0,3}(?:#{1,6}\u{a0}|#{1,6} .*\x1b|(?:\x1b\[[0-9;]*m)+#)");
+        let mut lines = spoilt.find_iter(text);
+        lines
+            .find(|line| !self.is_quoted(line))
+            .map(|line| line.start())
+    }
+
+    fn is_quoted(&self, found: &regex::Match) -> bool {
+        self.quoted
+            .iter()
+            .any(|quoted| quoted.contains(&(found.end() - 1)))
     }
 
     fn last_heading(&self) -> Option<usize> {

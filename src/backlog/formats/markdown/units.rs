@@ -38,12 +38,12 @@ pub struct Checklist<'a> {
 
 /// Whether a heading with these words begins what is not to be built now.
 pub fn is_set_aside(words: &str) -> bool {
-    regex!(r"(?i)^[\W\d]*(optional|future|nice[ -]to[ -]haves?|out[ -]of[ -]scope|not in scope|non-?goals?)\b").is_match(words)
+    regex!(r"(?i)^[\W\d]*(optional|future|nice[\s-]to[\s-]haves?|out[\s-]of[\s-]scope|not\sin\sscope|non-?goals?)\b").is_match(words)
 }
 
 /// Whether it begins a list of what should be true, which is no work of its own.
 fn is_criteria(words: &str) -> bool {
-    regex!(r"(?i)^[\W\d]*(acceptance criteria|success (criteria|metrics)|definition of done)\b")
+    regex!(r"(?i)^[\W\d]*(acceptance\scriteria|success\s(criteria|metrics)|definition\sof\sdone)\b")
         .is_match(words)
 }
 
@@ -162,7 +162,7 @@ impl Checklist<'_> {
 
     fn task_label(&self, heading: usize) -> Option<String> {
         let words = self.heading_words(heading);
-        let found = regex!(r"^[*~]*((?i:task|iteration))( +\S*\d\S*)? *:").captures(words)?;
+        let found = regex!(r"^[*~]*((?i:task|iteration))(\s+\S*\d\S*)?\s*:").captures(words)?;
         let is_ralphs = line::split(words).1.is_some();
         (found.get(2).is_some() || is_ralphs).then(|| found[1].to_owned())
     }
