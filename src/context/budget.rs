@@ -32,6 +32,11 @@ impl Caps {
         }
     }
 
+    pub fn cover(self, total: Usage) -> bool {
+        self.cost.is_none_or(|cap| dollars(total) <= cap)
+            && self.tokens.is_none_or(|cap| total.tokens() <= cap)
+    }
+
     /// The cap that leaves nothing for another agent, if any.
     pub fn reached_by(self, spent: Usage) -> Option<Stop> {
         if self.cost.is_some_and(|cap| dollars(spent) >= cap) {
@@ -110,6 +115,11 @@ impl Budget {
     /// What the running agents have consumed, and the journal does not know yet.
     pub fn unrecorded(&self) -> Usage {
         self.running.values().map(|agent| agent.usage).sum()
+    }
+
+    /// Whether the caps leave this much for the agents that are running and those to come.
+    pub fn covers(&self, unpaid: Usage) -> bool {
+        self.caps.cover(self.finished + unpaid)
     }
 
     pub(super) fn is_running(&self, attempt: AttemptId) -> bool {

@@ -21,6 +21,16 @@ impl Usage {
             .saturating_add(self.output)
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        let scaled = |tokens: u64| (tokens as f64 * factor) as u64;
+        Self {
+            input: scaled(self.input),
+            cached: scaled(self.cached),
+            output: scaled(self.output),
+            cost: self.cost.map(|cost| cost * factor),
+        }
+    }
+
     pub fn show_tokens(&self) -> String {
         match self.tokens() {
             0 => "-".to_owned(),

@@ -36,8 +36,7 @@ fn workers_share_the_money_that_is_left() {
     let world = World::with(&equals(8));
     // Three still hold their shares when the fifth attempt begins, so there is nothing left for it.
     world.set("RALPH_STATE_DIR", world.root.join("records"));
-    let others =
-        "until [ -e $RALPH_STATE_DIR/attempts/5/prompt.md ]; do sleep 0.05; done; sleep 0.5";
+    let others = "until grep -q attempt.finished $RALPH_STATE_DIR/journal.jsonl; do sleep 0.05; done; sleep 0.5";
     let wait = format!(
         "until [ $(wc -l <$OUT/argv) -ge 4 ]; do sleep 0.05; done; [ $RALPH_STORY_ID = S1 ] || {{ {others}; }}"
     );
@@ -83,6 +82,20 @@ fn no_more_agents_start_than_the_budget_covers_at_a_known_price() {
         .exits(3)
         .says("$3.00");
     assert_eq!((world.calls().len(), world.landed().len()), (3, 3));
+}
+
+#[test]
+fn no_story_starts_beside_others_on_the_money_that_their_reviews_need() {
+    for (flags, landed) in [("--jobs 3 --max-cost 6", 3), ("--jobs 2 --max-cost 10", 5)] {
+        let world = World::with(&equals(8));
+        world
+            .agent("work; claim")
+            .set("RALPH_PRICES", "{ per_call = 1.0 }");
+        world
+            .ralph(&format!("loop {flags} --check 'sleep 1'"))
+            .exits(3);
+        assert_eq!(world.landed().len(), landed, "{flags}");
+    }
 }
 
 #[test]

@@ -9,6 +9,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Dispatcher, InProgress, Stage};
+use crate::journal::History;
+use crate::model::{Cause, Usage};
 use crate::run::merge_queue::Limits;
 
 /// Checks that take less than this keep no agent waiting long enough to be worth another workspace.
@@ -25,12 +27,35 @@ pub(super) fn most_workers(jobs: usize) -> usize {
     2 * jobs - 1
 }
 
+/// What an attempt of this run consumes, on average. Until one has a verdict, a review is taken to cost as much as the writing.
+fn usage_of_attempt(history: &History) -> Usage {
+    let ids = history.last_runs().iter().flat_map(|run| &run.attempts);
+    let mut whole = Vec::new();
+    let mut guesses = Vec::new();
+    for attempt in ids.map(|id| &history.attempts[id]) {
+        match (&attempt.end, attempt.calls.first()) {
+            (Some(end), Some(_)) if end.verdict.cause != Cause::Interrupted => {
+                whole.push(attempt.usage)
+            }
+            (_, Some(writing)) => guesses.push(writing.usage.times(2.0)),
+            (_, None) => {}
+        }
+    }
+    let known = if whole.is_empty() { guesses } else { whole };
+    let count = known.len().max(1) as f64;
+    known.into_iter().sum::<Usage>().times(1.0 / count)
+}
+
 impl Dispatcher<'_, '_> {
     /// How many attempts may be in progress at once.
     pub(super) fn most_attempts(&self) -> usize {
         // Until a failure whose tests cannot be named is fixed, every other story would fail on it too.
         if self.baseline.opaque().next().is_some() {
             return 1;
+        }
+        // Work that the money does not see through its review is money lost.
+        if !self.can_pay_for(1) {
+            return self.attempts.len().max(1);
         }
         let are_checks_slow = self.baseline.duration() > Some(self.filling_took.max(QUICK_CHECKS));
         if are_checks_slow && self.budgets_leave_room() {
@@ -42,12 +67,26 @@ impl Dispatcher<'_, '_> {
 
     /// Whether a story can start early without taking what those under way may need.
     pub(super) fn budgets_leave_room(&self) -> bool {
-        self.context.reporter.journal.history(|history| {
-            let growth = 1.0 + ROOM as f64 / history.attempts_of_last_runs().max(1) as f64;
-            !self.iterations.is_reached(history)
-                && self.iterations.given_allows(ROOM, history)
-                && !self.context.meter.would_overspend(growth)
-        })
+        let has_iterations = self.context.reporter.journal.history(|history| {
+            !self.iterations.is_reached(history) && self.iterations.given_allows(ROOM, history)
+        });
+        has_iterations && self.can_pay_for(ROOM)
+    }
+
+    /// Whether money and tokens will last for the attempts in progress, and for `more` others.
+    fn can_pay_for(&self, more: usize) -> bool {
+        if !self.context.settings.caps_spending() {
+            return true;
+        }
+        let unpaid = self.context.reporter.journal.history(|history| {
+            let paid = self
+                .attempts
+                .keys()
+                .map(|id| history.attempts[id].usage)
+                .sum();
+            usage_of_attempt(history).times((self.attempts.len() + more) as f64) - paid
+        });
+        self.budget.budget().covers(unpaid)
     }
 
     /// A worker for a new attempt, if its agent could start at once. Reviewers that wait go first.
