@@ -56,6 +56,7 @@ impl<'a> Call<'a> {
     }
 }
 
+#[derive(Clone)]
 pub struct Answer {
     pub reply: Reply,
     pub ending: Ending,

@@ -6,6 +6,7 @@ use super::ProgressEntry;
 use crate::model::{Account, Cause, Description, Finding, ObjectId, Stop, Verdict, Work, text};
 
 /// What came of an attempt.
+#[derive(Clone)]
 pub struct Judged {
     pub verdict: Verdict,
     /// Why it was cut short, if it was. The verdict then says that it was interrupted.

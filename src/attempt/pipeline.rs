@@ -19,9 +19,12 @@ use crate::workspace::Workspace;
 use writing::Report;
 
 /// An attempt whose worker has finished. The loop may move its work to a newer base before it is judged.
+#[derive(Clone)]
 pub struct Draft {
     /// So far. A verdict that has failed is final.
     pub judged: Judged,
+    /// The checks that its base calls for.
+    pub checks: Vec<String>,
     /// `None` if there is nothing left to judge.
     report: Option<Report>,
     messages: Vec<String>,
@@ -61,6 +64,7 @@ pub fn write(
     });
     Draft {
         judged: pipeline.judged,
+        checks: assignment.checks.to_vec(),
         report,
         messages: pipeline.messages,
     }

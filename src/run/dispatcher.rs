@@ -6,6 +6,7 @@
 
 mod finishing;
 mod going_ahead;
+mod judging;
 mod room;
 mod starting;
 mod steering;
@@ -117,6 +118,8 @@ struct InProgress {
     can_be_built_on: bool,
     /// Its work, from the moment that another story may start on top of it.
     layer: Option<Layer>,
+    /// Kept while it is judged before what is under it has landed, since that may have to be done again.
+    early_draft: Option<Box<Draft>>,
 }
 
 enum Stage {
@@ -124,6 +127,8 @@ enum Stage {
     /// It waits for what is under it to land, or for its turn at the checks.
     Written(Box<Draft>),
     Judging,
+    /// It has a verdict, which rests on work that has yet to land.
+    JudgedEarly(Box<Judged>),
     /// It has a verdict. If that is a pass, it waits in the merge queue.
     Judged(Box<Judged>),
 }
@@ -137,7 +142,7 @@ impl InProgress {
     fn outcome(&self) -> Option<&Judged> {
         match &self.stage {
             Stage::Written(draft) => Some(&draft.judged),
-            Stage::Judged(judged) => Some(judged),
+            Stage::JudgedEarly(judged) | Stage::Judged(judged) => Some(judged),
             Stage::Writing | Stage::Judging => None,
         }
     }
@@ -268,7 +273,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
                 attempt.stage = Stage::Written(draft);
                 self.move_on(id)
             }
-            (Errand::Attempt(id), Ok(Done::Judged(judged))) => self.receive_attempt(id, *judged),
+            (Errand::Attempt(id), Ok(Done::Judged(judged))) => self.receive_verdict(id, judged),
             (Errand::Attempt(id), Err(error)) => self.receive_broken_attempt(id, error),
             (Errand::Check(leader), Ok(Done::Checked(result))) => {
                 self.queue.end_check(leader, Some(result));
@@ -324,10 +329,10 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
     fn running(&self) -> Vec<Running<'_>> {
         let mut running = Vec::new();
         for attempt in self.attempts.values() {
-            let progress = if attempt.layer.is_some() {
-                Progress::Written
-            } else if self.is_ahead(attempt) {
+            let progress = if self.is_ahead(attempt) {
                 Progress::Ahead
+            } else if attempt.layer.is_some() {
+                Progress::Written
             } else {
                 Progress::Writing
             };

@@ -246,7 +246,7 @@ impl Worker {
         })
     }
 
-    /// If it started ahead, `position` is newer than the one that it was written at.
+    /// If it started ahead, `position` may be newer than the one that it was written at.
     fn judge(
         &mut self,
         run: &Run,
@@ -257,12 +257,14 @@ impl Worker {
         let attempt = order.ticket.context(run);
         let workspace = opened(&mut self.workspace)?;
         if !order.under.is_empty() {
+            // What lands can bring ignored files, with which the same tree does better.
+            self.known.clear();
             workspace.change_base(position.head(), position.state.tree);
             workspace.checkout(draft.judged.work.tree)?;
             workspace.catch_up(&position.ignored)?;
             run.files.write_ignored(workspace.dir(), &position.state)?;
         }
-        let checks = order.baseline.commands();
+        let checks = draft.checks.clone();
         let assignment = order.assignment(run, position, &checks);
         let mut judged = attempt::judge(&attempt, workspace, &assignment, &mut self.known, draft);
         if judged.passed()

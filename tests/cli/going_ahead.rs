@@ -229,3 +229,38 @@ fn the_report_gives_a_storys_cost_by_rung_and_role() {
         .ralph("loop --max-attempts 1")
         .says("never reaches the top of the ladder");
 }
+
+#[test]
+fn a_story_is_reviewed_while_the_one_under_it_lands_and_again_if_that_fails() {
+    for (merged_check, reviews) in [
+        ("true", "S1.1\n"),
+        ("! grep -q S1.1 S1.txt", "S1.1\nS1.2\n"),
+    ] {
+        let mut all = chain(2);
+        all.push(json!({"id": "S3", "title": "Beside them", "priority": 3, "dependsOn": [], "passes": false}));
+        let world = World::with(&all);
+        // S3 lands first, so S1 is checked again on top of it. That check waits for the review of S2.
+        let check = format!(
+            "if [ -e S1.txt -a -e S3.txt ]; then {}; {merged_check}; fi",
+            until("reviewed.S2")
+        );
+        world.write("check.sh", &check).commit();
+        let worker = format!(
+            "if [ $ID = S3 ]; then {}; fi; echo $ID.$N >$ID.txt; touch $OUT/wrote.$ID; claim",
+            until("wrote.S2")
+        );
+        let reviewer = format!(
+            "case $ID in S1) {};; S2) cat S1.txt >>$OUT/reviewed.S2;; esac; {ACCEPT}",
+            until("go")
+        );
+        let live = world
+            .agents(&worker, &reviewer)
+            .start("loop --jobs 3 --check 'sh check.sh'");
+        live.wait_for("S3 landed");
+        world.write("../out/go", "");
+        live.finish().exits(0);
+        assert_eq!(world.landed(), ["S3", "S1", "S2"]);
+        assert_eq!(world.read("../out/reviewed.S2"), reviews);
+        assert_eq!(world.sh("grep -c 'work S2' $OUT/calls"), "1");
+    }
+}

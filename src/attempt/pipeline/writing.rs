@@ -19,6 +19,7 @@ use crate::process::Ending;
 const LONGEST_EARLIER_NOTE: usize = 1500;
 
 /// What the worker said, in its final message and in the runner's files.
+#[derive(Clone)]
 pub(super) struct Report {
     pub answer: Answer,
     pub claimed: bool,

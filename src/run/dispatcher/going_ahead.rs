@@ -1,30 +1,22 @@
 //! Starting a story on top of work that is still being checked and reviewed.
-//!
-//! Only the writing is done ahead. The draft then waits until what is under it has landed, is
-//! carried over to the branch as it is by then, and is judged there like any other. So no verdict
-//! ever rests on work that did not land.
-
-use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
-use super::finishing::conflict;
-use super::{Dispatcher, Errand, InProgress, Stage};
-use crate::attempt::{Draft, ProgressEntry, ProjectState};
+use super::{Dispatcher, InProgress};
+use crate::attempt::{ProgressEntry, ProjectState};
 use crate::backlog::Story;
 use crate::model::{AttemptId, Cause, StoryRef, Verdict, Work};
 use crate::run::schedule::Footing;
-use crate::run::worker::Task;
 
 /// What an attempt will add to the branch, if it lands as it is.
 pub(super) struct Layer {
     pub work: Work,
-    entry: ProgressEntry,
+    pub entry: ProgressEntry,
 }
 
 /// An attempt that another has started on top of.
 pub(super) struct Under {
-    attempt: AttemptId,
+    pub attempt: AttemptId,
     pub story: StoryRef,
 }
 
@@ -100,7 +92,7 @@ impl Dispatcher<'_, '_> {
         Ok(Some(state))
     }
 
-    fn footing(&self, attempt: &InProgress) -> Footing {
+    pub(super) fn footing(&self, attempt: &InProgress) -> Footing {
         let stories = attempt.under.iter().map(|under| &under.story);
         self.with_schedule(|schedule| schedule.footing(stories))
     }
@@ -109,118 +101,13 @@ impl Dispatcher<'_, '_> {
         self.footing(attempt) != Footing::Landed
     }
 
-    pub(super) fn move_attempts_on(&mut self) -> Result<()> {
-        for id in Vec::from_iter(self.attempts.keys().copied()) {
-            self.move_on(id)?;
-        }
-        Ok(())
-    }
-
-    /// Has a draft judged once what is under it has landed, and ends the attempt if that never will.
-    pub(super) fn move_on(&mut self, id: AttemptId) -> Result<()> {
-        let attempt = &self.attempts[&id];
-        let footing = self.footing(attempt);
-        let must_wait = match (&attempt.stage, &footing) {
-            (Stage::Writing, Footing::Lost(_)) => {
-                attempt.order.cancelled.store(true, Ordering::Relaxed);
-                true
-            }
-            (Stage::Written(draft), _) if draft.judged.stop.is_some() => false,
-            (Stage::Written(_), Footing::Lost(_)) => false,
-            (Stage::Written(_), Footing::Landed) => {
-                !self.has_room_to_check() || !attempt.under.is_empty() && !self.is_baseline_current
-            }
-            _ => true,
-        };
-        if must_wait {
-            return Ok(());
-        }
-        let stage = std::mem::replace(&mut self.attempt_mut(id).stage, Stage::Judging);
-        let Stage::Written(mut draft) = stage else {
-            unreachable!("only a draft gets this far");
-        };
-        if let Footing::Lost(story) = footing {
-            let summary = format!("it was written on top of {story}, which did not land");
-            draft.judged.verdict = Verdict::new(Cause::Interrupted, summary);
-        } else if !self.attempts[&id].under.is_empty() && draft.judged.stop.is_none() {
-            self.carry_over(id, &mut draft)?;
-        }
-        if !draft.judged.passed() {
-            return self.receive_attempt(id, draft.judged);
-        }
-        self.start_judging(id, draft);
-        Ok(())
-    }
-
-    /// Moves a draft that was written ahead to the branch, or else changes its verdict.
-    fn carry_over(&mut self, id: AttemptId, draft: &mut Draft) -> Result<()> {
-        let judged = &mut draft.judged;
-        if !judged.passed() {
-            // Its worker may have given up on a fault that was not its own.
-            if self.has_failure_under(&self.attempts[&id]) {
-                let summary = format!(
-                    "the work under it was not sound yet, and {}",
-                    judged.verdict
-                );
-                judged.verdict = Verdict::new(Cause::Interrupted, summary);
-            }
-            return Ok(());
-        }
-        let state = self.branch.state().clone();
-        let merged = self.run.files.merge(judged.work, &state)?;
-        if !merged.conflicts.is_empty() {
-            judged.verdict = conflict(&merged);
-            return Ok(());
-        }
-        judged.work = Work {
-            base: state.tree,
-            tree: merged.tree,
-        };
-        let baseline = self.baseline.clone();
-        let attempt = self.attempt_mut(id);
-        attempt.order.baseline = baseline;
-        attempt.base = state;
-        Ok(())
-    }
-
-    fn start_judging(&mut self, id: AttemptId, draft: Box<Draft>) {
-        let attempt = self.attempt_mut(id);
-        if attempt.can_be_built_on {
-            attempt.layer = Some(Layer {
-                work: draft.judged.work,
-                entry: draft.judged.entry.clone(),
-            });
-        }
-        let worker = attempt.worker;
-        let base = attempt.base.clone();
-        let task = Task::Judge(Box::new(attempt.order.clone()), draft);
-        self.dispatch(worker, Errand::Attempt(id), task, base);
-    }
-
-    /// Ends the drafts that wait, if nothing else is going on: in a pause, say, or with a budget
-    /// spent, the story under them gets no further attempt. Returns whether there were any.
-    pub(super) fn give_up_waiting(&mut self) -> Result<bool> {
-        let is_waiting = |attempt: &InProgress| matches!(attempt.stage, Stage::Written(_));
-        if self.slots.iter().any(|slot| slot.worker.is_none())
-            || !self.attempts.values().all(is_waiting)
-        {
-            return Ok(false);
-        }
-        let waiting = self.waiting_attempts();
-        for id in &waiting {
-            let summary = "the run could not wait for the work under it to land";
-            self.discard(*id, Verdict::new(Cause::Interrupted, summary))?;
-        }
-        Ok(!waiting.is_empty())
-    }
-
     /// Whether an attempt that ends with `verdict`, and does not land, was spoilt by starting ahead.
     pub(super) fn is_wasted(&self, attempt: &InProgress, verdict: &Verdict) -> bool {
         self.has_failure_under(attempt)
             || !attempt.under.is_empty() && verdict.cause == Cause::Conflict
     }
 
-    fn has_failure_under(&self, attempt: &InProgress) -> bool {
+    pub(super) fn has_failure_under(&self, attempt: &InProgress) -> bool {
         let ids: Vec<_> = attempt.under.iter().map(|under| under.attempt).collect();
         self.context.reporter.journal.history(|history| {
             let mut causes = history.ends(&ids).map(|end| end.verdict.cause);

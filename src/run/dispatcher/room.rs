@@ -105,7 +105,7 @@ impl Dispatcher<'_, '_> {
 
     pub(super) fn batch_limits(&self) -> Limits {
         // To wait for a core pays only if another story may join the batch meanwhile.
-        let may_join = |it: &InProgress| matches!(it.stage, Stage::Writing | Stage::Judging);
+        let may_join = |it: &InProgress| !matches!(it.stage, Stage::Written(_) | Stage::Judged(_));
         let lanes = if self.attempts.values().any(may_join) {
             (*CORES).max(2)
         } else {

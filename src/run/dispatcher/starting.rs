@@ -288,6 +288,7 @@ impl Dispatcher<'_, '_> {
             stage: Stage::Writing,
             can_be_built_on: false,
             layer: None,
+            early_draft: None,
         };
         self.attempts.insert(id, attempt);
         Ok(())
