@@ -88,7 +88,8 @@ fn cycle(stories: &[Story]) -> Option<Vec<usize>> {
     None
 }
 
-/// For each story, the most that `count` in a row of it and those that wait for it. There must be no cycle.
+/// For each story, the length of the longest chain that it heads, in which each story waits for the one before.
+/// A chain ends before a story for which `counts` is false. There must be no cycle.
 pub(super) fn chains(stories: &[Story], counts: impl Fn(&Story) -> bool) -> Vec<usize> {
     // A story's chain is known once those of all that need it are.
     let mut unknown = vec![0; stories.len()];
