@@ -11,7 +11,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     trim: |_, _| Ok(()),
     tool_server: |server, child| server.amp(child),
     reports_cost: false,
-    reports_late: false,
+    session_log: None,
     home: || Home {
         dir: places::of_user(".local/share/amp"),
         variable: ("XDG_DATA_HOME", "amp"),

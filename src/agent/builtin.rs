@@ -23,7 +23,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     tool_server: |_, _| Ok(()),
     read,
     reports_cost: false,
-    reports_late: false,
+    session_log: None,
     home: Home::default,
     account: |_| Account::default(),
 };
@@ -174,7 +174,7 @@ pub enum Report {
 
 fn read(event: &Value, transcript: &mut Transcript) {
     match Report::deserialize(event) {
-        Ok(Report::Used { usage }) => transcript.usage += usage,
+        Ok(Report::Used { usage }) => transcript.tally.count("", usage),
         Ok(Report::Said { text }) => transcript.step(&text),
         Ok(Report::Called { tool, arguments }) => transcript.act(&tool, &arguments),
         Ok(Report::Retrying { failure }) => transcript.retry(failure),

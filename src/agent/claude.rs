@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::account::{Account, Circumstances, Cloud, parse_json, read_settings};
 use super::home::NewHome;
@@ -25,7 +25,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     trim,
     tool_server: |server, child| server.claude(child),
     reports_cost: true,
-    reports_late: false,
+    session_log: None,
     home,
     account,
 };
@@ -100,12 +100,11 @@ pub(super) fn read(event: &Value, transcript: &mut Transcript) {
 }
 
 fn read_message(message: &Value, transcript: &mut Transcript) {
-    // Each block of a message repeats its usage.
-    let continues = message["id"].is_string() && message["id"] == transcript.memo["id"];
-    if !continues {
-        transcript.usage += usage(&message["usage"]);
-    }
-    transcript.memo = json!({"id": message["id"], "limit": transcript.memo["limit"]});
+    // Each block of a message repeats its usage, and those of subagents come in between.
+    transcript
+        .tally
+        .count(string(&message["id"]), usage(&message["usage"]));
+    transcript.memo["error"] = Value::Null;
     for block in message["content"].as_array().into_iter().flatten() {
         match string(&block["type"]) {
             "text" => transcript.say(string(&block["text"])),
@@ -121,17 +120,15 @@ fn read_result(event: &Value, transcript: &mut Transcript) {
         .as_object()
         .into_iter()
         .flat_map(|models| models.values());
-    let reported = [
-        transcript.usage,
+    let tokens = std::cmp::max_by_key(
         usage(&event["usage"]),
         models.map(usage).sum(),
-    ]
-    .into_iter()
-    .max_by_key(Usage::tokens);
-    transcript.usage = Usage {
+        Usage::tokens,
+    );
+    transcript.tally.state(Usage {
         cost: event["total_cost_usd"].as_f64(),
-        ..reported.unwrap_or_default()
-    };
+        ..tokens
+    });
     if event["is_error"] != true {
         if let Some(message) = event["result"].as_str() {
             transcript.say(message);
@@ -158,16 +155,13 @@ fn read_result(event: &Value, transcript: &mut Transcript) {
 }
 
 fn usage(counts: &Value) -> Usage {
+    let cache_write = total(
+        counts,
+        &["cache_creation_input_tokens", "cacheCreationInputTokens"],
+    );
     Usage {
-        input: total(
-            counts,
-            &[
-                "input_tokens",
-                "cache_creation_input_tokens",
-                "inputTokens",
-                "cacheCreationInputTokens",
-            ],
-        ),
+        input: total(counts, &["input_tokens", "inputTokens"]).saturating_add(cache_write),
+        cache_write,
         cached: total(counts, &["cache_read_input_tokens", "cacheReadInputTokens"]),
         output: total(counts, &["output_tokens", "outputTokens"]),
         cost: None,

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::account::{Account, Circumstances, Cloud, read_settings};
 use super::toolkit::has_files;
-use super::transcript::{inclusive_usage, string};
-use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
+use super::transcript::{InclusiveCounts, string};
+use super::{Adapter, Failure, Home, Toolkit, Transcript, session_log, words};
 use crate::model::files;
 use crate::process::Child;
 
@@ -20,16 +20,26 @@ pub(super) static ADAPTER: Adapter = Adapter {
             " -c web_search=disabled"
         };
         words(&format!(
-            "exec --json --dangerously-bypass-approvals-and-sandbox --ephemeral{web} -"
+            "exec --json --dangerously-bypass-approvals-and-sandbox{web} -"
         ))
     },
     read,
     trim,
     tool_server: |server, child| server.codex(child),
     reports_cost: false,
-    reports_late: true,
+    session_log: Some(session_log::Format {
+        folder: "sessions",
+        read: read_record,
+    }),
     home,
     account,
+};
+
+const COUNTS: InclusiveCounts = InclusiveCounts {
+    input: "input_tokens",
+    cached: "cached_input_tokens",
+    cache_write: "cache_write_input_tokens",
+    output: "output_tokens",
 };
 
 fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
@@ -40,7 +50,12 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
         })
     };
     let mut unwanted = vec!["features.goals", "features.sleep_tool"];
-    if !toolkit.allows_uncounted_subagents(has_own_agents) {
+    // Only its session log tells what its subagents spend, and that is not to be left in the user's own home.
+    let keeps_log = toolkit.home.is_some();
+    if !keeps_log {
+        child.argv.push("--ephemeral".into());
+    }
+    if !(toolkit.allows_subagents(keeps_log) && has_own_agents()) {
         unwanted.push("agents.enabled");
     }
     if toolkit.is_basic() {
@@ -163,10 +178,7 @@ fn read(event: &Value, transcript: &mut Transcript) {
         ("item.started", tool @ ("mcp_tool_call" | "web_search")) => transcript.act(tool, item),
         ("error", _) => transcript.retry(Failure::classify(string(&event["message"]), None)),
         ("turn.completed", _) => {
-            transcript.usage += inclusive_usage(
-                &event["usage"],
-                ["input_tokens", "cached_input_tokens", "output_tokens"],
-            );
+            transcript.tally.state(COUNTS.read(&event["usage"]));
             transcript.finish(None);
         }
         ("turn.failed", _) => transcript.finish(Some(Failure::classify(
@@ -174,5 +186,15 @@ fn read(event: &Value, transcript: &mut Transcript) {
             None,
         ))),
         _ => {}
+    }
+}
+
+fn read_record(record: &Value, transcript: &mut Transcript) {
+    if record["type"] == "token_usage_record" {
+        let request = &record["payload"];
+        let usage = COUNTS.read(&request["usage"]);
+        transcript
+            .tally
+            .count(string(&request["response_id"]), usage);
     }
 }

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::account::{Account, Circumstances, read_settings};
-use super::transcript::{inclusive_usage, string};
-use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, words};
-use crate::model::files;
+use super::transcript::{InclusiveCounts, string};
+use super::{Adapter, Failure, FailureClass, Home, Toolkit, Transcript, session_log, words};
+use crate::model::{Usage, files};
 use crate::process::Child;
 use crate::process::sandbox::places;
 
@@ -23,10 +23,23 @@ pub(super) static ADAPTER: Adapter = Adapter {
     trim,
     tool_server: |server, child| server.copilot(child),
     reports_cost: false,
-    reports_late: true,
+    session_log: Some(session_log::Format {
+        folder: "session-state",
+        read: read_record,
+    }),
     home,
     account,
 };
+
+const COUNTS: InclusiveCounts = InclusiveCounts {
+    input: "inputTokens",
+    cached: "cacheReadTokens",
+    cache_write: "cacheWriteTokens",
+    output: "outputTokens",
+};
+
+/// It bills in billionths of a credit, and a credit is a cent.
+const UNITS_IN_A_DOLLAR: f64 = 1e11;
 
 fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
     let mut unwanted = "sql,session_store_sql,fetch_copilot_cli_documentation".to_owned();
@@ -59,21 +72,35 @@ fn read(event: &Value, transcript: &mut Transcript) {
             transcript.finish(failure);
         }
         // The usage file.
-        _ => {
+        "" => {
             let models = event["modelMetrics"]
                 .as_object()
                 .into_iter()
                 .flat_map(|models| models.values());
-            transcript.usage += models
-                .map(|model| {
-                    inclusive_usage(
-                        &model["usage"],
-                        ["inputTokens", "cacheReadTokens", "outputTokens"],
-                    )
-                })
-                .sum();
+            transcript.tally.state(Usage {
+                cost: dollars(event),
+                ..models.map(|model| COUNTS.read(&model["usage"])).sum()
+            });
         }
+        _ => {}
     }
+}
+
+fn read_record(record: &Value, transcript: &mut Transcript) {
+    if record["type"] == "session.usage_record" {
+        let counts = &record["data"]["usage"];
+        let usage = Usage {
+            cost: dollars(&counts["copilotUsage"]),
+            ..COUNTS.read(counts)
+        };
+        transcript.tally.count(string(&record["id"]), usage);
+    }
+}
+
+/// It says 0 where another provider is paid.
+fn dollars(bill: &Value) -> Option<f64> {
+    let units = bill["totalNanoAiu"].as_f64().filter(|units| *units > 0.0)?;
+    Some(units / UNITS_IN_A_DOLLAR)
 }
 
 fn home() -> Home {

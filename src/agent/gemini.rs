@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::account::{Account, Circumstances, Cloud, read_settings};
-use super::transcript::{inclusive_usage, string, total};
-use super::{Adapter, Failure, Home, Toolkit, Transcript, words};
-use crate::model::files;
+use super::transcript::{string, total};
+use super::{Adapter, Failure, Home, Toolkit, Transcript, session_log, words};
+use crate::model::{Usage, files};
 use crate::process::Child;
 
 pub(super) static ADAPTER: Adapter = Adapter {
@@ -26,7 +26,10 @@ pub(super) static ADAPTER: Adapter = Adapter {
     trim,
     tool_server: |server, _| server.gemini(),
     reports_cost: false,
-    reports_late: true,
+    session_log: Some(session_log::Format {
+        folder: ".gemini/tmp",
+        read: read_record,
+    }),
     home,
     account,
 };
@@ -94,17 +97,32 @@ fn read(event: &Value, transcript: &mut Transcript) {
         )),
         "tool_use" => transcript.act(string(&event["tool_name"]), &event["parameters"]),
         "result" => {
-            let stats = &event["stats"];
-            transcript.usage = inclusive_usage(stats, ["input_tokens", "cached", "output_tokens"]);
-            // Thinking shows only in the total.
-            transcript.usage.output +=
-                total(stats, &["total_tokens"]).saturating_sub(transcript.usage.tokens());
+            let names = ["input_tokens", "cached", "output_tokens", "total_tokens"];
+            transcript.tally.state(usage(&event["stats"], names));
             transcript.finish(
                 (event["status"] != "success")
                     .then(|| Failure::classify(string(&event["error"]["message"]), None)),
             );
         }
         _ => {}
+    }
+}
+
+fn read_record(record: &Value, transcript: &mut Transcript) {
+    if record["type"] == "gemini" {
+        let usage = usage(&record["tokens"], ["input", "cached", "output", "total"]);
+        transcript.tally.count(string(&record["id"]), usage);
+    }
+}
+
+fn usage(counts: &Value, names: [&str; 4]) -> Usage {
+    let [prompt, cached, output, all] = names.map(|name| total(counts, &[name]));
+    Usage {
+        input: prompt.saturating_sub(cached),
+        cached,
+        // Thinking shows only in the total.
+        output: output.max(all.saturating_sub(prompt)),
+        ..Usage::default()
     }
 }
 

@@ -12,6 +12,8 @@ mod home;
 mod opencode;
 mod reply;
 mod reset;
+mod session_log;
+mod tally;
 mod tool_server;
 mod toolkit;
 mod transcript;
@@ -25,7 +27,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::config::{AgentChoice, Prices, Settings};
-use crate::model::{AgentKind, files, fingerprint, text};
+use crate::model::{AgentKind, Usage, files, fingerprint, text};
 use crate::process::{self, Child};
 pub use account::Account;
 use account::Circumstances;
@@ -33,6 +35,7 @@ pub use builtin::{Brief, Endpoint, Report};
 pub use failure::{Failure, FailureClass};
 pub use home::Home;
 pub use reply::{Fix, Reply, Status};
+pub use session_log::SessionLog;
 pub use tool_server::ToolServer;
 pub use toolkit::Toolkit;
 pub use transcript::Transcript;
@@ -48,8 +51,8 @@ struct Adapter {
     /// Takes in one event. These CLIs change often, so whatever is unknown is passed over.
     read: fn(&Value, &mut Transcript),
     reports_cost: bool,
-    /// Its usage comes only at its end, so it cannot be stopped at a cap.
-    reports_late: bool,
+    /// For one whose events give its usage only at its end.
+    session_log: Option<session_log::Format>,
     home: fn() -> Home,
     account: fn(Circumstances) -> Account,
 }
@@ -231,8 +234,24 @@ impl Agent {
         self.format.is_some_and(|kind| adapter(kind).reports_cost)
     }
 
+    /// `usage`, with a cost from this agent's `prices` if it has none.
+    pub fn priced(&self, usage: Usage) -> Usage {
+        Usage {
+            cost: usage.cost.or_else(|| self.prices?.if_known(&usage)),
+            ..usage
+        }
+    }
+
+    /// Whether its events give its usage only at its end.
     pub fn reports_late(&self) -> bool {
-        self.format.is_some_and(|kind| adapter(kind).reports_late)
+        self.format
+            .is_some_and(|kind| adapter(kind).session_log.is_some())
+    }
+
+    /// Gives the usage of such an agent as it goes, provided that `home` is its private home.
+    pub fn session_log(&self, home: &Path) -> Option<SessionLog> {
+        let format = adapter(self.format?).session_log.as_ref()?;
+        Some(SessionLog::new(format, home))
     }
 
     /// How it logs in, for the project at `root`.

@@ -27,7 +27,7 @@ pub(super) static ADAPTER: Adapter = Adapter {
     trim,
     tool_server: |server, child| server.opencode(child),
     reports_cost: true,
-    reports_late: false,
+    session_log: None,
     home,
     account,
 };
@@ -44,7 +44,8 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
                 .any(|it| it["agent"].is_object())
     };
     let mut unwanted = vec!["todowrite"];
-    if !toolkit.allows_uncounted_subagents(has_own_agents) {
+    // Its events leave out what its subagents spend.
+    if !(toolkit.allows_subagents(false) && has_own_agents()) {
         unwanted.push("task");
     }
     if toolkit.is_basic() {
@@ -150,13 +151,15 @@ fn read(event: &Value, transcript: &mut Transcript) {
         "step_start" => transcript.finished = false,
         "step_finish" => {
             let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
-            transcript.usage += Usage {
+            let usage = Usage {
                 input: total(tokens, &["input"]).saturating_add(total(cache, &["write"])),
+                cache_write: total(cache, &["write"]),
                 cached: total(cache, &["read"]),
                 output: total(tokens, &["output", "reasoning"]),
                 // It says 0 for a model whose price it does not know.
                 cost: part["cost"].as_f64().filter(|cost| *cost > 0.0),
             };
+            transcript.tally.count(string(&part["id"]), usage);
             if part["reason"] == "stop" {
                 transcript.finish(None);
             }

@@ -47,15 +47,15 @@ fn a_success_gives_the_final_message_and_the_same_tokens_from_all() {
         );
         assert_eq!(
             (
-                transcript.usage.input,
-                transcript.usage.cached,
-                transcript.usage.output
+                transcript.usage().input,
+                transcript.usage().cached,
+                transcript.usage().output
             ),
             (800, 1200, 100),
             "{kind}"
         );
         assert_eq!(
-            transcript.usage.cost.is_some(),
+            transcript.usage().cost.is_some(),
             adapter(kind).reports_cost,
             "{kind}"
         );

@@ -21,10 +21,9 @@ impl Toolkit<'_> {
         !matches!(self.role, Role::Work | Role::Plan)
     }
 
-    /// For a CLI that does not report what its subagents spend. Those are offered only where the
-    /// user has written some, and no cap would be passed unseen.
-    pub(super) fn allows_uncounted_subagents(&self, are_defined: impl FnOnce() -> bool) -> bool {
-        !self.is_basic() && !self.is_capped && are_defined()
+    /// Subagents whose usage is not counted could pass a cap unseen.
+    pub(super) fn allows_subagents(&self, are_counted: bool) -> bool {
+        !self.is_basic() && (are_counted || !self.is_capped)
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use serde_json::Value;
 
 use super::failure::{NOT_ALLOWED, TRY_LATER};
+use super::tally::Tally;
 use super::{Failure, FailureClass, adapter, reply};
 use crate::model::{AgentKind, Usage, regex, text};
 use crate::process::Stream;
@@ -18,7 +19,7 @@ const LONGEST_MESSAGE: usize = 64 << 10;
 pub struct Transcript {
     format: Option<AgentKind>,
     pub message: String,
-    pub usage: Usage,
+    pub(super) tally: Tally,
     /// What the last terminal event said.
     pub failure: Option<Failure>,
     /// Whether it has given its final message.
@@ -45,19 +46,16 @@ impl Transcript {
         }
     }
 
+    pub fn usage(&self) -> Usage {
+        self.tally.usage()
+    }
+
     pub fn read(&mut self, stream: Stream, lines: &str) {
         match (self.format, stream) {
             (Some(kind), Stream::Out) => {
                 for line in lines.lines() {
-                    let is_dense = || {
-                        memchr::memchr3_iter(b'{', b'[', b',', line.as_bytes())
-                            .nth(MOST_VALUES)
-                            .is_some()
-                    };
-                    match (line.starts_with('{') && !is_dense())
-                        .then(|| serde_json::from_str(line).ok())
-                    {
-                        Some(Some(event)) => (adapter(kind).read)(&event, self),
+                    match parse_event(line) {
+                        Some(event) => (adapter(kind).read)(&event, self),
                         // A piece of an event that was too long to hold.
                         _ if line.starts_with('{') || line.len() > 1000 => {}
                         _ => self.complain(line),
@@ -231,6 +229,14 @@ impl Transcript {
     }
 }
 
+pub(super) fn parse_event(line: &str) -> Option<Value> {
+    let mut values = memchr::memchr3_iter(b'{', b'[', b',', line.as_bytes());
+    if !line.starts_with('{') || values.nth(MOST_VALUES).is_some() {
+        return None;
+    }
+    serde_json::from_str(line).ok()
+}
+
 fn tags(lines: &str) -> impl Iterator<Item = (&str, &str)> {
     lines
         .contains("</")
@@ -252,13 +258,23 @@ pub(super) fn total(counts: &Value, names: &[&str]) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// For CLIs whose count of input tokens includes the cached ones.
-pub(super) fn inclusive_usage(counts: &Value, [input, cached, output]: [&str; 3]) -> Usage {
-    let cached = total(counts, &[cached]);
-    Usage {
-        input: total(counts, &[input]).saturating_sub(cached),
-        cached,
-        output: total(counts, &[output]),
-        cost: None,
+/// The names of the counts of a CLI whose `input` includes what was read from or written to a cache.
+pub(super) struct InclusiveCounts {
+    pub input: &'static str,
+    pub cached: &'static str,
+    pub cache_write: &'static str,
+    pub output: &'static str,
+}
+
+impl InclusiveCounts {
+    pub fn read(&self, counts: &Value) -> Usage {
+        let cached = total(counts, &[self.cached]);
+        Usage {
+            input: total(counts, &[self.input]).saturating_sub(cached),
+            cache_write: total(counts, &[self.cache_write]),
+            cached,
+            output: total(counts, &[self.output]),
+            cost: None,
+        }
     }
 }

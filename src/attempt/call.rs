@@ -5,21 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::worker_tools;
+use super::listener::Listener;
 use crate::agent::{self, Agent, Failure, FailureClass, Launch, Reply, Toolkit, Transcript};
 use crate::context::{AttemptContext, file};
-use crate::model::clock::Stopwatch;
 use crate::model::{Event, Role, Stop, Usage, files, template};
 use crate::process::sandbox::{Access, Backend};
-use crate::process::{Child, Ending, Log, Observer, Stream, home};
+use crate::process::{Child, Ending, Log, home};
 use crate::workspace::Workspace;
 
 /// A plain command that fails sooner than this, having done nothing, never got going.
 const INSTANT: Duration = Duration::from_secs(10);
 const FALSE_STARTS: u32 = 3;
-
-/// How long a silent agent may stay after its final message.
-const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Call<'a> {
@@ -132,7 +128,7 @@ impl AttemptContext<'_> {
                 (_, Some(FailureClass::Allowance)) if context.meter.exhausted().is_some() => {}
                 // It spent its share. If other workers left some, it may go on.
                 (_, Some(FailureClass::Allowance))
-                    if allowance.is_some() && transcript.usage.cost >= allowance =>
+                    if allowance.is_some() && transcript.usage().cost >= allowance =>
                 {
                     context.reporter.notice(format!(
                         "{agent} has spent its share of --max-cost, and starts again with a new one"
@@ -205,27 +201,19 @@ impl AttemptContext<'_> {
         })?;
         let mut child = self.agent_child(workspace, call, agent, argv)?;
         let has_tools = self.equip(workspace, call, agent, allowance, &mut child)?;
-        let mut listener = Listener {
-            attempt: self,
-            agent,
-            transcript: Transcript::new(agent.format),
-            silence: Stopwatch::start(),
-            reported: Usage::default(),
-            is_idle: false,
-            tools: has_tools.then(|| workspace.brief_file()),
-        };
+        let session_log = self
+            .private_home(workspace, agent)
+            .and_then(|home| agent.session_log(&home));
+        let tools = has_tools.then(|| workspace.brief_file());
+        let mut listener = Listener::new(self, agent, session_log, tools);
         let mut log = Log::open(&self.dir.join(call.file(file::TRACE)))?;
         let ended = context
             .supervisor
             .run_watching_sandbox(&child, &mut log, &mut listener);
         let ending =
             ended.and_then(|(ending, obstacles)| context.explain(obstacles).map(|()| ending));
-        listener.show_activity();
-        let Listener {
-            mut transcript,
-            is_idle,
-            ..
-        } = listener;
+        let is_idle = listener.is_idle;
+        let mut transcript = listener.finish();
         let reported = files::read_untrusted(&usage_file)
             .ok()
             .flatten()
@@ -240,9 +228,9 @@ impl AttemptContext<'_> {
         );
         let has_started = transcript.steps > 0 || transcript.failure.is_none();
         let usage = if has_started {
-            priced(agent, transcript.usage)
+            agent.priced(transcript.usage())
         } else {
-            transcript.usage
+            transcript.usage()
         };
         self.charge(
             call.role,
@@ -256,9 +244,7 @@ impl AttemptContext<'_> {
         if matches!(ending, Ok(Ending::Exited(code)) if code == 0 || transcript.finished)
             && transcript.failure.is_none()
         {
-            context
-                .meter
-                .ensure_measured(agent, &priced(agent, transcript.usage))?;
+            context.meter.ensure_measured(agent, &usage)?;
         }
         log.finish()?;
         let ending = if is_idle { Ending::TimedOut } else { ending? };
@@ -302,22 +288,27 @@ impl AttemptContext<'_> {
             home::show_named_in(policy, &word.to_string_lossy(), &context.repo.root);
         }
         account.withhold_keys(&mut child);
-        let private_home = workspace.agent_home();
-        let mut toolkit = Toolkit {
+        let private_home = self.private_home(workspace, agent);
+        let toolkit = Toolkit {
             role: call.role,
             is_capped: settings.caps_spending(),
             root: &context.repo.root,
-            home: None,
+            home: private_home.as_deref(),
         };
-        if let Some(home) = agent.kind().map(agent::home) {
-            let needs_own_settings = home.names_tool_servers && settings.worker_tools;
-            if context.backend() != Backend::Off || context.is_sealed || needs_own_settings {
-                home.give(&mut child, &private_home, toolkit.root, context.backend())?;
-                toolkit.home = Some(&private_home);
-            }
+        if let Some((kind, dir)) = agent.kind().zip(toolkit.home) {
+            agent::home(kind).give(&mut child, dir, toolkit.root, context.backend())?;
         }
         agent.trim(&toolkit, &mut child)?;
         Ok(child)
+    }
+
+    /// Where `agent` gets a home of its own, if it is a known CLI and anything calls for one.
+    fn private_home(&self, workspace: &Workspace, agent: &Agent) -> Option<PathBuf> {
+        let context = self.context;
+        let needs_own_settings =
+            agent::home(agent.kind()?).names_tool_servers && context.settings.worker_tools;
+        (context.backend() != Backend::Off || context.is_sealed || needs_own_settings)
+            .then(|| workspace.agent_home())
     }
 
     pub fn charge(&self, role: Role, agent: String, mut usage: Usage, seconds: f64) -> Result<()> {
@@ -342,15 +333,6 @@ impl AttemptContext<'_> {
     }
 }
 
-fn priced(agent: &Agent, usage: Usage) -> Usage {
-    Usage {
-        cost: usage
-            .cost
-            .or(agent.prices.and_then(|prices| prices.if_known(&usage))),
-        ..usage
-    }
-}
-
 fn never_started(agent: &Agent, transcript: &Transcript, ending: Ending, took: Duration) -> bool {
     let failed = matches!(ending, Ending::Exited(code) if code != 0);
     match (agent.format, &transcript.failure) {
@@ -363,87 +345,5 @@ fn never_started(agent: &Agent, transcript: &Transcript, ending: Ending, took: D
         ) => transcript.steps == 0,
         (_, None) => failed && !transcript.finished && took < INSTANT,
         _ => false,
-    }
-}
-
-struct Listener<'a> {
-    attempt: &'a AttemptContext<'a>,
-    agent: &'a Agent,
-    transcript: Transcript,
-    /// Since the agent was last heard from.
-    silence: Stopwatch,
-    /// What the budget has been told.
-    reported: Usage,
-    is_idle: bool,
-    /// The brief of the tool server, if the agent has one.
-    tools: Option<PathBuf>,
-}
-
-impl Listener<'_> {
-    /// Returns whether anything has been reported yet.
-    fn update_meter(&mut self) -> bool {
-        let of_tools = self
-            .tools
-            .as_deref()
-            .map(worker_tools::tool_usage)
-            .unwrap_or_default();
-        let usage = priced(self.agent, self.transcript.usage) + of_tools;
-        if usage != self.reported {
-            self.attempt.context.meter.update(self.attempt.id, usage);
-            self.reported = usage;
-        }
-        self.transcript.usage + of_tools != Usage::default()
-    }
-
-    fn show_activity(&mut self) {
-        for text in self
-            .transcript
-            .activity
-            .drain(..)
-            .filter(|text| !text.is_empty())
-        {
-            self.attempt.context.reporter.show(Event::Activity {
-                attempt: self.attempt.id,
-                text,
-            });
-        }
-    }
-}
-
-impl Observer for Listener<'_> {
-    fn output(&mut self, stream: Stream, lines: &str) {
-        self.transcript.read(stream, lines);
-        // Announcing retry after retry is not work, and neither is noise after the final message.
-        if self.transcript.retrying.is_none()
-            && (stream == Stream::Out || !self.transcript.finished)
-        {
-            self.silence = Stopwatch::start();
-        }
-        self.update_meter();
-    }
-
-    fn has_seen_enough(&mut self) -> bool {
-        let context = self.attempt.context;
-        self.show_activity();
-        if self.attempt.halt().is_some() {
-            return true;
-        }
-        if self.transcript.finished {
-            return self.silence.elapsed() > LINGER;
-        }
-        self.is_idle = self.silence.elapsed() > context.settings.idle_timeout.0;
-        // The first refusal may only be a token that is being renewed.
-        let is_refused = matches!(
-            self.transcript.retrying,
-            Some((
-                Failure {
-                    class: FailureClass::Login,
-                    ..
-                },
-                2..
-            ))
-        );
-        // An agent that reports nothing as it goes has been paid for already.
-        self.is_idle || is_refused || self.update_meter() && context.meter.exhausted().is_some()
     }
 }

@@ -14,6 +14,7 @@ mod hidden_tests;
 pub mod hooks;
 mod instructions;
 mod judged;
+mod listener;
 mod pipeline;
 mod prepared;
 pub mod prompt;

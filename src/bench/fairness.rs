@@ -31,6 +31,7 @@ const TRIES: usize = 2;
 /// For the estimate: one call, with an agent CLI's own instructions and a few files read.
 const TYPICAL_CALL: Usage = Usage {
     input: 30_000,
+    cache_write: 0,
     cached: 0,
     output: 1500,
     cost: None,
@@ -39,6 +40,7 @@ const TYPICAL_CALL: Usage = Usage {
 const TYPICAL_PRICES: Prices = Prices {
     input: 3.0,
     cached: None,
+    cache_write: None,
     output: 15.0,
     per_call: 0.0,
 };

@@ -221,6 +221,7 @@ pub fn usage_in(counts: &Value) -> Usage {
     };
     Usage {
         input: prompt.saturating_sub(cached),
+        cache_write: count(&counts["prompt_tokens_details"]["cache_write_tokens"]),
         cached,
         output: count(&counts["completion_tokens"]).max(unlisted),
         cost,

@@ -82,10 +82,10 @@ impl Settings {
             .hint("give 300 to 200000")
         );
         let mut money = self
-            .prices
-            .iter()
-            .chain(&self.builtin.prices)
-            .flat_map(|it| [it.input, it.output, it.per_call])
+            .choices()
+            .filter_map(|choice| choice.prices)
+            .chain(self.builtin.prices)
+            .flat_map(Prices::amounts)
             .chain(self.max_cost);
         ensure!(
             money.all(|dollars| dollars.is_finite() && dollars >= 0.0),

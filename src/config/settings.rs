@@ -115,7 +115,7 @@ pub struct Settings {
     /// More ports of this machine that they may reach.
     pub allow_ports: Vec<LocalPort>,
     /// US dollars for a million tokens, and for a call, where the agent reports no cost.
-    #[schemars(example = serde_json::json!({"input": 1.25, "cached": 0.125, "output": 10.0, "per_call": 0.0}))]
+    #[schemars(example = serde_json::json!({"input": 1.25, "cached": 0.125, "cache_write": 1.25, "output": 10.0, "per_call": 0.0}))]
     pub prices: Option<Prices>,
     /// Offer the built-in agent's `python` and `branch` tools to other workers, through `ralph mcp --worker`.
     pub worker_tools: bool,
@@ -241,16 +241,20 @@ impl Settings {
         }
     }
 
-    /// The main agent, each role's and the fallback. `None` is a command, or whichever CLI is installed.
-    pub fn named_agents(&self) -> impl Iterator<Item = Option<AgentKind>> {
+    /// The main agent, each role's, each rung's and the fallback.
+    pub(super) fn choices(&self) -> impl Iterator<Item = AgentChoice> {
         let others = self
             .roles
             .values()
             .chain(&self.fallback)
             .chain(&self.ladder)
             .map(|choice| choice.clone().or(self.choice()));
-        others
-            .chain([self.choice()])
+        others.chain([self.choice()])
+    }
+
+    /// The kind of each agent. `None` is a command, or whichever CLI is installed.
+    pub fn named_agents(&self) -> impl Iterator<Item = Option<AgentKind>> {
+        self.choices()
             .map(|choice| choice.agent.filter(|_| choice.agent_cmd.is_none()))
     }
 
@@ -344,11 +348,27 @@ pub struct Prices {
     pub input: f64,
     /// The same as `input` when left out.
     pub cached: Option<f64>,
+    /// For input that is written to a cache. The same as `input` when left out.
+    pub cache_write: Option<f64>,
     pub output: f64,
     pub per_call: f64,
 }
 
 impl Prices {
+    pub(super) fn amounts(self) -> impl Iterator<Item = f64> {
+        let Self {
+            input,
+            cached,
+            cache_write,
+            output,
+            per_call,
+        } = self;
+        [input, output, per_call]
+            .into_iter()
+            .chain(cached)
+            .chain(cache_write)
+    }
+
     /// With no tokens to price, the cost is unknown, and not nothing.
     pub fn if_known(&self, usage: &Usage) -> Option<f64> {
         (usage.tokens() > 0 || self.per_call > 0.0).then(|| self.of(usage))
@@ -356,7 +376,8 @@ impl Prices {
 
     pub fn of(&self, usage: &Usage) -> f64 {
         let parts = [
-            (usage.input, self.input),
+            (usage.input.saturating_sub(usage.cache_write), self.input),
+            (usage.cache_write, self.cache_write.unwrap_or(self.input)),
             (usage.cached, self.cached.unwrap_or(self.input)),
             (usage.output, self.output),
         ];

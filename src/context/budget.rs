@@ -10,6 +10,7 @@ use crate::model::{AgentKind, AttemptId, Role, Stop, Usage};
 pub const WORST_CASE: Prices = Prices {
     input: 15.0,
     cached: Some(1.5),
+    cache_write: Some(18.75),
     output: 75.0,
     per_call: 0.0,
 };
@@ -58,7 +59,7 @@ fn dollars(usage: Usage) -> f64 {
 pub struct Applicant {
     pub attempt: AttemptId,
     pub role: Role,
-    /// It says what it consumed only at its end, so it cannot be stopped at its share.
+    /// It may say what it consumed only at its end, and then cannot be stopped at a cap.
     pub reports_late: bool,
     pub price_per_call: f64,
 }

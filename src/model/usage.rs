@@ -7,11 +7,18 @@ use serde::{Deserialize, Serialize};
 pub struct Usage {
     /// Input tokens that were not read from a cache.
     pub input: u64,
+    /// The part of `input` that was written to a cache, for which some providers charge more.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write: u64,
     pub cached: u64,
     /// Includes reasoning.
     pub output: u64,
     /// US dollars, where the agent reported them or prices are configured.
     pub cost: Option<f64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -25,6 +32,7 @@ impl Usage {
         let scaled = |tokens: u64| (tokens as f64 * factor) as u64;
         Self {
             input: scaled(self.input),
+            cache_write: scaled(self.cache_write),
             cached: scaled(self.cached),
             output: scaled(self.output),
             cost: self.cost.map(|cost| cost * factor),
@@ -55,6 +63,7 @@ impl std::ops::Add for Usage {
     fn add(self, other: Self) -> Self {
         Self {
             input: self.input.saturating_add(other.input),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
             cached: self.cached.saturating_add(other.cached),
             output: self.output.saturating_add(other.output),
             cost: self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b),
@@ -69,6 +78,7 @@ impl std::ops::Sub for Usage {
     fn sub(self, earlier: Self) -> Self {
         Self {
             input: self.input.saturating_sub(earlier.input),
+            cache_write: self.cache_write.saturating_sub(earlier.cache_write),
             cached: self.cached.saturating_sub(earlier.cached),
             output: self.output.saturating_sub(earlier.output),
             cost: self.cost.map(|cost| cost - earlier.cost.unwrap_or(0.0)),

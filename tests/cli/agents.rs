@@ -191,6 +191,36 @@ fn claude_is_told_the_budget_and_stops_itself() {
         .says("--max-cost");
 }
 
+#[test]
+#[ignore = "needs tests/run"]
+fn a_cli_that_prints_its_usage_only_at_its_end_is_still_stopped_at_a_cap() {
+    for (agent, flags) in [
+        ("codex", ""),
+        ("gemini", "--model gemini-2.5-pro"),
+        ("copilot", ""),
+    ] {
+        let server = ["--mode", "hang", "--ok-first", "1"];
+        let command = format!("loop --max-tokens 1000 {flags}");
+        let ran = drive(&World::new(1), agent, &server, &command)
+            .finish()
+            .exits(3);
+        let usage = &ran.events("agent.finished")[0]["usage"];
+        assert_eq!(
+            [&usage["input"], &usage["cached"], &usage["output"]],
+            [400, 600, 50],
+            "{agent}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn codex_is_charged_for_a_turn_that_fails() {
+    let server = ["--mode", "context", "--ok-first", "1"];
+    let ran = drive(&World::new(1), "codex", &server, "loop 1").finish();
+    assert_eq!(ran.events("agent.finished")[0]["usage"]["cached"], 600);
+}
+
 /// The first requests of two stories' workers, and of the first one's reviewer.
 fn first_requests(world: &World, agent: &str, flags: &str) -> [String; 3] {
     let server = [
@@ -280,7 +310,7 @@ fn claudes_worker_and_reviewer_together_send_little_more_than_one_bare_call() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn codex_delegates_only_to_the_users_own_agents_and_never_under_a_cap() {
+fn codex_delegates_only_to_the_users_own_agents_and_only_where_that_is_counted() {
     assert!(
         trimming(
             "codex",
@@ -288,17 +318,38 @@ fn codex_delegates_only_to_the_users_own_agents_and_never_under_a_cap() {
             "exec --dangerously-bypass-approvals-and-sandbox -"
         ) < 1.8
     );
-    for (flags, delegates) in [("", true), ("--max-tokens 1000000", false)] {
+    let run = |flags: &str, script: serde_json::Value| {
         let world = World::new(1);
         world.write(
             "../home/.codex/agents/own.toml",
             "name = 'own'\ndescription = 'Mine'\ndeveloper_instructions = 'x'\n",
         );
-        drive(&world, "codex", &[], &format!("loop {flags}"))
-            .finish()
-            .exits(0);
-        assert_eq!(world.requests()[0].contains("spawn_agent"), delegates);
-    }
+        let command =
+            format!("$RALPH loop --json --review never --agent codex --max-tokens 99999 {flags}");
+        let server = ["--command", COMMAND, "--final", FINAL];
+        let ran = world.scripted("codex", &script, &server, &command).finish();
+        assert!(!world.has("../home/.codex/sessions"));
+        let cached = &ran.exits(0).events("agent.finished")[0]["usage"]["cached"];
+        (world.requests(), cached.as_u64().unwrap())
+    };
+    let (requests, _) = run("--sandbox off", serde_json::json!([]));
+    assert!(!requests[0].contains("spawn_agent"));
+
+    // The parent and its subagent each take one step, and each waits in it for the other.
+    let spawn = serde_json::json!({
+        "tool": "spawn_agent",
+        "namespace": "collaboration",
+        "arguments": {"task_name": "help", "message": "Help"},
+    });
+    let meet = "echo >>made.txt; until [ $(wc -l <made.txt) = 2 ]; do sleep 0.1; done";
+    let step =
+        serde_json::json!({"source": format!("await tools.exec_command({{cmd: '{meet}'}})")});
+    let (requests, cached) = run("", serde_json::json!([spawn, step, step]));
+    // Three are the parent's. It may end before its subagent's last one has been answered.
+    assert!(
+        (4..=requests.len() as u64).contains(&(cached / 600)),
+        "{cached}"
+    );
 }
 
 #[test]

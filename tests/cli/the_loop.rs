@@ -352,6 +352,13 @@ fn a_cap_that_is_no_amount_is_refused_wherever_it_is_given() {
             .ralph("loop")
             .exits(2)
             .says("max_cost");
+        for place in ["", "builtin.", "fallback.", "roles.review."] {
+            World::new(1)
+                .configure(&format!("{place}prices.cached = {amount}"))
+                .ralph("loop")
+                .exits(2)
+                .says("amounts of dollars");
+        }
         let world = World::new(1);
         world
             .agent("work; claim")

@@ -1,0 +1,129 @@
+//! Listens to one agent process: shows what it does, tells the budget what it spends, and says when to end it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::worker_tools;
+use crate::agent::{Agent, Failure, FailureClass, SessionLog, Transcript};
+use crate::context::AttemptContext;
+use crate::model::clock::Stopwatch;
+use crate::model::{Event, Usage};
+use crate::process::{Observer, Stream};
+
+/// How long a silent agent may stay after its final message.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) struct Listener<'a> {
+    attempt: &'a AttemptContext<'a>,
+    agent: &'a Agent,
+    transcript: Transcript,
+    session_log: Option<SessionLog>,
+    /// Since the agent was last heard from.
+    silence: Stopwatch,
+    /// What the budget has been told.
+    reported: Usage,
+    pub is_idle: bool,
+    /// The brief of the tool server, if the agent has one.
+    tools: Option<PathBuf>,
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(
+        attempt: &'a AttemptContext<'a>,
+        agent: &'a Agent,
+        session_log: Option<SessionLog>,
+        tools: Option<PathBuf>,
+    ) -> Self {
+        Self {
+            attempt,
+            agent,
+            transcript: Transcript::new(agent.format),
+            session_log,
+            silence: Stopwatch::start(),
+            reported: Usage::default(),
+            is_idle: false,
+            tools,
+        }
+    }
+
+    /// Once the process has ended.
+    pub fn finish(mut self) -> Transcript {
+        self.show_activity();
+        self.read_session_log();
+        self.transcript
+    }
+
+    fn read_session_log(&mut self) {
+        if let Some(log) = &mut self.session_log {
+            log.catch_up(&mut self.transcript);
+        }
+    }
+
+    /// Returns whether anything has been reported yet.
+    fn update_meter(&mut self) -> bool {
+        let of_tools = self
+            .tools
+            .as_deref()
+            .map(worker_tools::tool_usage)
+            .unwrap_or_default();
+        let usage = self.agent.priced(self.transcript.usage()) + of_tools;
+        if usage != self.reported {
+            self.attempt.context.meter.update(self.attempt.id, usage);
+            self.reported = usage;
+        }
+        self.transcript.usage() + of_tools != Usage::default()
+    }
+
+    fn show_activity(&mut self) {
+        for text in self
+            .transcript
+            .activity
+            .drain(..)
+            .filter(|text| !text.is_empty())
+        {
+            self.attempt.context.reporter.show(Event::Activity {
+                attempt: self.attempt.id,
+                text,
+            });
+        }
+    }
+}
+
+impl Observer for Listener<'_> {
+    fn output(&mut self, stream: Stream, lines: &str) {
+        self.transcript.read(stream, lines);
+        // Announcing retry after retry is not work, and neither is noise after the final message.
+        if self.transcript.retrying.is_none()
+            && (stream == Stream::Out || !self.transcript.finished)
+        {
+            self.silence = Stopwatch::start();
+        }
+        self.update_meter();
+    }
+
+    fn has_seen_enough(&mut self) -> bool {
+        let context = self.attempt.context;
+        self.show_activity();
+        if self.attempt.halt().is_some() {
+            return true;
+        }
+        if self.transcript.finished {
+            return self.silence.elapsed() > LINGER;
+        }
+        self.read_session_log();
+        self.is_idle = self.silence.elapsed() > context.settings.idle_timeout.0;
+        // The first refusal may only be a token that is being renewed.
+        let is_refused = matches!(
+            self.transcript.retrying,
+            Some((
+                Failure {
+                    class: FailureClass::Login,
+                    ..
+                },
+                2..
+            ))
+        );
+        // An agent that reports nothing as it goes has been paid for already.
+        self.is_idle || is_refused || self.update_meter() && context.meter.exhausted().is_some()
+    }
+}
