@@ -48,6 +48,21 @@ impl Settings {
         Ok(settings)
     }
 
+    fn validate_money(&self) -> Result<()> {
+        let is_amount = |dollars: f64| dollars.is_finite() && dollars >= 0.0;
+        let refusal = |name: &str| {
+            Problem::new(format!("{name} is no amount of dollars"))
+                .hint("give one such as 12.50, or leave it out")
+        };
+        ensure!(self.max_cost.is_none_or(is_amount), refusal("max_cost"));
+        let of_agents = self.choices().filter_map(|choice| choice.prices);
+        let mut prices = of_agents
+            .chain(self.builtin.prices)
+            .flat_map(Prices::amounts);
+        ensure!(prices.all(is_amount), refusal("one of the prices"));
+        Ok(())
+    }
+
     fn validate(&self) -> Result<()> {
         let amounts = [
             ("max_attempts", self.max_attempts.into()),
@@ -81,16 +96,7 @@ impl Settings {
             ))
             .hint("give 300 to 200000")
         );
-        let mut money = self
-            .choices()
-            .filter_map(|choice| choice.prices)
-            .chain(self.builtin.prices)
-            .flat_map(Prices::amounts)
-            .chain(self.max_cost);
-        ensure!(
-            money.all(|dollars| dollars.is_finite() && dollars >= 0.0),
-            "max_cost and prices must be amounts of dollars, such as 12.50"
-        );
+        self.validate_money()?;
         ensure!(
             self.checks
                 .iter()
@@ -113,14 +119,7 @@ impl Settings {
         {
             Globs::new(globs)?;
         }
-        let main_choice = self.choice();
-        for choice in self
-            .roles
-            .values()
-            .chain(&self.fallback)
-            .chain(&self.ladder)
-            .chain([&main_choice])
-        {
+        for choice in self.choices() {
             ensure!(
                 choice.agent.is_none() || choice.agent_cmd.is_none(),
                 Problem::new("both agent and agent_cmd are set").hint("keep one of them")
@@ -143,11 +142,7 @@ fn file_layer(root: &Path) -> Result<Layer> {
         with_suggestion(&place, error.message())
     })?;
     // A layer is JSON, in which `inf` and `nan` would become "no cap".
-    ensure!(
-        settings.max_cost.is_none_or(f64::is_finite),
-        Problem::new(format!("{FILE}: max_cost is no amount of dollars"))
-            .hint("give one such as 12.50, or leave it out")
-    );
+    settings.validate_money()?;
     Ok(toml::from_str(&content)?)
 }
 

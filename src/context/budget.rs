@@ -83,6 +83,7 @@ struct Precedent {
 
 pub struct Budget {
     caps: Caps,
+    is_capped: bool,
     /// How many agents may run at once.
     jobs: usize,
     /// Every agent reports its cost as it goes, so none has to be held to a share.
@@ -98,6 +99,7 @@ impl Budget {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
             caps: Caps::of(settings),
+            is_capped: settings.caps_spending(),
             sees_all: settings
                 .named_agents()
                 .all(|kind| kind == Some(AgentKind::Builtin)),
@@ -143,8 +145,7 @@ impl Budget {
             return None;
         }
         let precedent = self.precedent(applicant);
-        let is_capped = self.caps.cost.is_some() || self.caps.tokens.is_some();
-        let goes_alone = is_capped && applicant.reports_late && precedent.is_none();
+        let goes_alone = self.is_capped && applicant.reports_late && precedent.is_none();
         let precedent = precedent.unwrap_or_default();
 
         let need = (precedent.dollars * HEADROOM).max(applicant.price_per_call);

@@ -118,8 +118,6 @@ struct InProgress {
     can_be_built_on: bool,
     /// Its work, from the moment that another story may start on top of it.
     layer: Option<Layer>,
-    /// Kept while it is judged before what is under it has landed, since that may have to be done again.
-    early_draft: Option<Box<Draft>>,
 }
 
 enum Stage {
@@ -127,8 +125,10 @@ enum Stage {
     /// It waits for what is under it to land, or for its turn at the checks.
     Written(Box<Draft>),
     Judging,
+    /// It is judged before what is under it has landed. The draft is kept, since that may have to be done again.
+    JudgingEarly(Box<Draft>),
     /// It has a verdict, which rests on work that has yet to land.
-    JudgedEarly(Box<Judged>),
+    JudgedEarly(Box<Draft>, Box<Judged>),
     /// It has a verdict. If that is a pass, it waits in the merge queue.
     Judged(Box<Judged>),
 }
@@ -142,8 +142,8 @@ impl InProgress {
     fn outcome(&self) -> Option<&Judged> {
         match &self.stage {
             Stage::Written(draft) => Some(&draft.judged),
-            Stage::JudgedEarly(judged) | Stage::Judged(judged) => Some(judged),
-            Stage::Writing | Stage::Judging => None,
+            Stage::JudgedEarly(_, judged) | Stage::Judged(judged) => Some(judged),
+            Stage::Writing | Stage::Judging | Stage::JudgingEarly(_) => None,
         }
     }
 }

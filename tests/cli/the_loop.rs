@@ -357,7 +357,7 @@ fn a_cap_that_is_no_amount_is_refused_wherever_it_is_given() {
                 .configure(&format!("{place}prices.cached = {amount}"))
                 .ralph("loop")
                 .exits(2)
-                .says("amounts of dollars");
+                .says("prices is no amount");
         }
         let world = World::new(1);
         world

@@ -26,30 +26,90 @@ impl Dispatcher<'_, '_> {
     }
 
     pub(super) fn receive_verdict(&mut self, id: AttemptId, judged: Box<Judged>) -> Result<()> {
-        let attempt = self.attempt_mut(id);
-        if attempt.early_draft.is_none() || judged.stop.is_some() {
-            return self.receive_attempt(id, *judged);
+        match self.take_stage(id) {
+            Stage::JudgingEarly(draft) if judged.stop.is_none() => {
+                self.settle_early_verdict(id, draft, judged)
+            }
+            _ => self.receive_attempt(id, *judged),
         }
-        attempt.stage = Stage::JudgedEarly(judged);
-        self.move_on(id)
     }
 
-    /// Lets an early verdict stand, or goes back to the draft.
-    fn settle_early_verdict(&mut self, id: AttemptId) -> Result<()> {
+    /// Moves an attempt on as far as what is under it allows, and ends it if that will never land.
+    pub(super) fn move_on(&mut self, id: AttemptId) -> Result<()> {
+        let attempt = &self.attempts[&id];
+        let footing = self.footing(attempt);
+        if let (Stage::Writing, Footing::Lost(_)) = (&attempt.stage, &footing) {
+            attempt.order.cancelled.store(true, Ordering::Relaxed);
+        }
+        let may_judge = matches!(&attempt.stage, Stage::Written(draft) if self.may_judge(attempt, draft, &footing));
+        match self.take_stage(id) {
+            Stage::Written(draft) if may_judge => self.judge(id, draft, footing),
+            Stage::JudgedEarly(draft, judged) => self.settle_early_verdict(id, draft, judged),
+            unchanged => {
+                self.attempt_mut(id).stage = unchanged;
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes out the attempt's draft or verdict, and leaves it in its checks.
+    fn take_stage(&mut self, id: AttemptId) -> Stage {
+        std::mem::replace(&mut self.attempt_mut(id).stage, Stage::Judging)
+    }
+
+    fn may_judge(&self, attempt: &InProgress, draft: &Draft, footing: &Footing) -> bool {
+        match footing {
+            // These need no checks.
+            _ if draft.judged.stop.is_some() => true,
+            Footing::Lost(_) => true,
+            Footing::Landed => {
+                self.has_room_to_check() && (attempt.under.is_empty() || self.is_baseline_current)
+            }
+            // With no review, the merge queue runs the first checks, and so often refuses work.
+            Footing::Pending => {
+                self.context.settings.review != Review::Never
+                    && draft.judged.passed()
+                    && self.is_landing_under(attempt)
+                    && self.has_room_to_check()
+            }
+        }
+    }
+
+    fn judge(&mut self, id: AttemptId, mut draft: Box<Draft>, footing: Footing) -> Result<()> {
+        match footing {
+            Footing::Lost(story) => {
+                let summary = format!("it was written on top of {story}, which did not land");
+                draft.judged.verdict = Verdict::new(Cause::Interrupted, summary);
+            }
+            _ if draft.judged.stop.is_some() || self.attempts[&id].under.is_empty() => {}
+            Footing::Pending => self.attempt_mut(id).stage = Stage::JudgingEarly(draft.clone()),
+            Footing::Landed => self.carry_over(id, &mut draft)?,
+        }
+        if !draft.judged.passed() {
+            return self.receive_attempt(id, draft.judged);
+        }
+        self.start_judging(id, draft);
+        Ok(())
+    }
+
+    /// Lets an early verdict wait or stand, or goes back to the draft.
+    fn settle_early_verdict(
+        &mut self,
+        id: AttemptId,
+        draft: Box<Draft>,
+        judged: Box<Judged>,
+    ) -> Result<()> {
         let attempt = &self.attempts[&id];
         if self.is_landing_under(attempt) {
+            self.attempt_mut(id).stage = Stage::JudgedEarly(draft, judged);
             return Ok(());
         }
         let is_founded = attempt.under.iter().all(|under| self.has_landed(under));
-        let attempt = self.attempt_mut(id);
-        let stage = std::mem::replace(&mut attempt.stage, Stage::Judging);
-        let (Stage::JudgedEarly(judged), Some(draft)) = (stage, attempt.early_draft.take()) else {
-            unreachable!("an early verdict has its draft");
-        };
         // A check may have failed for want of an ignored file that has landed since, and costs nothing to run again.
         if is_founded && matches!(judged.verdict.cause, Cause::Passed | Cause::Rejected) {
             return self.receive_attempt(id, *judged);
         }
+        let attempt = self.attempt_mut(id);
         attempt.stage = Stage::Written(draft);
         attempt.layer = None;
         self.move_on(id)
@@ -72,55 +132,6 @@ impl Dispatcher<'_, '_> {
                 .ends(&[under.attempt])
                 .any(|end| end.commit.is_some())
         })
-    }
-
-    /// Has a draft judged as soon as what is under it allows, and ends the attempt if that never will.
-    pub(super) fn move_on(&mut self, id: AttemptId) -> Result<()> {
-        if matches!(self.attempts[&id].stage, Stage::JudgedEarly(_)) {
-            return self.settle_early_verdict(id);
-        }
-        let attempt = &self.attempts[&id];
-        let footing = self.footing(attempt);
-        let must_wait = match (&attempt.stage, &footing) {
-            (Stage::Writing, Footing::Lost(_)) => {
-                attempt.order.cancelled.store(true, Ordering::Relaxed);
-                true
-            }
-            (Stage::Written(draft), _) if draft.judged.stop.is_some() => false,
-            (Stage::Written(_), Footing::Lost(_)) => false,
-            (Stage::Written(_), Footing::Landed) => {
-                !self.has_room_to_check() || !attempt.under.is_empty() && !self.is_baseline_current
-            }
-            // With no review, the merge queue runs the first checks, and so often refuses work.
-            (Stage::Written(draft), Footing::Pending) => {
-                self.context.settings.review == Review::Never
-                    || !draft.judged.passed()
-                    || !self.is_landing_under(attempt)
-                    || !self.has_room_to_check()
-            }
-            _ => true,
-        };
-        if must_wait {
-            return Ok(());
-        }
-        let stage = std::mem::replace(&mut self.attempt_mut(id).stage, Stage::Judging);
-        let Stage::Written(mut draft) = stage else {
-            unreachable!("only a draft gets this far");
-        };
-        match footing {
-            Footing::Lost(story) => {
-                let summary = format!("it was written on top of {story}, which did not land");
-                draft.judged.verdict = Verdict::new(Cause::Interrupted, summary);
-            }
-            _ if draft.judged.stop.is_some() || self.attempts[&id].under.is_empty() => {}
-            Footing::Pending => self.attempt_mut(id).early_draft = Some(draft.clone()),
-            Footing::Landed => self.carry_over(id, &mut draft)?,
-        }
-        if !draft.judged.passed() {
-            return self.receive_attempt(id, draft.judged);
-        }
-        self.start_judging(id, draft);
-        Ok(())
     }
 
     /// Moves a draft that was written ahead to the branch, or else changes its verdict.

@@ -90,16 +90,18 @@ impl Dispatcher<'_, '_> {
     }
 
     /// A worker for a new attempt, if its agent could start at once. Reviewers that wait go first.
-    pub(super) fn worker_for_attempt(&self) -> Option<usize> {
+    pub(super) fn worker_for_attempt(&self, most: usize) -> Option<usize> {
         let agents = self.attempts.values().filter(|it| self.has_agent(it));
-        let has_room = agents.count() < self.context.settings.jobs
-            && self.attempts.len() < self.most_attempts();
-        self.free_workers().next().filter(|_| has_room)
+        if agents.count() >= self.context.settings.jobs || self.attempts.len() >= most {
+            return None;
+        }
+        self.free_workers(most).next()
     }
 
     pub(super) fn has_room_to_check(&self) -> bool {
-        let is_in_checks =
-            |it: &&InProgress| matches!(it.stage, Stage::Judging) && !self.has_agent(it);
+        let is_in_checks = |it: &&InProgress| {
+            matches!(it.stage, Stage::Judging | Stage::JudgingEarly(_)) && !self.has_agent(it)
+        };
         self.attempts.values().filter(is_in_checks).count() < self.context.settings.jobs
     }
 
@@ -124,13 +126,12 @@ impl Dispatcher<'_, '_> {
         matches!(attempt.stage, Stage::Writing) || self.budget.has_agent_of(attempt.order.ticket.id)
     }
 
-    /// Lowest first, so that no more workspaces are made than are needed at once.
-    pub(super) fn free_workers(&self) -> impl Iterator<Item = usize> {
+    /// `most` attempts may be in progress. Lowest first, so that no more workspaces are made than are needed at once.
+    pub(super) fn free_workers(&self, most: usize) -> impl Iterator<Item = usize> {
         let is_held = |number: usize| self.attempts.values().any(|it| it.worker == number);
-        let may_be_used = self.most_attempts();
         (0..self.slots.len()).filter(move |&number| {
             let slot = &self.slots[number];
-            (slot.has_been_used || number < may_be_used)
+            (slot.has_been_used || number < most)
                 && slot.worker.is_some()
                 && slot.hook_due.is_none()
                 && !is_held(number)

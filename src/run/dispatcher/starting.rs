@@ -134,21 +134,22 @@ impl Dispatcher<'_, '_> {
         if self.is_idle() && !self.steps_due().is_empty() {
             return self.start_steps();
         }
-        let ready = self.next_stories().len();
-        self.budget.expect(self.attempts.len() + ready);
         self.start_stories()
     }
 
     fn start_stories(&mut self) -> Result<()> {
-        while let Some(worker) = self.worker_for_attempt() {
-            let ready = self.next_stories().into_iter().next();
-            if let Some((story, base, under)) = self.next_ahead(ready.as_ref())? {
+        loop {
+            let most = self.most_attempts();
+            let ready = self.next_stories(most);
+            self.budget.expect(self.attempts.len() + ready.len());
+            let Some(worker) = self.worker_for_attempt(most) else {
+                break;
+            };
+            if let Some((story, base, under)) = self.next_ahead(ready.first())? {
                 self.start_attempt(worker, story, base, under)?;
-                self.budget
-                    .expect(self.attempts.len() + self.next_stories().len());
                 continue;
             }
-            let Some(story) = ready else {
+            let Some(story) = ready.into_iter().next() else {
                 break;
             };
             let is_capped = self
@@ -176,12 +177,11 @@ impl Dispatcher<'_, '_> {
         self.sync_due().cloned().or(revert)
     }
 
-    fn next_stories(&self) -> Vec<Story> {
+    fn next_stories(&self, most: usize) -> Vec<Story> {
         if let Some(story) = self.story_to_run_alone() {
             return Vec::from_iter(self.attempts.is_empty().then_some(story));
         }
         let running = self.running();
-        let most = self.most_attempts();
         self.with_schedule(|schedule| {
             let stories = schedule.next_stories(&running, most);
             stories.into_iter().cloned().collect()
@@ -195,7 +195,8 @@ impl Dispatcher<'_, '_> {
             .slots
             .iter()
             .any(|slot| matches!(slot.errand, Errand::Baseline(_)));
-        let Some(worker) = self.free_workers().next().filter(|_| !is_under_way) else {
+        let most = self.most_attempts();
+        let Some(worker) = self.free_workers(most).next().filter(|_| !is_under_way) else {
             return;
         };
         self.dispatch(
@@ -206,7 +207,7 @@ impl Dispatcher<'_, '_> {
         );
         // For each story that starts, another may soon start on top of it.
         let open = self.branch.backlog().count(Standing::Open);
-        let needed = (2 * self.next_stories().len()).min(open);
+        let needed = (2 * self.next_stories(most).len()).min(open);
         for number in 0..needed.min(self.context.settings.jobs) {
             if !self.slots[number].has_been_used {
                 self.dispatch(
@@ -288,7 +289,6 @@ impl Dispatcher<'_, '_> {
             stage: Stage::Writing,
             can_be_built_on: false,
             layer: None,
-            early_draft: None,
         };
         self.attempts.insert(id, attempt);
         Ok(())
