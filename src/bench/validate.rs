@@ -137,7 +137,7 @@ impl<'a> Validation<'a> {
         let settings = &self.attempt.context.settings;
         self.install(solved)?;
         let mut control = Control {
-            checks: checks::for_project(settings, self.workspace.dir()),
+            checks: checks::in_workspace(settings, self.workspace)?,
             files,
             run: TestRun::default(),
             patience: settings.check_timeout.0,
@@ -239,7 +239,7 @@ impl<'a> Validation<'a> {
         self.install(task.start)?;
         let settings = &self.attempt.context.settings;
         let project = Control {
-            checks: checks::for_project(settings, self.workspace.dir()),
+            checks: checks::in_workspace(settings, self.workspace)?,
             files: Vec::new(),
             run: TestRun::default(),
             patience: settings.check_timeout.0,

@@ -5,6 +5,8 @@
 mod command;
 mod dependencies;
 mod discovery;
+mod folder;
+mod memo;
 mod reader;
 mod results;
 mod stacks;
@@ -21,8 +23,8 @@ use crate::model::{Globs, regex};
 use command::Step;
 pub use command::{Selection, narrow, parts, runs_own_script, runs_tests};
 pub use dependencies::dependencies_in;
-use discovery::Folder;
 pub use discovery::Projects;
+use folder::Folder;
 use reader::Format;
 pub use reader::Reader;
 pub use results::{Results, Test};
@@ -343,7 +345,10 @@ pub fn build_folders() -> impl Iterator<Item = &'static str> {
 
 /// Names of the folders that an install fills. Some projects commit theirs.
 pub fn dependency_folders() -> impl Iterator<Item = &'static str> {
-    listed(|stack| stack.dependency_folders)
+    // A walk asks this of every folder that it meets.
+    static NAMES: LazyLock<Vec<&str>> =
+        LazyLock::new(|| listed(|stack| stack.dependency_folders).collect());
+    NAMES.iter().copied()
 }
 
 /// Names of the folders that hold only a tool's cache.

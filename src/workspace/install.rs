@@ -104,6 +104,7 @@ fn inputs_of(install: &Install, dir: &Path) -> Result<String> {
 pub(super) fn manifests_in(settings: &Settings, checkout: &Path) -> Result<BTreeSet<String>> {
     installs(settings, checkout)
         .iter()
+        .filter(|install| install.fills.is_some())
         .map(|install| inputs_of(install, checkout))
         .collect()
 }

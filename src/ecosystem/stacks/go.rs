@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::ecosystem::command::Step;
-use crate::ecosystem::discovery::read;
+use crate::ecosystem::folder::read;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
 use crate::ecosystem::{
     Check, Folder, Install, Kind, Selection, Setting, Stack, Variable, dependencies,

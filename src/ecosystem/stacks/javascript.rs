@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::ecosystem::command::{
     self, Step, is_assignment, is_placeholder, names_test_runner, unquoted,
 };
-use crate::ecosystem::discovery::read;
+use crate::ecosystem::folder::read;
 use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, dependencies};
-use crate::model::{Globs, regex};
+use crate::model::regex;
 
 pub(super) const STACK: Stack = Stack {
     manifests: "package.json pnpm-workspace.yaml",
@@ -103,7 +103,7 @@ fn is_member(folder: &Folder, outer: &Folder) -> bool {
     // Each pattern is for a folder that holds the manifest itself.
     let manifests =
         patterns.map(|pattern| format!("{}/package.json", pattern.trim_end_matches('/')));
-    Globs::new(manifests).is_ok_and(|it| it.matches(&folder.path_from(outer).join("package.json")))
+    outer.matcher(manifests)(&folder.path_from(outer).join("package.json"))
 }
 
 /// The folder whose install serves `folder`.

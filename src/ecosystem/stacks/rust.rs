@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::ecosystem::command::{Step, each_of};
-use crate::ecosystem::discovery::read;
+use crate::ecosystem::folder::read;
 use crate::ecosystem::reader::{Format, Line, Tally, Totals};
 use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, Test, dependencies};
 use crate::model::{Globs, regex, text};
