@@ -1,6 +1,7 @@
 //! What the processes of a run, and of one attempt, have in common.
 
 mod attempt;
+mod bin;
 mod budget;
 mod meter;
 mod outage;
@@ -9,6 +10,7 @@ mod sandbox;
 pub mod scripts;
 
 pub use attempt::{AttemptContext, file};
+pub use bin::Bin;
 pub use budget::{Budget, WORST_CASE};
 pub use meter::{BudgetOwner, BudgetRequest, Meter};
 pub use run::RunContext;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::outage::Outages;
 use super::scripts::scripts_in;
-use super::{Meter, base_policy};
+use super::{Bin, Meter, base_policy};
 use crate::agent::{self, Agent, Endpoint};
 use crate::config::{AgentChoice, Settings};
 use crate::git::Repo;
@@ -33,6 +33,8 @@ pub struct RunContext {
     pub outages: Outages,
     /// The rules that hold in every workspace.
     pub policy: Policy,
+    /// For folders in `scratch`. It comes first, so that it is dropped first.
+    pub bin: Arc<Bin>,
     scratch: tempfile::TempDir,
     /// Whoever sets it ends every attempt.
     pub stop: Arc<OnceLock<Stop>>,
@@ -104,6 +106,7 @@ impl RunContext {
             settings,
             repo,
             reporter,
+            bin: Arc::new(Bin::new()),
             scratch,
         })
     }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::config::Settings;
-use crate::context::AttemptContext;
+use crate::context::{AttemptContext, Bin};
 use crate::ecosystem;
 use crate::git::{Change, Head, Repo, Staging};
 use crate::model::{ObjectId, Work, files, text};
@@ -62,12 +62,11 @@ pub struct Workspace {
     found: Option<projects::Found>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Lifetime {
     /// From run to run, so that its dependencies and build caches stay warm.
     Kept,
-    /// It is deleted when it is dropped, and so is its repository.
-    Scratch,
+    /// It goes into this bin when it is dropped, and so does its repository.
+    Scratch(Arc<Bin>),
     /// Only its tracked files are kept, since writing them and deleting them both take long.
     Cleaned,
 }
@@ -194,7 +193,7 @@ impl Workspace {
         who: &str,
     ) -> Result<ObjectId> {
         let found = self.snapshot()?;
-        if found != tree && self.lifetime == Lifetime::Kept {
+        if found != tree && matches!(self.lifetime, Lifetime::Kept) {
             let repo = self.repo();
             let name = format!("{}-leftovers", attempt.label());
             let saved = repo.save(&name, found, None, &format!("What {who} left"))?;
@@ -306,9 +305,9 @@ impl Workspace {
 impl Drop for Workspace {
     fn drop(&mut self) {
         // Whatever is left goes with the run's scratch folder, or before the next clean clone.
-        let _ = match self.lifetime {
+        let _ = match &self.lifetime {
             Lifetime::Kept => Ok(()),
-            Lifetime::Scratch => files::remove(&self.scratch),
+            Lifetime::Scratch(bin) => bin.discard(&self.scratch),
             Lifetime::Cleaned => self.clean_after_use(),
         };
     }

@@ -233,7 +233,8 @@ impl Workspace {
         ignored: &IgnoredFiles,
     ) -> Result<Self> {
         let home = Home::new(&context.repo, scratch.join("workspace"));
-        let mut workspace = Self::open(context, repo, home, scratch, Lifetime::Scratch)?;
+        let lifetime = Lifetime::Scratch(Arc::clone(&context.bin));
+        let mut workspace = Self::open(context, repo, home, scratch, lifetime)?;
         let head = Head {
             branch: "main".to_owned(),
             commit: Some(repo.scratch_commit(tree, None, "Start\n")?),
