@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self
 
 RALPH = Path(os.environ.get("RALPH_BIN", Path(__file__).parents[1] / "target/release/ralph")).resolve()
-TOOLS = "git git-upload-pack git-receive-pack sh bash env cat grep head sleep seq wc sed ls cp rm mkdir which uname bwrap unshare script"
+TOOLS = """git git-upload-pack git-receive-pack sh bash env cat grep head sleep seq wc sed ls cp rm mkdir which uname
+    bwrap unshare script awk sort dirname tr"""
 
 
 class Project:
