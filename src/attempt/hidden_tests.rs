@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Receiver;
 
 use anyhow::Result;
 
@@ -12,7 +13,7 @@ use crate::git::{Change, Repo, TreeEntry};
 use crate::model::{Cause, ObjectId, Verdict, Work, regex, text};
 use crate::process::Ending;
 use crate::proof::{split_inline_tests, with_inline_tests};
-use crate::workspace::{IgnoredFiles, Workspace};
+use crate::workspace::Workspace;
 
 /// In a tree of hidden files, this folder holds the tests that belong inside source files, each under its file's path.
 pub const INLINE_TESTS: &str = ".inline-tests";
@@ -29,7 +30,8 @@ pub struct HiddenTests<'a> {
     /// The tests that must be seen to pass, and how many must in all.
     pub required: &'a BTreeSet<String>,
     pub least_passes: u64,
-    pub ignored: &'a IgnoredFiles,
+    /// Gives a scratch workspace that holds the story's start, and that the worker has never touched.
+    pub second_workspace: &'a Receiver<Result<Workspace>>,
 }
 
 pub fn passing_tests(outcomes: &[Outcome]) -> BTreeSet<String> {
@@ -89,7 +91,9 @@ impl HiddenTests<'_> {
         }
         let tree = repo.graft(work.tree, work.base, self.tampered_paths(repo, work)?)?;
         let tree = self.restore_inline_tests(repo, work.base, tree)?;
-        let mut workspace = Workspace::scratch(attempt, "grade", repo, tree, self.ignored)?;
+        let mut workspace = self.second_workspace.recv()??;
+        workspace.repo().import(repo, &[tree], &[work.base])?;
+        workspace.start_from(tree)?;
         if let Err(failure) = self.pass(attempt, &mut workspace, &self.public_suite)? {
             return Ok(Some(failure));
         }

@@ -1,5 +1,7 @@
 //! One rollout: the loop's own attempt, with hidden tests in place of the claim and the reviewer.
 
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -12,6 +14,7 @@ use crate::context::{AttemptContext, file};
 use crate::git::TreeEntry;
 use crate::model::{Cause, ObjectId, Rollout, Verdict, files};
 use crate::skill::Skill;
+use crate::workspace::Workspace;
 
 impl RolloutRunner {
     /// An outage is waited out inside the attempt. Any error leaves no result, so the rollout is run again.
@@ -24,21 +27,32 @@ impl RolloutRunner {
         let mut attempt = self.attempt(Some(story), &order.dir);
         attempt.worker = Some(order.worker.clone());
 
+        let start = self.start_of(order)?;
         let mut scratch = ScratchAttempt::open(
             &attempt,
             &self.store,
-            self.start_of(order)?,
+            start,
             &task.prd,
             &backlog,
             &self.ignored,
         )?;
-        let mut verdict = scratch.run(Terms {
-            story,
-            checks: &task.checks,
-            baseline: &Baseline::default(),
-            skill: order.skill,
-            advice: &self.advice_for(order),
-            grader: Grader::HiddenTests(&self.hidden_tests(task)),
+        let (filled, second_workspace) = mpsc::channel();
+        let filling = AttemptContext::new(&self.context, attempt.id, attempt.number, None);
+        let mut verdict = thread::scope(|threads| {
+            // It is filled while the agent works, which in a large project saves seconds.
+            threads.spawn(move || {
+                let workspace =
+                    Workspace::scratch(&filling, "grade", &self.store, start, &self.ignored);
+                drop(filled.send(workspace));
+            });
+            scratch.run(Terms {
+                story,
+                checks: &task.checks,
+                baseline: &Baseline::default(),
+                skill: order.skill,
+                advice: &self.advice_for(order),
+                grader: Grader::HiddenTests(&self.hidden_tests(task, &second_workspace)),
+            })
         })?;
         if self.has_seen_a_hidden_test(&attempt)? {
             verdict = Verdict::new(Cause::Leak, "it saw a hidden test");
@@ -72,7 +86,11 @@ impl RolloutRunner {
         advice
     }
 
-    fn hidden_tests<'a>(&'a self, task: &'a Task) -> HiddenTests<'a> {
+    fn hidden_tests<'a>(
+        &'a self,
+        task: &'a Task,
+        second_workspace: &'a Receiver<Result<Workspace>>,
+    ) -> HiddenTests<'a> {
         // Where the checks themselves run the hidden tests, there is nothing to run before those.
         let public = if task.verify.is_empty() {
             Vec::new()
@@ -90,7 +108,7 @@ impl RolloutRunner {
             tolerated: &task.tolerated,
             required: &task.required,
             least_passes: task.least_passes,
-            ignored: &self.ignored,
+            second_workspace,
         }
     }
 

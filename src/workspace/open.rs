@@ -235,13 +235,19 @@ impl Workspace {
         let home = Home::new(&context.repo, scratch.join("workspace"));
         let lifetime = Lifetime::Scratch(Arc::clone(&context.bin));
         let mut workspace = Self::open(context, repo, home, scratch, lifetime)?;
+        workspace.originals = ignored.clone();
+        workspace.start_from(tree)?;
+        Ok(workspace)
+    }
+
+    /// Makes `tree` the only commit of a scratch workspace, whose repository must hold it.
+    pub fn start_from(&mut self, tree: ObjectId) -> Result<()> {
         let head = Head {
             branch: "main".to_owned(),
-            commit: Some(repo.scratch_commit(tree, None, "Start\n")?),
+            commit: Some(self.repo().scratch_commit(tree, None, "Start\n")?),
         };
-        workspace.reset(head, tree, ignored)?;
-        workspace.renew_git(crate::git::Staging::Staged)?;
-        Ok(workspace)
+        self.reset(head, tree, &self.originals.clone())?;
+        self.renew_git(crate::git::Staging::Staged)
     }
 
     fn open(
