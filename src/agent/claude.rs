@@ -125,10 +125,10 @@ fn read_result(event: &Value, transcript: &mut Transcript) {
         models.map(usage).sum(),
         Usage::tokens,
     );
-    transcript.tally.state(Usage {
+    transcript.tally.stated = Usage {
         cost: event["total_cost_usd"].as_f64(),
         ..tokens
-    });
+    };
     if event["is_error"] != true {
         if let Some(message) = event["result"].as_str() {
             transcript.say(message);

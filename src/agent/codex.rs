@@ -35,6 +35,8 @@ pub(super) static ADAPTER: Adapter = Adapter {
     account,
 };
 
+const NO_LOG: &str = "--ephemeral";
+
 const COUNTS: InclusiveCounts = InclusiveCounts {
     input: "input_tokens",
     cached: "cached_input_tokens",
@@ -50,11 +52,12 @@ fn trim(toolkit: &Toolkit, child: &mut Child) -> Result<()> {
         })
     };
     let mut unwanted = vec!["features.goals", "features.sleep_tool"];
-    // Only its session log tells what its subagents spend, and that is not to be left in the user's own home.
-    let keeps_log = toolkit.home.is_some();
-    if !keeps_log {
-        child.argv.push("--ephemeral".into());
+    // No session is to be left in the user's own home.
+    if toolkit.home.is_none() {
+        child.argv.push(NO_LOG.into());
     }
+    // Only its session log tells what its subagents spend.
+    let keeps_log = !child.argv.contains(&NO_LOG.into());
     if !(toolkit.allows_subagents(keeps_log) && has_own_agents()) {
         unwanted.push("agents.enabled");
     }
@@ -178,7 +181,8 @@ fn read(event: &Value, transcript: &mut Transcript) {
         ("item.started", tool @ ("mcp_tool_call" | "web_search")) => transcript.act(tool, item),
         ("error", _) => transcript.retry(Failure::classify(string(&event["message"]), None)),
         ("turn.completed", _) => {
-            transcript.tally.state(COUNTS.read(&event["usage"]));
+            // It has one turn, but a command of the user's may start it more than once.
+            transcript.tally.stated += COUNTS.read(&event["usage"]);
             transcript.finish(None);
         }
         ("turn.failed", _) => transcript.finish(Some(Failure::classify(

@@ -77,10 +77,10 @@ fn read(event: &Value, transcript: &mut Transcript) {
                 .as_object()
                 .into_iter()
                 .flat_map(|models| models.values());
-            transcript.tally.state(Usage {
+            transcript.tally.stated = Usage {
                 cost: dollars(event),
                 ..models.map(|model| COUNTS.read(&model["usage"])).sum()
-            });
+            };
         }
         _ => {}
     }

@@ -98,7 +98,7 @@ fn read(event: &Value, transcript: &mut Transcript) {
         "tool_use" => transcript.act(string(&event["tool_name"]), &event["parameters"]),
         "result" => {
             let names = ["input_tokens", "cached", "output_tokens", "total_tokens"];
-            transcript.tally.state(usage(&event["stats"], names));
+            transcript.tally.stated = usage(&event["stats"], names);
             transcript.finish(
                 (event["status"] != "success")
                     .then(|| Failure::classify(string(&event["error"]["message"]), None)),

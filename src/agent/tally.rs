@@ -14,7 +14,8 @@ pub(super) struct Tally {
     requests: HashMap<u64, Usage>,
     hasher: RandomState,
     counted: Usage,
-    stated: Usage,
+    /// The CLI's own total.
+    pub stated: Usage,
 }
 
 impl Tally {
@@ -33,11 +34,6 @@ impl Tally {
             self.counted = self.counted - *known + usage;
             *known = usage;
         }
-    }
-
-    /// Takes the CLI's own total.
-    pub fn state(&mut self, total: Usage) {
-        self.stated = total;
     }
 
     /// The greater of the two accounts, since each can leave something out: a total may lack the
@@ -85,12 +81,12 @@ mod tests {
         let mut tally = Tally::default();
         tally.count("", output(5));
         tally.count("", output(5));
-        tally.state(Usage {
+        tally.stated = Usage {
             cost: Some(2.0),
             ..output(7)
-        });
+        };
         assert_eq!((tally.usage().output, tally.usage().cost), (10, Some(2.0)));
-        tally.state(output(12));
+        tally.stated = output(12);
         assert_eq!(tally.usage(), output(12));
     }
 }

@@ -226,7 +226,8 @@ impl AttemptContext<'_> {
             },
             reported,
         );
-        let has_started = transcript.steps > 0 || transcript.failure.is_none();
+        let has_started =
+            transcript.steps > 0 || transcript.usage().tokens() > 0 || transcript.failure.is_none();
         let usage = if has_started {
             agent.priced(transcript.usage())
         } else {

@@ -13,6 +13,10 @@ use crate::process::{Observer, Stream};
 /// How long a silent agent may stay after its final message.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// A session log tells of the last request a moment before the events say that it was the last.
+/// An answer that has been paid for is worth that wait.
+const TIME_TO_FINISH: Duration = Duration::from_secs(1);
+
 pub(super) struct Listener<'a> {
     attempt: &'a AttemptContext<'a>,
     agent: &'a Agent,
@@ -20,6 +24,8 @@ pub(super) struct Listener<'a> {
     session_log: Option<SessionLog>,
     /// Since the agent was last heard from.
     silence: Stopwatch,
+    /// Since a cap was found to be reached.
+    out_of_money: Option<Stopwatch>,
     /// What the budget has been told.
     reported: Usage,
     pub is_idle: bool,
@@ -40,6 +46,7 @@ impl<'a> Listener<'a> {
             transcript: Transcript::new(agent.format),
             session_log,
             silence: Stopwatch::start(),
+            out_of_money: None,
             reported: Usage::default(),
             is_idle: false,
             tools,
@@ -72,6 +79,16 @@ impl<'a> Listener<'a> {
             self.reported = usage;
         }
         self.transcript.usage() + of_tools != Usage::default()
+    }
+
+    fn is_over_budget(&mut self) -> bool {
+        // An agent that reports nothing as it goes has been paid for already.
+        if !self.update_meter() || self.attempt.context.meter.exhausted().is_none() {
+            return false;
+        }
+        let since = self.out_of_money.get_or_insert_with(Stopwatch::start);
+        let may_be_finishing = self.session_log.is_some() && !self.transcript.message.is_empty();
+        !may_be_finishing || since.elapsed() > TIME_TO_FINISH
     }
 
     fn show_activity(&mut self) {
@@ -123,7 +140,6 @@ impl Observer for Listener<'_> {
                 2..
             ))
         );
-        // An agent that reports nothing as it goes has been paid for already.
-        self.is_idle || is_refused || self.update_meter() && context.meter.exhausted().is_some()
+        self.is_idle || is_refused || self.is_over_budget()
     }
 }

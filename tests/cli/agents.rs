@@ -215,6 +215,16 @@ fn a_cli_that_prints_its_usage_only_at_its_end_is_still_stopped_at_a_cap() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn an_answer_whose_last_request_reaches_the_cap_still_counts() {
+    let world = World::new(2);
+    drive(&world, "codex", &[], "loop --max-tokens 2000")
+        .finish()
+        .exits(3);
+    assert_eq!(world.landed(), ["S1"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn codex_is_charged_for_a_turn_that_fails() {
     let server = ["--mode", "context", "--ok-first", "1"];
     let ran = drive(&World::new(1), "codex", &server, "loop 1").finish();
