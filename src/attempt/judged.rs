@@ -69,7 +69,7 @@ impl Judged {
             let names = text::listing(self.strays.iter().map(|path| path.display()), ", ");
             detail += &format!(
                 "Git ignores {names}, so no commit will hold that, and the checks ran without it. If they need it, \
-                 use a path that was never ignored, or have the check generate it.\n\n"
+                 use another path, add a line `!PATH` to .gitignore (deleting a rule is not enough), or have the check generate it.\n\n"
             );
         }
         if !self.undeclared_packages.is_empty() {

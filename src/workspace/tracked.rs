@@ -129,7 +129,7 @@ impl TrackedFiles {
     fn survey(&self) -> Result<Survey> {
         let dir = &self.worktree.dir;
         let status = self.worktree.status()?;
-        let former_rules = self.former_rules(&status)?;
+        let edited_rules = self.edited_rules(&status)?;
         let mut survey = Survey::default();
         for path in &status.ignored {
             survey
@@ -140,7 +140,7 @@ impl TrackedFiles {
             if let Some(folder) = kinds::ignored_anyway(dir, &path) {
                 survey.ignored.insert(folder.to_owned());
             } else if self.private.holds(dir, &path)
-                || former_rules.iter().any(|rules| rules.ignore(&path))
+                || edited_rules.iter().any(|rules| rules.still_ignore(&path))
             {
                 survey.ignored.insert(path);
             } else if dir.join(&path).is_dir() && !dir.join(&path).is_symlink() {
@@ -175,8 +175,8 @@ impl TrackedFiles {
         Ok(())
     }
 
-    /// The `.gitignore` files that have changed since the attempt began, as they were then.
-    fn former_rules(&self, status: &Status) -> Result<Vec<Rules>> {
+    /// The `.gitignore` files that have changed since the attempt began.
+    fn edited_rules(&self, status: &Status) -> Result<Vec<EditedRules>> {
         let repo = &self.worktree.repo;
         let stored = repo.changes(self.base, self.worktree.tree())?;
         let changed = stored
@@ -186,7 +186,12 @@ impl TrackedFiles {
             .chain(&status.deleted);
         let mut rules = Vec::new();
         for path in changed.filter(|path| path.ends_with(".gitignore")) {
-            rules.push(Rules::parse(path, &repo.text_at(self.base, path)?)?);
+            let present = files::read_untrusted(&self.worktree.dir.join(path))?.unwrap_or_default();
+            rules.push(EditedRules {
+                folder: path.parent().unwrap_or(path).to_owned(),
+                former: patterns_in(&repo.text_at(self.base, path)?)?,
+                present: patterns_in(&String::from_utf8_lossy(&present))?,
+            });
         }
         Ok(rules)
     }
@@ -256,30 +261,34 @@ impl Private {
     }
 }
 
-/// One `.gitignore` file.
-struct Rules {
+/// One `.gitignore` file, as the attempt found it and as it is now.
+struct EditedRules {
     folder: PathBuf,
-    patterns: Gitignore,
+    former: Gitignore,
+    present: Gitignore,
 }
 
-impl Rules {
-    fn parse(path: &Path, text: &str) -> Result<Self> {
-        let mut builder = GitignoreBuilder::new("");
-        for line in text.lines() {
-            // Git passes over a pattern that it cannot read, too.
-            let _ = builder.add_line(None, line);
-        }
-        Ok(Self {
-            folder: path.parent().unwrap_or(path).to_owned(),
-            patterns: builder.build()?,
-        })
-    }
-
-    fn ignore(&self, path: &Path) -> bool {
+impl EditedRules {
+    /// A rule that was deleted goes on holding, or all that tools have written would be stored.
+    /// An exception, such as `!.env.example`, says that its files are meant to be.
+    fn still_ignore(&self, path: &Path) -> bool {
         path.strip_prefix(&self.folder).is_ok_and(|inner| {
-            self.patterns
+            self.former
                 .matched_path_or_any_parents(inner, false)
                 .is_ignore()
+                && !self
+                    .present
+                    .matched_path_or_any_parents(inner, false)
+                    .is_whitelist()
         })
     }
+}
+
+fn patterns_in(text: &str) -> Result<Gitignore> {
+    let mut builder = GitignoreBuilder::new("");
+    for line in text.lines() {
+        // Git passes over a pattern that it cannot read, too.
+        let _ = builder.add_line(None, line);
+    }
+    Ok(builder.build()?)
 }

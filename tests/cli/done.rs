@@ -185,6 +185,22 @@ fn verify_commands_are_those_from_before_the_agent_started() {
 }
 
 #[test]
+fn an_exception_in_gitignore_lets_a_new_file_land_but_none_of_the_users() {
+    let world = World::new(1);
+    world.write(".gitignore", ".env*\nlogs\n*.log\n").commit();
+    world.write(".env", "KEY=1\n");
+    world.agent(
+        "printf '.env*\\nlogs\\n!.env\\n!.env.example\\n!src/logs/\\n' >.gitignore; mkdir -p src/logs; \
+         touch .env.example .env.local src/logs/view.js run.log; work; claim",
+    );
+    world.ralph("loop").exits(0);
+    assert_eq!(
+        world.sh("git ls-files '.env*' src '*.log'"),
+        ".env.example\nsrc/logs/view.js"
+    );
+}
+
+#[test]
 fn checks_see_only_what_will_be_committed() {
     for housing in housings() {
         let world = World::with(&[
