@@ -249,12 +249,43 @@ impl AttemptContext<'_> {
         }
         log.finish()?;
         let ending = if is_idle { Ending::TimedOut } else { ending? };
+        if ending == Ending::TimedOut {
+            self.mention_timeout(call.role, agent, is_idle, usage)?;
+        }
         Ok(Turn {
             transcript,
             ending,
             took: started.elapsed(),
             allowance,
         })
+    }
+
+    fn mention_timeout(
+        &self,
+        role: Role,
+        agent: &Agent,
+        is_idle: bool,
+        usage: Usage,
+    ) -> Result<()> {
+        let context = self.context;
+        // On a bench it is a rollout's verdict.
+        if context.is_sealed {
+            return Ok(());
+        }
+        let settings = &context.settings;
+        let limit = match is_idle {
+            true => format!("{} of silence (--idle-timeout)", settings.idle_timeout),
+            false => format!("{} (--timeout)", settings.timeout),
+        };
+        let story = self.story.map(|story| format!(" for {}", story.id));
+        let mut text = format!(
+            "{agent} timed out after {limit}, in the role `{role}`{}",
+            story.unwrap_or_default()
+        );
+        if settings.caps_spending() && usage == Usage::default() {
+            text += "; it had reported no usage, so the budget has not been charged";
+        }
+        context.reporter.notice(text)
     }
 
     fn agent_child(

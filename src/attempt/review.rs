@@ -16,6 +16,7 @@ use crate::git::Staging;
 use crate::model::{
     Cause, Event, Finding, FindingKind, ObjectId, Role, Stop, Verdict, Work, template, text,
 };
+use crate::process::Ending;
 use crate::process::sandbox::Access;
 use crate::proof::{Checks, Diff, Patch, Proof, Scope, Subject};
 use crate::workspace::{Checkpoint, Workspace};
@@ -285,7 +286,7 @@ pub fn ask_reviewer(
     is_answered: impl Fn(&Reply) -> bool,
 ) -> Result<Reply> {
     let context = attempt.context;
-    let mut last_words = String::new();
+    let (mut last_words, mut advice) = Default::default();
     for tries in 0..TRIES {
         if tries > 0 {
             workspace.rewind(checkpoint)?;
@@ -301,13 +302,22 @@ pub fn ask_reviewer(
         if is_answered(&answer.reply) {
             return Ok(answer.reply);
         }
-        last_words = answer.last_words;
+        (last_words, advice) = match answer.ending {
+            Ending::TimedOut => (
+                "it timed out".to_owned(),
+                "give it a longer `--timeout` or `--idle-timeout`",
+            ),
+            _ => (
+                answer.last_words,
+                "choose another reviewer under `roles` in ralph.toml",
+            ),
+        };
     }
     // The worker did nothing wrong, so this ends the run and not the story. The next run goes on from its work.
     let reviewer = context.agent(Role::Review)?;
     Err(Stop::AgentUnusable(format!(
         "{reviewer}, as the reviewer, gave no answer {TRIES} times in a row: {last_words}\n\
-         hint: see {}, and choose another reviewer under `roles` in ralph.toml",
+         hint: see {}, and {advice}",
         attempt.dir.display()
     ))
     .into())

@@ -244,6 +244,12 @@ fn sealed_context(project: &Project, sources: &[PathBuf]) -> Result<RunContext> 
     Ok(context)
 }
 
+fn say_how_to_go_on(error: &anyhow::Error) {
+    if error.is::<Stop>() {
+        print("Run the same command to go on from here.");
+    }
+}
+
 fn make(
     flags: &MakeFlags,
     sources: Vec<PathBuf>,
@@ -251,11 +257,8 @@ fn make(
 ) -> Result<()> {
     let project = Project::open(flags)?;
     let context = sealed_context(&project, &sources)?;
-    let bench = fill(Assembly::new(&context, &flags.name, sources)?).inspect_err(|error| {
-        if error.is::<Stop>() {
-            print("Run the same command to go on from here.");
-        }
-    })?;
+    let bench =
+        fill(Assembly::new(&context, &flags.name, sources)?).inspect_err(say_how_to_go_on)?;
     print(format!("\n{}", report::bench::skips(&bench)));
     ensure!(
         !bench.tasks.is_empty(),
@@ -458,7 +461,11 @@ fn score(args: &Run) -> Result<()> {
     );
     experiment.end(&runner, outcome.as_ref().ok(), &flags.export)?;
     drop(runner);
-    let comparison = outcome?;
+    let comparison = outcome.inspect_err(|error| {
+        if flags.output != Output::Json {
+            say_how_to_go_on(error);
+        }
+    })?;
     let workers: Vec<_> = arms.into_iter().map(|arm| arm.worker).collect();
     let rungs = report::bench::rungs(&project.settings, &workers);
     if flags.output == Output::Json {

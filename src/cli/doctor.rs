@@ -91,7 +91,7 @@ fn of_agent(project: &Project) -> Result<String> {
         ..project.settings.clone()
     };
     let context = RunContext::new(settings, project.repo()?, project.reporter()?)?;
-    let (worker, reviewer) = (context.agent(Role::Work)?, context.agent(Role::Review)?);
+    let (worker, reviewer) = (context.first_worker()?, context.agent(Role::Review)?);
     let fallback = context
         .fallback()?
         .map(|agent| format!("; falls back to {agent}"))

@@ -189,6 +189,11 @@ impl RunContext {
         self.agent_over(role, AgentChoice::default())
     }
 
+    /// The agent that a run's stories start with.
+    pub fn first_worker(&self) -> Result<Agent> {
+        self.agent_over(Role::Work, self.settings.rung(1))
+    }
+
     /// `particular` beats the role's choice, which beats the run's.
     pub fn agent_over(&self, role: Role, particular: AgentChoice) -> Result<Agent> {
         let top_rung = self.settings.ladder.last().filter(|_| role == Role::Review);

@@ -52,6 +52,7 @@ pub struct Dispatcher<'scope, 'env> {
     branch: Branch<'env>,
     queue: MergeQueue<ProjectState, BatchResult>,
     budget: BudgetOwner,
+    workers_report_late: bool,
 
     /// By the worker's number.
     slots: Vec<Slot>,
@@ -180,6 +181,7 @@ impl<'scope, 'env> Dispatcher<'scope, 'env> {
             branch,
             queue: MergeQueue::new(),
             budget,
+            workers_report_late: false,
             slots: (0..room::most_workers(settings.jobs)).map(slot).collect(),
             filling_took: Duration::ZERO,
             attempts: BTreeMap::new(),

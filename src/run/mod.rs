@@ -124,7 +124,7 @@ pub fn work(
 /// An agent that cannot be used is found before any other is paid.
 fn ensure_agents(context: &RunContext, backlog: &Backlog) -> Result<()> {
     let settings = &context.settings;
-    context.agent(Role::Work)?;
+    context.first_worker()?;
     context.fallback()?;
     for rung in &settings.ladder {
         context
@@ -136,11 +136,13 @@ fn ensure_agents(context: &RunContext, backlog: &Backlog) -> Result<()> {
     }
     if settings.learn {
         context.agent(Role::Learn)?;
+        // A skill's trials stand on no rung.
+        context.agent(Role::Work)?;
     }
     for story in backlog.stories() {
         if story.agent.is_some() && backlog.standing(story) == Standing::Open {
             context
-                .agent_over(Role::Work, story.choice())
+                .agent_over(Role::Work, story.choice().or(settings.rung(1)))
                 .with_context(|| story.id.clone())?;
         }
     }

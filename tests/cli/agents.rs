@@ -225,6 +225,29 @@ fn an_answer_whose_last_request_reaches_the_cap_still_counts() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn a_budget_for_one_story_lands_one_however_many_jobs_there_are() {
+    let story = |id| serde_json::json!({"id": id, "title": id, "dependsOn": [], "passes": false});
+    let world = World::with(&["S1", "S2", "S3"].map(story));
+    let answer = "<status>done</status>\n<review>accept</review>";
+    let server = [
+        "--command",
+        "echo x >$RALPH_STORY_ID.txt",
+        "--final",
+        answer,
+    ];
+    let command = "$RALPH loop --agent codex --jobs 3 --max-tokens 4000 --sandbox off";
+    world
+        .scripted("codex", &serde_json::json!([]), &server, command)
+        .finish()
+        .exits(3);
+    assert_eq!(
+        (world.landed(), world.requests().len()),
+        (vec!["S1".into()], 4)
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn codex_is_charged_for_a_turn_that_fails() {
     let server = ["--mode", "context", "--ok-first", "1"];
     let ran = drive(&World::new(1), "codex", &server, "loop 1").finish();

@@ -339,6 +339,26 @@ fn a_finished_backlog_does_not_hide_an_open_one() {
 }
 
 #[test]
+fn a_ladder_with_prices_on_its_rungs_needs_no_others_under_a_cap() {
+    let world = World::new(1);
+    world.agent("work; claim").configure(
+        "max_cost = 5\nladder = [{ model = 'small', prices.per_call = 0.1 }, { model = 'large', prices.per_call = 1 }]",
+    );
+    world.ralph("loop").exits(0).says("(small)").says("$1.10");
+}
+
+#[test]
+fn a_timeout_is_named_whichever_role_it_ends() {
+    let world = World::new(1);
+    world
+        .ralph("loop --timeout 3s --agent-cmd 'echo x >S1.txt; sleep 60'")
+        .exits(4)
+        .says("timed out after 3s (--timeout), in the role `work` for S1")
+        .says("in a row: it timed out")
+        .says("a longer `--timeout`");
+}
+
+#[test]
 fn a_cap_that_is_no_amount_is_refused_wherever_it_is_given() {
     for amount in ["inf", "nan"] {
         let world = World::new(1);

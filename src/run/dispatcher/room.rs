@@ -78,14 +78,15 @@ impl Dispatcher<'_, '_> {
         if !self.context.settings.caps_spending() {
             return true;
         }
-        let unpaid = self.context.reporter.journal.history(|history| {
-            let paid = self
-                .attempts
-                .keys()
-                .map(|id| history.attempts[id].usage)
-                .sum();
-            usage_of_attempt(history).times((self.attempts.len() + more) as f64) - paid
+        let (each, paid) = self.context.reporter.journal.history(|history| {
+            let in_progress = self.attempts.keys().map(|id| history.attempts[id].usage);
+            (usage_of_attempt(history), in_progress.sum())
         });
+        // Such a worker runs alone at first. Others that waited for it would take the money for its review.
+        if self.workers_report_late && each == Usage::default() {
+            return false;
+        }
+        let unpaid = each.times((self.attempts.len() + more) as f64) - paid;
         self.budget.budget().covers(unpaid)
     }
 

@@ -10,7 +10,7 @@ use super::{Dispatcher, Errand, InProgress, Stage};
 use crate::attempt::ProjectState;
 use crate::backlog::{Standing, Story};
 use crate::checks::{self, Baseline};
-use crate::model::{AttemptStarted, Event, ObjectId, Role, RunStarted, Stop};
+use crate::model::{AttemptStarted, Event, ObjectId, RunStarted, Stop};
 use crate::run::repair::{Learned, LearningOrder, Repairs};
 use crate::run::skills::Place;
 use crate::run::worker::{AttemptOrder, Task, Ticket};
@@ -28,6 +28,7 @@ impl Dispatcher<'_, '_> {
             }
         });
         self.announce()?;
+        self.workers_report_late = context.first_worker()?.reports_late();
         self.take_stock()?;
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.branch.backlog().clone();
@@ -51,7 +52,7 @@ impl Dispatcher<'_, '_> {
         context.reporter.emit(Event::RunStarted(RunStarted {
             prd: self.run.files.prd.name().into(),
             branch: self.branch.name.to_owned(),
-            agent: context.agent(Role::Work)?.to_string(),
+            agent: context.first_worker()?.to_string(),
             checks: checks
                 .iter()
                 .map(|check| context.mask(check).into_owned())
