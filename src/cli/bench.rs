@@ -425,6 +425,11 @@ fn arms(args: &Run, project: &Project) -> Result<Vec<Arm>> {
     Ok(arms)
 }
 
+/// Stored plans hold a hash of this. So a setting that was added later is left out while it is unset.
+fn worker_in_plan(worker: &AgentChoice) -> String {
+    format!("{worker:?}").replace("cache_write: None, ", "")
+}
+
 fn score(args: &Run) -> Result<()> {
     signals::listen()?;
     let flags = &args.rollouts;
@@ -434,7 +439,7 @@ fn score(args: &Run) -> Result<()> {
     let arms = arms(args, &project)?;
     let fingerprints: Vec<_> = arms
         .iter()
-        .map(|it| fingerprint([it.skill.fingerprint(), format!("{:?}", it.worker)]))
+        .map(|it| fingerprint([it.skill.fingerprint(), worker_in_plan(&it.worker)]))
         .collect();
     let library = project.library_for_rollouts(&bench, None)?;
     let particulars = json!({"arms": fingerprints, "splits": args.split, "repeats": args.repeats});
@@ -492,4 +497,19 @@ fn score(args: &Run) -> Result<()> {
 pub fn perform(job: &Path) -> Result<()> {
     signals::listen()?;
     slurm::perform(job, experiment::display(Output::Json))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_reads_as_it_did_in_stored_plans() {
+        let worker = toml::from_str("model = 'small'\nprices.input = 1").unwrap();
+        assert_eq!(
+            worker_in_plan(&worker),
+            "AgentChoice { agent: None, agent_cmd: None, agent_format: None, agent_args: [], model: Some(\"small\"), \
+             prices: Some(Prices { input: 1.0, cached: None, output: 0.0, per_call: 0.0 }) }"
+        );
+    }
 }

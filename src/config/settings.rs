@@ -349,6 +349,8 @@ pub struct Prices {
     /// The same as `input` when left out.
     pub cached: Option<f64>,
     /// For input that is written to a cache. The same as `input` when left out.
+    // Stored experiments are found by a hash of their prices, which must not change while this is unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
     pub output: f64,
     pub per_call: f64,
