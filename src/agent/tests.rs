@@ -63,6 +63,28 @@ fn a_success_gives_the_final_message_and_the_same_tokens_from_all() {
 }
 
 #[test]
+fn cache_writes_cost_as_input_unless_they_have_a_price() {
+    for kind in [AgentKind::Claude, AgentKind::Opencode] {
+        let usage = replay(kind, "success").usage();
+        let cost = |prices: &str| toml::from_str::<Prices>(prices).unwrap().of(&usage);
+        // Of the 800 tokens that were not read from the cache, 200 were written to it.
+        assert_eq!(cost("input = 1e6\ncached = 0"), 800.0, "{kind}");
+        assert_eq!(
+            cost("input = 1e6\ncached = 0\ncache_write = 2e6"),
+            1000.0,
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn a_credit_of_copilot_is_a_cent() {
+    let mut transcript = Transcript::new(Some(AgentKind::Copilot));
+    transcript.close(Some(0), Some(serde_json::json!({"totalNanoAiu": 25e9})));
+    assert_eq!(transcript.usage().cost, Some(0.25));
+}
+
+#[test]
 fn failures_that_all_five_report() {
     for kind in recorded() {
         for (case, expected) in [
