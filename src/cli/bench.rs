@@ -2,20 +2,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use serde_json::json;
 
-use super::flags::{
-    AgentFlags, AttemptFlags, BudgetFlags, RolloutFlags, SandboxFlags, json_switch,
-};
+use super::bench_run;
+use super::flags::{AgentFlags, AttemptFlags, BudgetFlags, SandboxFlags, json_switch};
 use crate::bench::assemble::Assembly;
-use crate::bench::compare::{self, ARM_NAMES, Arm};
-use crate::bench::experiment::{Experiment, Kind, with_library};
 use crate::bench::fairness::Checker;
-use crate::bench::{Bench, Task, Wording, build, harbor, import, slurm};
-use crate::config::{AgentChoice, Settings};
+use crate::bench::{Bench, Task, Wording, build, harbor, import};
 use crate::context::RunContext;
 use crate::journal::{Journal, Reporter};
-use crate::model::{AgentKind, Problem, Split, Stop, files, fingerprint, text};
+use crate::model::{Problem, Stop, files, text};
 use crate::process::signals;
 use crate::project::Project;
 use crate::report::{self, Output, experiment, print, print_json};
@@ -79,7 +74,7 @@ enum Action {
     /// Have an agent compare unchecked stories with their hidden tests, and rewrite or drop them
     Check(Check),
     /// Score a skill, agent or model, or compare several
-    Run(Run),
+    Run(bench_run::Args),
 }
 
 #[derive(clap::Args)]
@@ -131,34 +126,6 @@ struct MakeFlags {
     attempts: AttemptFlags,
 }
 
-#[derive(clap::Args)]
-struct Run {
-    /// The stories to use; may be repeated
-    #[arg(long, default_value = "validation")]
-    split: Vec<Split>,
-    /// Rollouts of each story
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    repeats: u16,
-    /// A skill's folder, a candidate's id, or `built-in` [default: the installed one]
-    #[arg(long, value_name = "SKILL")]
-    skill: Option<String>,
-    /// Compare with this skill
-    #[arg(long, value_name = "SKILL")]
-    vs_skill: Option<String>,
-    /// Compare with this agent
-    #[arg(long, value_name = "NAME", conflicts_with = "vs_agent_cmd")]
-    vs_agent: Option<AgentKind>,
-    /// Compare with this command as the agent
-    #[arg(long, value_name = "SHELL")]
-    vs_agent_cmd: Option<String>,
-    /// Compare with this model, and find the cheapest ladder; may be repeated
-    #[arg(long, value_name = "M")]
-    vs_model: Vec<String>,
-    #[command(flatten)]
-    rollouts: RolloutFlags,
-}
-
 pub fn run(args: &Args) -> Result<()> {
     match &args.action {
         Action::Build {
@@ -184,7 +151,7 @@ pub fn run(args: &Args) -> Result<()> {
         Action::Reword { story, text, title } => reword(story, title.as_deref(), text),
         Action::Drop(story) => drop_story(story),
         Action::Check(args) => check(args),
-        Action::Run(run) => score(run),
+        Action::Run(args) => bench_run::run(args),
     }
 }
 
@@ -244,7 +211,7 @@ fn sealed_context(project: &Project, sources: &[PathBuf]) -> Result<RunContext> 
     Ok(context)
 }
 
-fn say_how_to_go_on(error: &anyhow::Error) {
+pub(super) fn say_how_to_go_on(error: &anyhow::Error) {
     if error.is::<Stop>() {
         print("Run the same command to go on from here.");
     }
@@ -369,147 +336,4 @@ fn list(name: Option<&str>, output: Output) -> Result<()> {
         Output::Text => print(report::bench::benches(&benches)),
     }
     Ok(())
-}
-
-/// `choice`, with the agent and the prices of the rung of `ladder` that has its model.
-fn on_its_rung(settings: &Settings, choice: AgentChoice) -> AgentChoice {
-    let model = choice.model.as_ref().or(settings.model.as_ref());
-    let names_an_agent = choice.agent.is_some() || choice.agent_cmd.is_some();
-    let rung = settings
-        .ladder
-        .iter()
-        .find(|rung| model.is_some() && rung.model.as_ref() == model);
-    rung.filter(|_| !names_an_agent).cloned().unwrap_or(choice)
-}
-
-/// The first arm, and one for each rival that the `--vs` flags name.
-fn arms(args: &Run, project: &Project) -> Result<Vec<Arm>> {
-    ensure!(
-        args.vs_model.len() < ARM_NAMES.len(),
-        Problem::new(format!(
-            "at most {} models can be compared at once",
-            ARM_NAMES.len()
-        ))
-        .hint("leave out some `--vs-model`")
-    );
-    let settings = &project.settings;
-    let arm = |skill: Option<&str>, worker| -> Result<_> {
-        Ok(Arm {
-            label: skill.unwrap_or("installed").to_owned(),
-            skill: super::skill::named(project, skill)?,
-            worker: if args.vs_model.is_empty() {
-                worker
-            } else {
-                on_its_rung(settings, worker)
-            },
-        })
-    };
-    let rival = |model| AgentChoice {
-        agent: args.vs_agent,
-        agent_cmd: args.vs_agent_cmd.clone(),
-        agent_format: settings
-            .agent_format
-            .filter(|_| args.vs_agent_cmd.is_some()),
-        model,
-        ..AgentChoice::default()
-    };
-    let mut rivals: Vec<_> = args.vs_model.iter().cloned().map(Some).map(rival).collect();
-    if rivals.is_empty() && (args.vs_skill.is_some() || rival(None) != AgentChoice::default()) {
-        rivals.push(rival(None));
-    }
-    let skill = args.skill.as_deref();
-    let mut arms = vec![arm(skill, AgentChoice::default())?];
-    for rival in rivals {
-        arms.push(arm(args.vs_skill.as_deref().or(skill), rival)?);
-    }
-    Ok(arms)
-}
-
-/// Stored plans hold a hash of this. So a setting that was added later is left out while it is unset.
-fn worker_in_plan(worker: &AgentChoice) -> String {
-    format!("{worker:?}").replace("cache_write: None, ", "")
-}
-
-fn score(args: &Run) -> Result<()> {
-    signals::listen()?;
-    let flags = &args.rollouts;
-    let project = Project::open(flags)?;
-    let repo = project.repo()?;
-    let bench = Bench::open(&project.state_dir()?, flags.bench.as_deref())?;
-    let arms = arms(args, &project)?;
-    let fingerprints: Vec<_> = arms
-        .iter()
-        .map(|it| fingerprint([it.skill.fingerprint(), worker_in_plan(&it.worker)]))
-        .collect();
-    let library = project.library_for_rollouts(&bench, None)?;
-    let particulars = json!({"arms": fingerprints, "splits": args.split, "repeats": args.repeats});
-    let mut experiment = Experiment::find(
-        &repo,
-        &project.settings,
-        Kind::Comparison,
-        &bench,
-        with_library(particulars, &library),
-    )?;
-    let mut runner = experiment.begin(
-        repo,
-        project.settings.clone(),
-        bench,
-        project.with_hooks(experiment::display(flags.output))?,
-    )?;
-    runner.library = library;
-    let outcome = compare::run(
-        &runner,
-        &mut experiment,
-        &arms,
-        &args.split,
-        args.repeats.into(),
-    );
-    experiment.end(&runner, outcome.as_ref().ok(), &flags.export)?;
-    drop(runner);
-    let comparison = outcome.inspect_err(|error| {
-        if flags.output != Output::Json {
-            say_how_to_go_on(error);
-        }
-    })?;
-    let workers: Vec<_> = arms.into_iter().map(|arm| arm.worker).collect();
-    let rungs = report::bench::rungs(&project.settings, &workers);
-    if flags.output == Output::Json {
-        print_json(&json!({
-            "type": "bench.finished",
-            "experiment": experiment.id,
-            "unconfined": experiment.manifest.unconfined,
-            "arms": comparison.scores,
-            "difference": comparison.difference,
-            "ladder": comparison.ladder,
-        }));
-    } else {
-        print(format!(
-            "\n{}{}{}{}",
-            experiment::comparison(&comparison),
-            report::bench::kinds(&comparison),
-            report::bench::ladder(&comparison, &rungs),
-            experiment::footer(&experiment)
-        ));
-    }
-    Ok(())
-}
-
-pub fn perform(job: &Path) -> Result<()> {
-    signals::listen()?;
-    slurm::perform(job, experiment::display(Output::Json))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_worker_reads_as_it_did_in_stored_plans() {
-        let worker = toml::from_str("model = 'small'\nprices.input = 1").unwrap();
-        assert_eq!(
-            worker_in_plan(&worker),
-            "AgentChoice { agent: None, agent_cmd: None, agent_format: None, agent_args: [], model: Some(\"small\"), \
-             prices: Some(Prices { input: 1.0, cached: None, output: 0.0, per_call: 0.0 }) }"
-        );
-    }
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod ask;
 mod bench;
+mod bench_run;
 mod checks;
 mod demo;
 mod doctor;
@@ -148,7 +149,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Log(args) => log::run(&args),
         Command::Story(args) => story::run(args),
         Command::Hint(args) => steer::hint(&args),
-        Command::Rollout { job } => bench::perform(&job),
+        Command::Rollout { job } => bench_run::perform(&job),
         Command::Plan(args) => plan::run(&args),
         Command::Watch(prd) => watch::run(&prd),
         Command::Report(args) => report::run(&args),
