@@ -95,11 +95,6 @@ impl Projects {
         checks
     }
 
-    /// Every manifest and lock file.
-    pub fn package_files(&self) -> Vec<PathBuf> {
-        self.package_files.iter().cloned().collect()
-    }
-
     pub fn installs(&self) -> Vec<Install> {
         let look = Look::at(self);
         let mut installs: Vec<Install> = Vec::new();

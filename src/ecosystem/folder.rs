@@ -88,8 +88,9 @@ impl<'a> Folder<'a> {
     }
 
     pub fn json(&self, name: &str) -> Rc<Value> {
-        let parse = |path: &PathBuf| serde_json::from_str(&read(path)).unwrap_or_default();
-        self.look.json.get_or_make(self.path(name), parse)
+        self.look
+            .json
+            .get_or_make(self.path(name), |path| read_json(path))
     }
 
     pub fn toml(&self, name: &str) -> Value {
@@ -220,4 +221,8 @@ pub(super) struct Mention {
 pub(super) fn read(path: &Path) -> String {
     let text = files::read_text(path).unwrap_or_default();
     text.trim_start_matches('\u{feff}').to_owned()
+}
+
+pub(super) fn read_json(path: &Path) -> Value {
+    serde_json::from_str(&read(path)).unwrap_or_default()
 }

@@ -210,7 +210,7 @@ pub fn installs_of(settings: &Settings, projects: &Projects) -> Vec<Install> {
             fallback: None,
             dir: PathBuf::new(),
             fills: None,
-            inputs: projects.package_files(),
+            inputs: projects.package_files.iter().cloned().collect(),
         }],
         None => projects.installs(),
     }

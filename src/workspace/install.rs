@@ -102,6 +102,10 @@ fn inputs_of(install: &Install, dir: &Path) -> Result<String> {
 
 /// Names the manifests of each project in the checkout, which its dependencies are taken to match.
 pub(super) fn manifests_in(settings: &Settings, checkout: &Path) -> Result<BTreeSet<String>> {
+    // A command of the user's own always runs, so there is no need to walk the checkout.
+    if settings.setup.is_some() {
+        return Ok(BTreeSet::new());
+    }
     installs(settings, checkout)
         .iter()
         .filter(|install| install.fills.is_some())

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::ecosystem::command::{
     self, Step, is_assignment, is_placeholder, names_test_runner, unquoted,
 };
-use crate::ecosystem::folder::read;
+use crate::ecosystem::folder::read_json;
 use crate::ecosystem::{Check, Folder, Install, Kind, Selection, Stack, dependencies};
 use crate::model::regex;
 
@@ -84,10 +84,6 @@ const LOCK_FILES: [(&str, &str); 6] = [
     ("npm", "package-lock.json"),
     ("npm", "npm-shrinkwrap.json"),
 ];
-
-fn manifest(path: &Path) -> Value {
-    serde_json::from_str(&read(path)).unwrap_or_default()
-}
 
 /// Whether the monorepo in `outer` takes in the package in `folder`.
 fn is_member(folder: &Folder, outer: &Folder) -> bool {
@@ -416,7 +412,7 @@ fn expand(step: &Step) -> Option<Vec<Step>> {
     {
         return None;
     }
-    let package = manifest(&step.path("package.json"));
+    let package = read_json(&step.path("package.json"));
     let body = |name: &str| package["scripts"][name].as_str().map(str::to_owned);
     let own = format!("{} {}", body(name)?, arguments.join(" "));
     let scripts = [
