@@ -142,7 +142,7 @@ fn file_layer(root: &Path) -> Result<Layer> {
         with_suggestion(&place, error.message())
     })?;
     // A layer is JSON, in which `inf` and `nan` would become "no cap".
-    settings.validate_money()?;
+    settings.validate_money().context(FILE)?;
     Ok(toml::from_str(&content)?)
 }
 

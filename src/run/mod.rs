@@ -124,13 +124,13 @@ pub fn work(
 /// An agent that cannot be used is found before any other is paid.
 fn ensure_agents(context: &RunContext, backlog: &Backlog) -> Result<()> {
     let settings = &context.settings;
-    context.first_worker()?;
-    context.fallback()?;
     for rung in &settings.ladder {
         context
             .agent_over(Role::Work, rung.clone())
             .context("a rung of `ladder`")?;
     }
+    context.first_worker()?;
+    context.fallback()?;
     if settings.review != Review::Never || settings.learn {
         context.agent(Role::Review)?;
     }
