@@ -286,7 +286,8 @@ pub fn ask_reviewer(
     is_answered: impl Fn(&Reply) -> bool,
 ) -> Result<Reply> {
     let context = attempt.context;
-    let (mut last_words, mut advice) = Default::default();
+    let mut last_words = String::new();
+    let mut timed_out = false;
     for tries in 0..TRIES {
         if tries > 0 {
             workspace.rewind(checkpoint)?;
@@ -302,21 +303,24 @@ pub fn ask_reviewer(
         if is_answered(&answer.reply) {
             return Ok(answer.reply);
         }
-        (last_words, advice) = match answer.ending {
-            Ending::TimedOut => (
-                "it timed out".to_owned(),
-                "give it a longer `--timeout` or `--idle-timeout`",
-            ),
-            _ => (
-                answer.last_words,
-                "choose another reviewer under `roles` in ralph.toml",
-            ),
-        };
+        last_words = answer.last_words;
+        timed_out = answer.ending == Ending::TimedOut;
     }
+    let (why, advice) = if timed_out {
+        (
+            "it timed out",
+            "give it a longer `--timeout` or `--idle-timeout`",
+        )
+    } else {
+        (
+            &*last_words,
+            "choose another reviewer under `roles` in ralph.toml",
+        )
+    };
     // The worker did nothing wrong, so this ends the run and not the story. The next run goes on from its work.
     let reviewer = context.agent(Role::Review)?;
     Err(Stop::AgentUnusable(format!(
-        "{reviewer}, as the reviewer, gave no answer {TRIES} times in a row: {last_words}\n\
+        "{reviewer}, as the reviewer, gave no answer {TRIES} times in a row: {why}\n\
          hint: see {}, and {advice}",
         attempt.dir.display()
     ))

@@ -41,7 +41,7 @@ impl Dispatcher<'_, '_> {
         if let (Stage::Writing, Footing::Lost(_)) = (&attempt.stage, &footing) {
             attempt.order.cancelled.store(true, Ordering::Relaxed);
         }
-        let may_judge = matches!(&attempt.stage, Stage::Written(draft) if self.may_judge(attempt, draft, &footing));
+        let may_judge = self.may_judge(attempt, &footing);
         match self.take_stage(id) {
             Stage::Written(draft) if may_judge => self.judge(id, draft, footing),
             Stage::JudgedEarly(draft, judged) => self.settle_early_verdict(id, draft, judged),
@@ -57,7 +57,11 @@ impl Dispatcher<'_, '_> {
         std::mem::replace(&mut self.attempt_mut(id).stage, Stage::Judging)
     }
 
-    fn may_judge(&self, attempt: &InProgress, draft: &Draft, footing: &Footing) -> bool {
+    /// Whether it has a draft that need wait no longer.
+    fn may_judge(&self, attempt: &InProgress, footing: &Footing) -> bool {
+        let Stage::Written(draft) = &attempt.stage else {
+            return false;
+        };
         match footing {
             // These need no checks.
             _ if draft.judged.stop.is_some() => true,

@@ -82,7 +82,8 @@ impl Dispatcher<'_, '_> {
             let in_progress = self.attempts.keys().map(|id| history.attempts[id].usage);
             (usage_of_attempt(history), in_progress.sum())
         });
-        // Such a worker runs alone at first. Others that waited for it would take the money for its review.
+        // The budget runs a worker that reports late alone, until its cost is known. Workers that
+        // queued behind it would then go before its reviewer, and take the money for that.
         if self.workers_report_late && each == Usage::default() {
             return false;
         }
@@ -127,7 +128,7 @@ impl Dispatcher<'_, '_> {
         matches!(attempt.stage, Stage::Writing) || self.budget.has_agent_of(attempt.order.ticket.id)
     }
 
-    /// `most` attempts may be in progress. Lowest first, so that no more workspaces are made than are needed at once.
+    /// Lowest first, so that no more workspaces are made than are needed at once. `most` is [`Self::most_attempts`].
     pub(super) fn free_workers(&self, most: usize) -> impl Iterator<Item = usize> {
         let is_held = |number: usize| self.attempts.values().any(|it| it.worker == number);
         (0..self.slots.len()).filter(move |&number| {

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::going_ahead::Under;
 use super::{Dispatcher, Errand, InProgress, Stage};
+use crate::agent::Agent;
 use crate::attempt::ProjectState;
 use crate::backlog::{Standing, Story};
 use crate::checks::{self, Baseline};
@@ -27,8 +28,9 @@ impl Dispatcher<'_, '_> {
                     .carry(crashed.usage, crashed.ended.since(crashed.started));
             }
         });
-        self.announce()?;
-        self.workers_report_late = context.first_worker()?.reports_late();
+        let worker = context.first_worker()?;
+        self.workers_report_late = worker.reports_late();
+        self.announce(&worker)?;
         self.take_stock()?;
         // A crash can come between a story's last attempt and its parking.
         let backlog = self.branch.backlog().clone();
@@ -44,7 +46,7 @@ impl Dispatcher<'_, '_> {
         self.plan_sync()
     }
 
-    fn announce(&self) -> Result<()> {
+    fn announce(&self, worker: &Agent) -> Result<()> {
         let context = self.context;
         let settings = &context.settings;
         let backlog = self.branch.backlog();
@@ -52,7 +54,7 @@ impl Dispatcher<'_, '_> {
         context.reporter.emit(Event::RunStarted(RunStarted {
             prd: self.run.files.prd.name().into(),
             branch: self.branch.name.to_owned(),
-            agent: context.first_worker()?.to_string(),
+            agent: worker.to_string(),
             checks: checks
                 .iter()
                 .map(|check| context.mask(check).into_owned())
